@@ -1,0 +1,1 @@
+"""Bayesian network classifiers learned by mixed-integer programming."""
