@@ -1,0 +1,14 @@
+"""The sizes past which bcopt refuses at once, instead of running out of memory."""
+
+ATTRIBUTES = 1_000
+CATEGORIES = 10_000
+CLASSES = 1_000
+PARENT_SETS = 500_000
+MODEL_ROWS = 1_000_000
+
+
+def check(size: int, limit: int, what: str, remedy: str) -> None:
+    """Refuse a size past its limit, naming the way out."""
+    if size > limit:
+        count = f"{size:,}" if size < 10**12 else f"about 1e{len(str(size)) - 1}"
+        raise ValueError(f"Too many {what}: {count}, and the limit is {limit:,}. {remedy}")

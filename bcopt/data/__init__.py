@@ -1,0 +1,1 @@
+"""Typed columns, bins and counts."""

@@ -1,0 +1,1 @@
+"""One node given its parents: a table, a Gaussian or a kernel density."""

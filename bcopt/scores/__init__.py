@@ -1,0 +1,22 @@
+"""Dependence measures and parent-set scores.
+
+A measure is any function of the data that returns a number for each pair of columns.
+"""
+
+from bcopt.scores.coefficients import Coefficients
+from bcopt.scores.contingency import ChiSquare, DiscreteCMI
+from bcopt.scores.families import family_score
+from bcopt.scores.information import GaussianCMI, KernelCMI, KnnCMI
+from bcopt.scores.measures import Significant, by_relevance
+
+__all__ = [
+    "ChiSquare",
+    "Coefficients",
+    "DiscreteCMI",
+    "GaussianCMI",
+    "KernelCMI",
+    "KnnCMI",
+    "Significant",
+    "by_relevance",
+    "family_score",
+]

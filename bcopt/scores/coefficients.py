@@ -1,0 +1,88 @@
+"""The matrix that a dependence measure returns."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import permutations
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+
+from bcopt._types import Arc, Array, Name
+from bcopt.data.dataset import Dataset
+from bcopt.data.schema import unknown_name
+
+Measure: TypeAlias = Callable[[Dataset], Any]
+
+
+class Coefficients(Mapping[Arc, float]):
+    """A number for each ordered pair of distinct nodes, read as ``w[u, v]``."""
+
+    def __init__(self, nodes: Sequence[Name], matrix: Array) -> None:
+        self._positions = {name: v for v, name in enumerate(nodes)}
+        self._matrix = matrix
+
+    def __getitem__(self, pair: Arc) -> float:
+        try:
+            return self._matrix.item(self._positions[pair[0]], self._positions[pair[1]])
+        except KeyError as error:
+            raise unknown_name(error.args[0], self._positions) from None
+
+    def __contains__(self, pair: Any) -> bool:
+        return all(name in self._positions for name in pair)
+
+    def __iter__(self) -> Iterator[Arc]:
+        return permutations(self._positions, 2)
+
+    def __len__(self) -> int:
+        return self._matrix.size - len(self._matrix)
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame())
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the matrix, with `u` down the side and `v` along the top."""
+        return pd.DataFrame(self._matrix, list(self._positions), list(self._positions), copy=True)
+
+
+class BuiltInMeasure(BaseEstimator):
+    """A measure that is computed once for each table and set of arguments."""
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        key = (type(self), repr(vars(self)))
+        return data._cached(key, lambda: Coefficients(data.nodes, self._compute(data)))
+
+    def _compute(self, data: Dataset) -> Array:
+        raise NotImplementedError
+
+
+def to_matrix(result: Any, data: Dataset, measure: Measure) -> Array:
+    """Read what a measure returned: a mapping from pairs, a DataFrame or a square array.
+
+    A pair given one way round serves for both. Pairs with the class may be left out, as NaN.
+    """
+    if isinstance(result, Coefficients):
+        return result._matrix
+    name = getattr(measure, "__name__", None) or repr(measure)
+    count = len(data.nodes)
+    matrix = np.full((count, count), np.nan)
+    if isinstance(result, pd.DataFrame):
+        places = [[data._position(x) for x in axis] for axis in result.axes]
+        matrix[np.ix_(*places)] = result.to_numpy(dtype=float)
+    elif isinstance(result, Mapping):
+        for (u, v), value in result.items():
+            matrix[data._position(u), data._position(v)] = value
+    elif np.shape(result) in ((count, count), (count - 1, count - 1)):
+        matrix[: len(result), : len(result)] = result
+    else:
+        raise TypeError(
+            f"The measure {name} must return a dict keyed by pairs of columns, a DataFrame or a "
+            f"square array over the attributes, not {type(result).__name__}."
+        )
+    matrix = np.where(np.isnan(matrix), matrix.T, matrix)
+    np.fill_diagonal(matrix, 0)
+    for u, v in np.argwhere(~np.isfinite(matrix[:-1, :-1]))[:1]:
+        raise ValueError(
+            f"The measure {name} gives no finite value for {data.nodes[u]!r} and {data.nodes[v]!r}."
+        )
+    return matrix

@@ -1,0 +1,171 @@
+"""Measures of dependence on contingency tables: chi-square tests and mutual information."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, chdtri
+
+from bcopt._types import Array, Name
+from bcopt.data.counts import configurations, pair_cells, totals
+from bcopt.data.dataset import Dataset
+from bcopt.scores.coefficients import BuiltInMeasure
+
+
+class Test(NamedTuple):
+    """The result of one chi-square test."""
+
+    statistic: float
+    dof: int
+    p_value: float
+
+
+def _statistics(
+    data: Dataset, columns: Sequence[int], given: Sequence[int], kind: str
+) -> tuple[Array, Array]:
+    """Cross all pairs of `columns` within the strata of `given`, on the rows without gaps.
+
+    Returns two symmetric matrices: Pearson's or the G statistic with its observed degrees of
+    freedom, or for `kind="information"` half of G with the number of rows.
+    """
+    n, given = len(columns), list(given)
+    codes, context = data._codes[list(columns)], data._codes[given]
+    if (context < 0).any():
+        complete = (context >= 0).all(axis=0)
+        codes, context = codes[:, complete], context[:, complete]
+    strata, count = configurations(list(context), data._sizes[given].tolist(), codes.shape[1])
+    first, second = np.zeros(n * n), np.zeros(n * n)
+    for u, v, a, b, z, rows in pair_cells(codes, data._sizes[list(columns)], strata, count):
+        pair = u * n + v
+        layer = pair * count + z
+        row_total = totals((a * n + v) * count + z, rows)
+        column_total = totals((b * n + u) * count + z, rows)
+        total = totals(layer, rows)
+        ratio = rows * total / (row_total * column_total)
+        if kind == "pearson":
+            first += np.bincount(pair, rows * (ratio - 1), n * n)
+        else:
+            first += (2 if kind == "g" else 1) * np.bincount(pair, rows * np.log(ratio), n * n)
+        if kind != "information":
+            # The shares of a row's cells add up to 1, so these sums count the rows seen.
+            height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
+            rows = rows / total * (height - 1) * (width - 1)
+        second += np.bincount(pair, rows, n * n)
+    first, second = np.maximum(first, 0).reshape(n, n), np.rint(second).reshape(n, n)
+    return first + first.T, second + second.T
+
+
+def relevance(data: Dataset) -> Array:
+    """Return I(v; class) for each attribute, on its bins."""
+
+    def compute() -> Array:
+        classes, values = len(data.classes), []
+        for codes, size in zip(data._rows.codes, data._sizes, strict=False):
+            keys = (codes + np.intp(1)) * classes + data._labels
+            table = np.bincount(keys, minlength=(size + 1) * classes).reshape(-1, classes)[1:]
+            a, k = np.nonzero(table)
+            rows, total = table[a, k].astype(float), max(table.sum(), 1)
+            ratio = rows * total / (table.sum(axis=1)[a] * table.sum(axis=0)[k])
+            values.append(max(rows @ np.log(ratio), 0) / total)
+        return np.array(values)
+
+    return data._cached("relevance", compute)
+
+
+def with_relevance(data: Dataset, among_attributes: Array) -> Array:
+    """Border a matrix over the attributes with I(v; class)."""
+    matrix = np.pad(among_attributes, (0, 1))
+    matrix[-1, :-1] = matrix[:-1, -1] = relevance(data)
+    return matrix
+
+
+class DiscreteCMI(BuiltInMeasure):
+    """The plug-in estimate of I(u; v | class) in nats, numeric columns binned.
+
+    Like every information measure here, it gives I(v; class) for a pair with the class.
+
+    Examples
+    --------
+    >>> from bcopt import BayesNetClassifier, formulations, scores
+    >>> clf = BayesNetClassifier(formulations.tan(scores.DiscreteCMI()))
+    """
+
+    def _compute(self, data: Dataset) -> Array:
+        n = len(data.attributes)
+        information, rows = _statistics(data, range(n), [n], "information")
+        return with_relevance(data, information / np.maximum(rows, 1))
+
+
+class ChiSquare(BuiltInMeasure):
+    """BC-OM's dependence coefficient, which is positive if no third variable explains a pair.
+
+        c(u, v) = min over w of [ χ²(u, v | w) − critical value at level alpha ]
+
+    `w` is each other variable, the class included; with none, the test is unconditional.
+    A test with no degrees of freedom counts as 0.
+
+    Parameters
+    ----------
+    statistic : {"pearson", "g"}
+    dof : {"observed", "nominal"}
+        "observed" is Σ (rows seen − 1)(columns seen − 1) over the strata. "nominal" is the
+        textbook's (r_u − 1)(r_v − 1) r_w, which rejects nearly every arc on sparse tables.
+    alpha : float, optional
+        The level. The default is that of the method that uses the measure, or else 0.05.
+    """
+
+    def __init__(
+        self, statistic: str = "pearson", dof: str = "observed", alpha: float | None = None
+    ) -> None:
+        self.statistic = statistic
+        self.dof = dof
+        self.alpha = alpha
+
+    def test(self, data: Dataset, u: Name, v: Name, given: Sequence[Name] = ()) -> Test:
+        """Test whether `u` and `v` are independent given any columns.
+
+        Returns a named tuple of `statistic`, `dof` and `p_value`.
+        """
+        pair = [data._position(u), data._position(v)]
+        statistic, dof = (x[0, 1] for x in self._tests(data, pair, [*map(data._position, given)]))
+        return Test(float(statistic), int(dof), float(chdtrc(dof, statistic)) if dof else 1.0)
+
+    def _tests(self, data: Dataset, columns: list[int], given: list[int]) -> tuple[Array, Array]:
+        if self.statistic not in ("pearson", "g") or self.dof not in ("observed", "nominal"):
+            raise ValueError(
+                f"{self!r}: statistic is 'pearson' or 'g', and dof is 'observed' or 'nominal'."
+            )
+        statistic, dof = _statistics(data, columns, given, self.statistic)
+        if self.dof == "nominal":
+            free = data._sizes[columns] - 1.0
+            dof = np.outer(free, free) * data._sizes[given].prod(dtype=float)
+        return statistic, dof
+
+    def _compute(self, data: Dataset) -> Array:
+        alpha = check_level(0.05 if self.alpha is None else self.alpha)
+        # A constant takes no part: its coefficients are 0, and to condition on it would bring
+        # in the unconditional test.
+        varied = np.flatnonzero(data._sizes > 1).tolist()
+        conditions = [[w] for w in varied] if len(varied) > 2 else [[]]
+
+        def least(batch: list[list[int]]) -> Array:
+            lowest = np.full((len(data.nodes),) * 2, np.inf)
+            for given in batch:
+                others = [v for v in varied if v not in given]
+                statistic, dof = self._tests(data, others, given)
+                distinct, place = np.unique(dof, return_inverse=True)
+                critical = chdtri(np.maximum(distinct, 1), alpha)[place].reshape(dof.shape)
+                block = np.ix_(others, others)
+                lowest[block] = np.minimum(lowest[block], np.where(dof, statistic - critical, 0))
+            return lowest
+
+        batches = [conditions[i::8] for i in range(8)] if len(varied) > 1 else [[]]
+        matrix = np.nan_to_num(np.min(data._map(least, batches), axis=0), posinf=0)
+        np.fill_diagonal(matrix, 0)
+        return matrix
+
+
+def check_level(alpha: float) -> float:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    return alpha

@@ -1,0 +1,40 @@
+"""Questions about a directed graph, asked of its Boolean adjacency matrix."""
+
+import numpy as np
+
+from bcopt._types import Array
+
+
+def power(adjacency: Array, length: int) -> Array:
+    """Say, for each pair of nodes, whether a walk of exactly `length` arcs joins them."""
+    result = adjacency
+    for _ in range(length - 1):
+        result = _product(result, adjacency)
+    return result
+
+
+def reach(adjacency: Array) -> Array:
+    """Return A + A² + … + Aⁿ as Booleans. Each squaring doubles the powers that it covers."""
+    covered = adjacency
+    while ((wider := covered | _product(covered, covered)) != covered).any():
+        covered = wider
+    return covered
+
+
+def is_acyclic(adjacency: Array) -> bool:
+    return not reach(adjacency).diagonal().any()
+
+
+def markov_blanket(adjacency: Array, node: int) -> Array:
+    """Return the node's parents, its children and their other parents.
+
+    Given these, every other node is d-separated from it.
+    """
+    children = adjacency[node]
+    blanket = adjacency[:, node] | children | adjacency[:, children].any(axis=1)
+    blanket[node] = False
+    return np.flatnonzero(blanket)
+
+
+def _product(left: Array, right: Array) -> Array:
+    return left.astype(np.float32) @ right.astype(np.float32) > 0
