@@ -1,0 +1,124 @@
+"""Tables as attributes and labels: from a file, a folder or scikit-learn."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from sklearn import datasets
+
+from bcopt.io._types import as_declared, declared, no_such_column
+from bcopt.io.tables import read_table
+
+__all__ = ["load_folder", "load_table"]
+
+_BUNDLED = ("iris", "wine", "breast_cancer", "digits")
+_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq", ".xlsx", ".xlsm")
+
+
+def load_table(
+    source: str | PathLike[str], target: str | None = None, **options: Any
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Load a table as attributes and class labels.
+
+    Parameters
+    ----------
+    source : path or {"iris", "wine", "breast_cancer", "digits"}
+        A file, or one of scikit-learn's bundled tables.
+    target : str, optional
+        The column of labels, which is read as text. By default, the last.
+    **options
+        Passed to `read_table`. Of these, a bundled table takes only `categorical`.
+
+    Returns
+    -------
+    X : DataFrame
+    y : Series
+
+    Examples
+    --------
+    >>> X, y = load_table("iris")
+    >>> X.shape, y.name, y[0]
+    ((150, 4), 'class', 'setosa')
+    """
+    categorical = options.pop("categorical", ())
+    if isinstance(categorical, str) and categorical != "all":
+        categorical = [categorical]
+    if not isinstance(categorical, str):
+        categorical = [*categorical, -1 if target is None else target]
+    if Path(source).is_file():
+        table = read_table(source, categorical=categorical, **options)
+    elif source in _BUNDLED:
+        table = _bundled(str(source), categorical)
+    else:
+        raise FileNotFoundError(
+            f"{source} is neither a file nor a bundled table ({', '.join(_BUNDLED)})."
+        )
+    target = table.columns[-1] if target is None else target
+    if target not in table:
+        raise ValueError(f"Cannot read {source}: {no_such_column(target, list(table))}")
+    if table.shape[1] < 2:
+        raise ValueError(f"{source} has only the column {target!r}. Is --delimiter needed?")
+    return table.drop(columns=target), table[target]
+
+
+def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
+    """Load every table in a folder, with its last column as the target.
+
+    An optional ``index.json`` of the form ``{"zoo": {"categorical": ["legs"]}}`` settles the
+    types of the tables that it lists: their other attributes are numeric, and only an empty
+    cell is a gap.
+
+    Parameters
+    ----------
+    folder : path
+        Its CSV, TSV, ARFF, Parquet and Excel files are read. Subfolders are not.
+
+    Returns
+    -------
+    dict
+        ``(X, y)`` by file name, less the extension, in alphabetical order.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "pets.csv").write_text("legs,kind\\n4,cat\\n2,hen\\n")
+    ...     list(load_folder(folder))
+    ['pets']
+    """
+    index = _read_index(Path(folder, "index.json"))
+    tables = {}
+    for path in sorted(Path(folder).iterdir(), key=lambda path: path.stem):
+        # Excel and macOS leave "~$" and "._" companions beside a table.
+        if path.suffix.lower() not in _SUFFIXES or path.name.startswith((".", "~$")):
+            continue
+        if path.stem in tables:
+            raise ValueError(f"Two tables in {folder} are named {path.stem!r}. Rename one.")
+        if path.stem in index:
+            listed = index[path.stem]
+            tables[path.stem] = load_table(path, categorical=listed, numeric="all", gaps=())
+        else:
+            tables[path.stem] = load_table(path)
+    if not tables:
+        raise ValueError(f"{folder} holds no table: no file ends in {', '.join(_SUFFIXES)}.")
+    return tables
+
+
+def _bundled(name: str, categorical: str | list[str | int]) -> pd.DataFrame:
+    bunch = getattr(datasets, f"load_{name}")(as_frame=True)
+    labels = [str(label) for label in bunch.target_names[bunch.target]]
+    table = bunch.data.rename(columns=str).assign(**{"class": labels})
+    text, _ = declared(list(table), categorical, (), strict=True)
+    return as_declared(table, text, set(), (), ".")
+
+
+def _read_index(path: Path) -> dict[str, list[str]]:
+    try:
+        entries = json.loads(path.read_bytes()) if path.exists() else {}
+        return {n: entry["categorical"] for n, entry in entries.items() if "categorical" in entry}
+    except (ValueError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f'{path} must have the form {{"table": {{"categorical": ["column"]}}}}: {error}'
+        ) from error
