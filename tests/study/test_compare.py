@@ -1,0 +1,281 @@
+import runpy
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from contextlib import closing
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+from sklearn.datasets import load_iris
+from sklearn.dummy import DummyClassifier
+from sklearn.metrics import cohen_kappa_score, make_scorer
+from sklearn.model_selection import (
+    GridSearchCV,
+    KFold,
+    LeaveOneOut,
+    RepeatedStratifiedKFold,
+    ShuffleSplit,
+    cross_validate,
+)
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import ExtraTreeClassifier
+
+from bcopt.study import compare
+
+IRIS = load_iris(return_X_y=True, as_frame=True)
+FOLDS = KFold(3, shuffle=True)
+
+
+def study(estimators, tables=IRIS, protocol=FOLDS, **options):
+    return compare(estimators, tables, protocol, progress=False, **options)
+
+
+def scores(results):
+    return results.drop(columns=["fit_seconds", "predict_seconds"])
+
+
+def after(function):
+    return make_pipeline(FunctionTransformer(function), GaussianNB())
+
+
+def unseeded():
+    noise = after(lambda X: X + np.random.normal(size=X.shape))  # noqa: NPY002
+    search = GridSearchCV(ExtraTreeClassifier(), {"max_depth": [1, 2]}, cv=KFold(2, shuffle=True))
+    return {"tree": ExtraTreeClassifier(), "noise": noise, "search": search, "bad": SVC(C=-1)}
+
+
+def test_bcom_protocol_agrees_with_scikit_learn():
+    results = study({"nb": GaussianNB()}, protocol="bcom", random_state=3)
+    scoring = {"a": "accuracy", "k": make_scorer(cohen_kappa_score), "l": "neg_log_loss"}
+    folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=10, random_state=3)
+    expected = cross_validate(GaussianNB(), *IRIS, cv=folds, scoring=scoring)
+    np.testing.assert_allclose(results["accuracy"], expected["test_a"])
+    np.testing.assert_allclose(results["kappa"], expected["test_k"])
+    np.testing.assert_allclose(results["log_loss"], -expected["test_l"])
+    assert results["repeat"].tolist() == np.repeat(range(10), 5).tolist()
+
+
+def test_itcan_protocol_agrees_with_scikit_learn():
+    X, y = load_iris(return_X_y=True)
+    results = study({"svm": SVC()}, (X.tolist(), y.tolist()), "itcan")
+    expected = cross_validate(SVC(), X, y, cv=ShuffleSplit(50, test_size=0.3, random_state=0))
+    np.testing.assert_allclose(results["accuracy"], expected["test_score"])
+    assert set(zip(results["train_size"], results["test_size"], strict=True)) == {(105, 45)}
+    assert results[["log_loss", "arcs", "status", "gap", "error"]].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("labels", ["aaaaaabbc", "aaabbc"])
+def test_classes_smaller_than_the_folds(labels):
+    table = np.zeros((len(labels), 1)), list(labels)
+    results = study({"prior": DummyClassifier()}, table, "bcom")
+    assert results["error"].isna().all()
+    assert np.isfinite(results["log_loss"]).all()
+
+
+def test_a_class_absent_from_training_has_probability_zero():
+    results = study({"prior": DummyClassifier()}, ([[0]] * 4, list("abbc")), LeaveOneOut())
+    eps = np.finfo(float).eps
+    np.testing.assert_allclose(results["log_loss"], -np.log([eps, 1 / 3, 1 / 3, eps]))
+
+
+def test_failures_and_warnings_are_recorded(capsys):
+    noisy = after(lambda X: warnings.warn("careful", stacklevel=1) or X)
+    results = compare({"bad": SVC(C=-1), "noisy": noisy}, IRIS, FOLDS).set_index("estimator")
+    assert results.loc["bad", "error"].str.contains("'C' parameter").all()
+    assert results.loc["bad", "accuracy"].isna().all()
+    assert (results.loc["noisy", "warning"] == "careful").all()
+    assert (results.loc["noisy", "accuracy"] > 0.8).all()
+    captured = capsys.readouterr()
+    assert (captured.out, "6/6" in captured.err) == ("", True)
+
+
+class Solved(DummyClassifier):
+    def __init__(self, solves=()):
+        super().__init__()
+        self.solves = solves
+
+    def fit(self, X, y):
+        found = [SimpleNamespace(arcs=[0] * n, status=s, gap=gap) for n, s, gap in self.solves]
+        self.solutions_ = found
+        if len(found) == 1:
+            self.solution_ = found[0]
+        else:
+            self.estimators_ = [SimpleNamespace(solution_=solution) for solution in found]
+        return super().fit(X, y)
+
+
+def test_solver_facts_are_found_inside_wrappers():
+    single = make_pipeline(StandardScaler(), Solved([(7, "optimal", 0)]))
+    estimators = {
+        "search": GridSearchCV(single, {"standardscaler__with_std": [True]}, cv=2),
+        "ensemble": Solved([(2, "time_limit", 0.25), (5, "optimal", 0)]),
+    }
+    facts = study(estimators)[["arcs", "status", "gap"]].head(2).to_numpy().tolist()
+    assert facts == [[7, "optimal", 0], [3.5, "time_limit", 0.25]]
+
+
+def test_an_interrupted_solve_stops_the_study():
+    with pytest.raises(KeyboardInterrupt):
+        study({"stopped": Solved([(1, "interrupted", 1)])})
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"estimators": [SVC()]}, "named estimator"),
+        ({"tables": IRIS[0]}, "must be a pair"),
+        ({"tables": {"t": ([[1], [2]], ["a", None])}}, "'t' has a gap in its target at row 1"),
+        ({"tables": {"t": ([[1], [2]], ["a"])}}, "'t'.*inconsistent"),
+        ({"protocol": "cv"}, "'bcom'.*'itcan'"),
+        ({"n_jobs": 2, "scheduler": "unused"}, "not both"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        study(**{"estimators": {"nb": GaussianNB()}} | options)
+
+
+def test_unseeded_estimators_score_alike_in_parallel():
+    state = np.random.get_state()[1].copy()  # noqa: NPY002
+    serial = study(unseeded())
+    np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
+    assert_frame_equal(scores(study(unseeded(), n_jobs=2)), scores(serial), check_exact=True)
+
+
+def test_dask_scores_alike(tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    (tmp_path / "only_here.py").write_text("def halve(X):\n    return X.iloc[:, :2]\n")
+    with distributed.LocalCluster(
+        n_workers=1,
+        threads_per_worker=2,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        # The worker has started, so it cannot import this module.
+        monkeypatch.syspath_prepend(tmp_path)
+        estimators = unseeded() | {"own": after(__import__("only_here").halve)}
+        remote = study(estimators, scheduler=cluster.scheduler_address)
+    assert_frame_equal(scores(remote), scores(study(estimators)), check_exact=True)
+    assert set(remote.dropna(subset="error")["estimator"]) == {"bad"}
+
+
+SCRIPT = """
+import os, time
+from sklearn.datasets import load_iris
+from sklearn.model_selection import KFold
+from sklearn.tree import ExtraTreeClassifier
+from bcopt.study import compare
+
+class Logged(ExtraTreeClassifier):
+    def fit(self, X, y):
+        with open("fits", "a") as log:
+            log.write("." if X.shape[1] not in {"a", "b", "c"} else "")
+        if "HANG" in os.environ and os.path.getsize("fits") == 4:
+            time.sleep(60)
+        return super().fit(X, y)
+
+def run(checkpoint):
+    table, folds = load_iris(return_X_y=True), KFold(6, shuffle=True)
+    return compare({"tree": Logged()}, table, folds, checkpoint=checkpoint, progress=False)
+"""
+
+
+def test_a_killed_study_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script, fits = tmp_path / "trial.py", tmp_path / "fits"
+    script.write_text(SCRIPT + "if __name__ == '__main__': run('study.db')\n")
+    fits.touch()
+    with monkeypatch.context() as patch:
+        patch.setenv("HANG", "1")
+        process = subprocess.Popen([sys.executable, script])
+    try:
+        while fits.stat().st_size < 4 and process.poll() is None:
+            time.sleep(0.02)
+    finally:
+        process.kill()
+        process.wait()
+    run = runpy.run_path(str(script))["run"]
+    resumed = run("study.db")
+    assert fits.stat().st_size == 4 + 3
+    assert_frame_equal(scores(resumed), scores(run(None)), check_exact=True)
+
+
+def stored(path):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute("SELECT count(*) FROM fits").fetchone()[0]
+
+
+OWN_CODE = """
+import functools
+SCALE = 2
+def helper(X, shift=3):
+    return X * SCALE + shift
+class Step:
+    power = 4
+    @staticmethod
+    def extra():
+        return 5
+    def __call__(self, X):
+        return X ** self.power + self.extra()
+@functools.cache
+def cached():
+    return 6
+def make(offset):
+    return lambda X: Step()(helper(X)) + offset + cached() + sum(n * 7 for n in [1])
+function = make(8)
+"""
+
+
+@pytest.mark.parametrize("edit", "2345678")
+def test_any_edit_to_the_users_code_is_refitted(tmp_path, edit):
+    def run(source):
+        namespace = {"__name__": "__main__"}
+        exec(source, namespace)
+        study({"own": after(namespace["function"])}, checkpoint=tmp_path / "db")
+        return stored(tmp_path / "db")
+
+    assert run(OWN_CODE) == run(f"# Moved down.\n{OWN_CODE}") == 3
+    assert run(OWN_CODE.replace(edit, "9")) == 6
+
+
+def test_only_what_changed_is_refitted(tmp_path):
+    path, (X, y) = tmp_path / "db", IRIS
+    first = study({"nb": GaussianNB()}, checkpoint=path)
+    assert_frame_equal(study({"nb": GaussianNB()}, (X.copy(), y), checkpoint=path), first)
+    changes = [
+        {"estimators": {"nb": GaussianNB(var_smoothing=1), "same": GaussianNB(), "bad": SVC(C=-1)}},
+        {"tables": (X.replace(5.1, 5.2), y)},
+        {"tables": (X.add_prefix("x"), y)},
+        {"tables": (X, pd.Series(np.roll(y, 1), name=y.name))},
+        {"protocol": KFold(3)},
+        {"random_state": 1},
+    ]
+    for number, change in enumerate(changes, 2):
+        study(**{"estimators": {"nb": GaussianNB()}} | change, checkpoint=path)
+        assert stored(path) == 3 * number
+
+
+def test_an_estimator_that_cannot_be_identified_is_never_reused(tmp_path):
+    lock = threading.Lock()
+    for fits in (3, 6):
+        with pytest.warns(UserWarning, match="'own' has changed"):
+            study({"own": after(lambda X: lock and X)}, checkpoint=tmp_path / "db")
+        assert stored(tmp_path / "db") == fits
+
+
+def test_another_file_is_not_overwritten_as_a_checkpoint(tmp_path):
+    path = tmp_path / "data.csv"
+    path.write_text("a,b\n1,2\n")
+    with pytest.raises(ValueError, match="as a checkpoint"):
+        study({"nb": GaussianNB()}, checkpoint=path)
+    assert path.read_text() == "a,b\n1,2\n"
