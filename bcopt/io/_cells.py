@@ -5,6 +5,7 @@ import io
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -41,12 +42,15 @@ def decode(path: Path, encoding: str | None) -> str:
 
 def text_rows(text: str, delimiter: str | None) -> tuple[Rows, str]:
     """Split text into cells, and say at which delimiter."""
-    guessed = delimiter is None
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"line {line} holds a NUL character. Delete it, or give --encoding.")
     if delimiter is None:
         # Imported here because it takes a third of a second.
         import clevercsv
 
         dialect = clevercsv.Sniffer().sniff("\n".join(text.splitlines()[:50]), list(",;\t|"))
+        # A single column has no delimiter.
         delimiter = (dialect and dialect.delimiter) or ","
     delimiter = "\t" if delimiter in ("tab", r"\t") else delimiter
     if len(delimiter) != 1:
@@ -61,12 +65,6 @@ def text_rows(text: str, delimiter: str | None) -> tuple[Rows, str]:
         raise ValueError(
             f"line {line} is not valid CSV ({error}). Check its quotes, or give --delimiter."
         ) from error
-    for rival in ";\t" if guessed else "":
-        holds = [rival in "".join(row) for row in rows.values() if any(row)]
-        if holds and all(holds):
-            raise ValueError(
-                f"both {delimiter!r} and {rival!r} split every line. Give --delimiter."
-            )
     return rows, delimiter
 
 
@@ -96,14 +94,14 @@ def tidy(cell: str) -> str:
     return unicodedata.normalize("NFC", cell).strip()
 
 
-def under_header(rows: Rows, header: int | None) -> pd.DataFrame:
+def under_header(rows: Rows, header: int | None, expected: Collection[str]) -> pd.DataFrame:
     """Find the column names, and set the rows below them in columns; a nameless one is ``""``."""
     rows = {line: row for line, row in rows.items() if any(row)}
     if not rows:
         raise ValueError("it is empty.")
     top = _first_full_row(rows) if header is None else header
     if top == 0:
-        names = [f"x{n + 1}" for n in range(max(map(_extent, rows.values())))]
+        names = [f"x{n}" for n in range(max(map(_extent, rows.values())))]
     elif top in rows:
         names = rows[top][: _extent(rows[top])]
     else:
@@ -122,7 +120,8 @@ def under_header(rows: Rows, header: int | None) -> pd.DataFrame:
             )
     cells = [row[: len(names)] for row in body.values()]
     table = pd.DataFrame(cells, index=list(body), columns=names, dtype=object)
-    if header is None and _names_look_like_data(table):
+    known = bool(expected) and set(expected) <= set(names)
+    if header is None and not known and _names_look_like_data(table):
         raise ValueError(
             f"line {top} looks like data, not column names. Give --header 0 if the file has "
             f"none, or --header {top} if these are the names."

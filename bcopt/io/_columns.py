@@ -87,11 +87,20 @@ def numbers(cells: pd.Series, decimal: str) -> pd.Series:
     return cells.map(values) if values else cells.astype(float)
 
 
+def likeness(label: str) -> str:
+    """What is left of a label without its case, width, final full stop or trailing decimals."""
+    text = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
+    if not re.fullmatch(r"-?\d+[.,]\d+", text):
+        return text
+    text = text.replace(",", ".")
+    # "1,000" may be a thousand, so it is not like "1".
+    return text if text[-4:-3] == "." else text.rstrip("0").removesuffix(".")
+
+
 def warn_of_lookalikes(name: str, labels: Iterable[object]) -> None:
     spellings = defaultdict(list)
     for label in dict.fromkeys(label for label in labels if isinstance(label, str)):
-        key = unicodedata.normalize("NFKC", label).casefold().strip().removesuffix(".")
-        spellings[key].append(label)
+        spellings[likeness(label)].append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:
         warnings.warn(
             f"Column {name!r} has labels that look alike but are kept apart: "

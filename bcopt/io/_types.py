@@ -1,5 +1,6 @@
 """Settling each column's type, from the caller's lists and then from its cells."""
 
+from collections import Counter
 from collections.abc import Collection
 from difflib import get_close_matches
 
@@ -11,10 +12,16 @@ from bcopt.io import _cells, _columns
 Names = str | Collection[str | int]
 
 
-def declared(
-    names: list[str], categorical: Names, numeric: Names, strict: bool
-) -> tuple[set[str], set[str]]:
-    text, number = _resolve(names, categorical, strict), _resolve(names, numeric, strict)
+def require_columns(names: list[str], wanted: Collection[str | int]) -> None:
+    for name in wanted:
+        if name not in names:
+            folded = {known.casefold(): known for known in names}
+            nearest = folded[get_close_matches(str(name).casefold(), folded, n=1, cutoff=0)[0]]
+            raise ValueError(f"the table has no column {name!r}. The nearest is {nearest!r}.")
+
+
+def declared(names: list[str], categorical: Names, numeric: Names) -> tuple[set[str], set[str]]:
+    text, number = _resolve(names, categorical), _resolve(names, numeric)
     if isinstance(categorical, str) and categorical == "all":
         text = set(names) - number
     if isinstance(numeric, str) and numeric == "all":
@@ -24,22 +31,32 @@ def declared(
     return text, number
 
 
-def _resolve(names: list[str], wanted: Names, strict: bool) -> set[str]:
+def _resolve(names: list[str], wanted: Names) -> set[str]:
     if isinstance(wanted, str):
         wanted = [] if wanted == "all" else [wanted]
     known: dict[str | int, str] = {
         key: name for n, name in enumerate(names) for key in (name, n, n - len(names))
     }
-    for name in wanted:
-        if strict and name not in known:
-            raise ValueError(no_such_column(name, names))
-    return {known[name] for name in wanted if name in known}
+    require_columns(names, [name for name in wanted if name not in known])
+    return {known[name] for name in wanted}
 
 
-def no_such_column(name: object, names: list[str]) -> str:
-    folded = {known.casefold(): known for known in names}
-    nearest = get_close_matches(str(name).casefold(), folded, n=1, cutoff=0)
-    return f"there is no column {name!r}. The nearest is {folded[nearest[0]]!r}."
+def as_labels(cells: pd.Series, labels: Collection[object], gaps: Collection[str]) -> pd.Series:
+    """Replace each cell by the label that it spells; any other is a gap or stays as text."""
+    exact = {_cells.as_text(label): label for label in labels}
+    exact |= {label: label for label in labels if isinstance(label, str)}
+    shared = Counter(map(_columns.likeness, exact))
+    alike = {key: exact[text] for text in exact if shared[key := _columns.likeness(text)] == 1}
+
+    def label(text: str) -> object:
+        if text in exact:
+            return exact[text]
+        return None if text in ("", *gaps) else alike.get(_columns.likeness(text), text)
+
+    filled = cells.astype(object).mask(cells.isna(), "")
+    written = [cell if isinstance(cell, str) else _cells.as_text(cell) for cell in filled]
+    known = {text: label(text) for text in set(written)}
+    return pd.Series([known[text] for text in written], cells.index, dtype=object)
 
 
 def as_declared(

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from sklearn import datasets
 
-from bcopt.io._types import as_declared, declared, no_such_column
+from bcopt.io._types import as_declared, declared, require_columns
 from bcopt.io.tables import read_table
 
 __all__ = ["load_folder", "load_table"]
@@ -56,8 +56,7 @@ def load_table(
             f"{source} is neither a file nor a bundled table ({', '.join(_BUNDLED)})."
         )
     target = table.columns[-1] if target is None else target
-    if target not in table:
-        raise ValueError(f"Cannot read {source}: {no_such_column(target, list(table))}")
+    require_columns(list(table), [target])
     if table.shape[1] < 2:
         raise ValueError(f"{source} has only the column {target!r}. Is --delimiter needed?")
     return table.drop(columns=target), table[target]
@@ -110,7 +109,7 @@ def _bundled(name: str, categorical: str | list[str | int]) -> pd.DataFrame:
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
     labels = [str(label) for label in bunch.target_names[bunch.target]]
     table = bunch.data.rename(columns=str).assign(**{"class": labels})
-    text, _ = declared(list(table), categorical, (), strict=True)
+    text, _ = declared(list(table), categorical, ())
     return as_declared(table, text, set(), (), ".")
 
 

@@ -1,7 +1,7 @@
 """One reader for CSV, TSV, ARFF, Parquet and Excel."""
 
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 
@@ -18,6 +18,7 @@ def read_table(
     categorical: _types.Names = (),
     numeric: _types.Names = (),
     columns: Collection[str] | None = None,
+    labels: Mapping[str, Collection[object]] | None = None,
     gaps: Collection[str] | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
@@ -36,8 +37,10 @@ def read_table(
     numeric : "all" or list of names or positions
         Columns that must hold numbers. In either list, "all" means those not in the other.
     columns : list of str, optional
-        Read only these, in this order, and do not examine the rest. Any that the file lacks is
-        left out of the result.
+        Read only these, in this order, and do not examine the rest.
+    labels : dict, optional
+        The known labels of categorical columns, by name, such as those of a fitted model. A cell
+        that spells one becomes that label, with its type, even if it would otherwise mark a gap.
     gaps : list of str, optional
         What marks a gap, besides an empty cell. By default ``?``, ``NA``, ``N/A``, ``n/a``,
         ``#N/A``, ``NaN``, ``nan``, ``NULL`` and ``null``.
@@ -46,7 +49,7 @@ def read_table(
     decimal : {".", ","}, optional
         By default, the mark that the file's numbers need.
     header : int, optional
-        The line of the column names, counted from 1, or 0 to name the columns ``x1``, ``x2``
+        The line of the column names, counted from 1, or 0 to name the columns ``x0``, ``x1``
         and so on. By default, the first line below any title.
     sheet : str, optional
         The worksheet's name. Needed if several hold data.
@@ -70,19 +73,24 @@ def read_table(
     ...     read_table(path).to_dict("list")
     {'ward': ['07', '12'], 'kg': [61.5, nan]}
     """
-    path = Path(path)
+    path, labels = Path(path), labels or {}
     gaps = _columns.GAPS if gaps is None else [gaps] if isinstance(gaps, str) else gaps
     if decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be '.' or ',', not {decimal!r}.")
     try:
-        table, delimiter = _open(path, encoding, delimiter, decimal, header, sheet)
+        table, delimiter = _open(path, encoding, delimiter, decimal, header, sheet, columns or ())
         table = _named_columns(table, columns)
-        text, number = _types.declared(list(table), categorical, numeric, strict=columns is None)
+        text, number = _types.declared(list(table), categorical, numeric)
+        _types.require_columns(list(table), labels)
+        known = {name: _types.as_labels(table[name], labels[name], gaps) for name in labels}
+        text, number = text | set(known), number - set(known)
         if table.index.name == "row":
             table = _types.as_declared(table, text, number, gaps, decimal or ".")
         else:
             table = table.mask(table.isin(["", *gaps]))
             table = _types.from_text(table, text, number, decimal, delimiter in (",", None))
+        for name, cells in known.items():
+            table[name] = cells
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
     for name, cells in table.select_dtypes(exclude="number").items():
@@ -97,20 +105,22 @@ def _open(
     decimal: str | None,
     header: int | None,
     sheet: str | None,
+    expected: Collection[str],
 ) -> tuple[pd.DataFrame, str | None]:
     """The cells, indexed by "line" if they are text and by "row" if typed, and the delimiter."""
     suffix = path.suffix.lower()
     if suffix in (".xls", ".xlsb", ".ods"):
         raise ValueError(f"{suffix} is not supported. Save it as .xlsx or CSV.")
     if suffix in (".xlsx", ".xlsm"):
-        return _cells.under_header(_cells.sheet_rows(path, sheet, decimal or "."), header), None
+        rows = _cells.sheet_rows(path, sheet, decimal or ".")
+        return _cells.under_header(rows, header, expected), None
     if suffix in (".parquet", ".pq"):
         table = _formats.read_parquet(path)
     elif suffix == ".arff":
         table = _formats.read_arff(_cells.decode(path, encoding))
     else:
         rows, delimiter = _cells.text_rows(_cells.decode(path, encoding), delimiter)
-        return _cells.under_header(rows, header), delimiter
+        return _cells.under_header(rows, header, expected), delimiter
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="row")), None
 
 
@@ -118,7 +128,8 @@ def _named_columns(table: pd.DataFrame, columns: Collection[str] | None) -> pd.D
     if len(table) == 0:
         raise ValueError("it has column names but no rows.")
     if columns is not None:
-        table = table[[name for name in dict.fromkeys(columns) if name in table]]
+        _types.require_columns(list(table), columns)
+        table = table[list(dict.fromkeys(columns))]
     for position, (name, cells) in enumerate(table.items()):
         if name == "" and (cells != "").any():
             if position:

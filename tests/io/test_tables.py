@@ -67,7 +67,7 @@ def test_each_way_of_saving_gives_the_same_table(read, form):
         ("a;b\n1.234;x\n2.500;y\n", "line 2, column 'a'.*--decimal"),
         ('a,b\n"1,234",x\n12,y\n', "line 2, column 'a'.*--decimal"),
         ("a;b\n1,5;2,5\n3,5;4.5\n", "line 3, column 'b'.*--decimal"),
-        ("w, kg;h, cm\n1,5;2,5\n", "--delimiter"),
+        ("a,b\n1,x\0y\n", "line 2 holds a NUL|--encoding"),
         ('a,b\n1.5,"x\ny"\n\n2.5,y\noops,z\n', "line 6, column 'a': 'oops'.*--categorical"),
         ("a,b\n" + "".join(f"{n},x\nlost,y\n" for n in range(30)), "'lost' is not a number"),
         ("a,b\n" + "".join(f"{n} kg,x\n" for n in range(30)), "'0 kg' is not a number"),
@@ -86,9 +86,11 @@ def test_a_doubtful_file_is_refused_with_its_cause(read, content, message):
         ("a;b\n1.234;x\n", {"decimal": "."}, {"a": [1.234], "b": ["x"]}),
         ("a;b\n1.234;0,5\n", {}, {"a": [1234], "b": [0.5]}),
         ("a,b\n1.234,x\n", {}, {"a": [1.234], "b": ["x"]}),
+        ("w, kg;h, cm;c\n1,5;2,5;x\n", {}, {"w, kg": [1.5], "h, cm": [2.5], "c": ["x"]}),
+        ("0,1\n1,2\n", {"columns": ["1", "0"]}, {"1": [2], "0": [1]}),
         ("a\n1\n2\n", {}, {"a": [1, 2]}),
         ("7,3,class\n3,7,x\n", {}, {"7": [3], "3": [7], "class": ["x"]}),
-        ("5.1,yes\n", {"header": 0}, {"x1": [5.1], "x2": ["yes"]}),
+        ("5.1,yes\n", {"header": 0}, {"x0": [5.1], "x1": ["yes"]}),
         ("by,me\na,b\n1,2\n", {"header": 2}, {"a": [1], "b": [2]}),
         ("a b\n1 2\n", {"delimiter": " "}, {"a": [1], "b": [2]}),
         ("a,b\n1,ж\n".encode("koi8-r"), {"encoding": "koi8-r"}, {"a": [1], "b": ["ж"]}),
@@ -107,6 +109,8 @@ def test_options_and_context_settle_the_reading(read, content, options, expected
     ("options", "message"),
     [
         ({"categorical": ["Region"]}, "nearest is 'región'"),
+        ({"columns": ["Region"]}, "nearest is 'región'"),
+        ({"labels": {"Region": []}}, "nearest is 'región'"),
         ({"categorical": ["código"], "numeric": ["código"]}, "--numeric"),
         ({"numeric": ["región"]}, "line 2, column 'región'"),
         ({"encoding": "ascii"}, "--encoding"),
@@ -125,6 +129,7 @@ def test_a_wrong_option_is_named(read, options, message):
     ("content", "message", "columns"),
     [
         ("a,b\n1,Yes\n2,yes\n", "'Yes' and 'yes'", ["a", "b"]),
+        ("a,b\n1,x\n2,x.\n", "'x' and 'x.'", ["a", "b"]),
         (",a,b\n0,1,x\n1,2,y\n", "first column has no name", ["a", "b"]),
         ("a\n" + "".join(f"{n:03}\n" for n in range(30)), "30 categories", ["a"]),
         ("город,класс\nМосква,да\nКазань,нет\n".encode("cp1251"), "guess", ["город", "класс"]),
@@ -137,8 +142,41 @@ def test_a_doubtful_reading_is_named_in_a_warning(read, content, message, column
 
 def test_columns_that_are_not_asked_for_are_not_examined(read):
     content = "x,x,,note,b,a\n1,1,1,1.5,1,2\n1,1,1,oops,2,3\n"
-    table = read(content, columns=["a", "b", "c"], categorical=["b", "c"], numeric=["a"])
+    table = read(content, columns=["a", "b"], categorical=["b"], numeric=["a"])
     assert list(table.to_dict("list").items()) == [("a", [2, 3]), ("b", ["1", "2"])]
+
+
+@pytest.mark.parametrize("form", ["csv", "semicolons", "xlsx", "parquet"])
+def test_known_labels_come_back_with_their_types(tmp_path, form):
+    labels = {
+        "code": ["07", "7", "None"],
+        "region": ["NA", " south "],
+        "doors": [2, 4],
+        "dose": [0.5, 1.0],
+        "smoker": [False, True],
+    }
+    rows = [
+        ["07", "NA", 2, 0.5, True, 1.5],
+        ["None", " south ", None, 1.0, False, 2.5],
+        ["7", "new", 4, None, None, 3.5],
+    ]
+    saved = pd.DataFrame(rows, columns=[*labels, "kg"]).assign(extra="x").iloc[:, ::-1]
+    path = tmp_path / f"new.{form}"
+    if form == "xlsx":
+        saved.to_excel(path, index=False, engine=pytest.importorskip("openpyxl").__name__)
+    elif form == "parquet":
+        saved.to_parquet(path, engine=pytest.importorskip("pyarrow").__name__)
+    else:
+        saved.to_csv(path, index=False, **{} if form == "csv" else {"sep": ";", "decimal": ","})
+    table = read_table(path, columns=[*labels, "kg"], labels=labels, numeric="all")
+    assert repr(table.to_numpy().tolist()) == repr(rows)
+
+
+def test_a_cell_that_is_like_one_known_label_becomes_it(read):
+    table = read("a,b\nTRUE,yes\nfalse,?\n", labels={"a": [True, False], "b": ["Yes", "No"]})
+    assert table.to_dict("list") == {"a": [True, False], "b": ["Yes", None]}
+    table = read("a;b\n1,0;ab\n1,000;AB\n", labels={"a": [1], "b": ["Ab", "AB"]}, gaps=["ab"])
+    assert table.to_dict("list") == {"a": [1, "1,000"], "b": [None, "AB"]}
 
 
 def test_excel(tmp_path):
