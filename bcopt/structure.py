@@ -5,14 +5,6 @@ import numpy as np
 from bcopt._types import Array
 
 
-def power(adjacency: Array, length: int) -> Array:
-    """Say, for each pair of nodes, whether a walk of exactly `length` arcs joins them."""
-    result = adjacency
-    for _ in range(length - 1):
-        result = _product(result, adjacency)
-    return result
-
-
 def reach(adjacency: Array) -> Array:
     """Return A + A² + … + Aⁿ as Booleans. Each squaring doubles the powers that it covers."""
     covered = adjacency
@@ -23,6 +15,14 @@ def reach(adjacency: Array) -> Array:
 
 def is_acyclic(adjacency: Array) -> bool:
     return not reach(adjacency).diagonal().any()
+
+
+def cyclic_nodes(adjacency: Array) -> Array:
+    """Mark the nodes that are left once sources and sinks have been removed, again and again."""
+    left = np.ones(len(adjacency), dtype=bool)
+    while (ends := left & ~(adjacency[left].any(axis=0) & adjacency[:, left].any(axis=1))).any():
+        left &= ~ends
+    return left
 
 
 def markov_blanket(adjacency: Array, node: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
 
-from bcopt._types import Array, Name
+from bcopt._types import Arc, Array, Name
 from bcopt.data.columns import Numeric
 from bcopt.data.schema import Column, Rows, unknown_name
 
@@ -103,6 +103,12 @@ class Dataset:
             return self._positions[name]
         except (KeyError, TypeError):
             raise unknown_name(name, self.nodes) from None
+
+    def _adjacency(self, arcs: Iterable[Arc]) -> Array:
+        adjacency = np.zeros((len(self.nodes),) * 2, dtype=bool)
+        for u, v in arcs:
+            adjacency[self._position(u), self._position(v)] = True
+        return adjacency
 
     def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._memo:

@@ -1,0 +1,1 @@
+"""The Pyomo model, and the view that constraints and objectives write against."""
