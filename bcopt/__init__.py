@@ -1,1 +1,39 @@
 """Bayesian network classifiers learned by mixed-integer programming."""
+
+from bcopt import constraints, objectives, scores, search
+from bcopt.classifier import BayesNetClassifier
+from bcopt.data.dataset import Dataset
+from bcopt.formulation import Formulation
+from bcopt.io.datasets import load_folder, load_table
+from bcopt.io.tables import read_table
+from bcopt.milp.model import Acyclicity
+from bcopt.milp.view import View
+from bcopt.solver.highs import Highs
+from bcopt.solver.other import PyomoSolver
+from bcopt.solver.solution import InfeasibleError, Solution, UnprovedWarning
+
+# The catalogue is written against the names above.
+from bcopt import formulations  # isort: skip
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Acyclicity",
+    "BayesNetClassifier",
+    "Dataset",
+    "Formulation",
+    "Highs",
+    "InfeasibleError",
+    "PyomoSolver",
+    "Solution",
+    "UnprovedWarning",
+    "View",
+    "constraints",
+    "formulations",
+    "load_folder",
+    "load_table",
+    "objectives",
+    "read_table",
+    "scores",
+    "search",
+]

@@ -5,6 +5,7 @@ CATEGORIES = 10_000
 CLASSES = 1_000
 PARENT_SETS = 500_000
 MODEL_ROWS = 1_000_000
+SUMMED_CELLS = 65_536  # past this, gaps back off instead of being summed out
 
 
 def check(size: int, limit: int, what: str, remedy: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pyomo.core as pyo
 
+from bcopt._arguments import whole_number
 from bcopt._types import Name
 from bcopt.data.dataset import Dataset
 from bcopt.milp.program import total
@@ -33,12 +34,6 @@ __all__ = [
     "RequirePath",
     "Tiers",
 ]
-
-
-def _count(name: str, value: Any) -> int:
-    if not isinstance(value, int | np.integer) or value < 0:
-        raise ValueError(f"{name} must be a whole number, 0 or more, not {value!r}.")
-    return int(value)
 
 
 def _names(names: Any) -> list[Name]:
@@ -90,12 +85,16 @@ class ClassReaches:
         wanted = self.attributes
         if not isinstance(wanted, int | np.integer):
             every = isinstance(wanted, str) and wanted == "all"
-            yield from (m.reach[m.target, v] == 1 for v in _names(m.attributes if every else wanted))
+            yield from (
+                m.reach[m.target, v] == 1 for v in _names(m.attributes if every else wanted)
+            )
         elif wanted == 1 and not m._by_powers:
             # Every path starts with an arc, so the first power decides.
             yield total(m._arcs_among([-1], range(len(m.attributes)))) >= 1
         else:
-            yield sum(m.reach[m.target, v] for v in m.attributes) >= _count("attributes", wanted)
+            yield sum(m.reach[m.target, v] for v in m.attributes) >= whole_number(
+                "attributes", wanted
+            )
 
 
 @dataclass
@@ -116,7 +115,7 @@ class MaxParents:
     count_class: bool = False
 
     def __call__(self, m: View) -> Iterator[Any]:
-        k, tails = _count("k", self.k), m._column if self.count_class else m._column[:-1]
+        k, tails = whole_number("k", self.k), m._column if self.count_class else m._column[:-1]
         for v in _positions(m, self.of, m.nodes):
             if len(arcs := m._variables(tails[:, v])) > k:
                 yield total(arcs) <= k
@@ -138,7 +137,7 @@ class MaxChildren:
 
     def __call__(self, m: View) -> Iterator[Any]:
         for u in _positions(m, self.of, m.attributes):
-            yield total(m._variables(m._column[u, :-1])) <= _count("k", self.k)
+            yield total(m._variables(m._column[u, :-1])) <= whole_number("k", self.k)
 
 
 @dataclass
@@ -153,11 +152,15 @@ class MaxDepth:
     k: int
 
     def __call__(self, m: View) -> Iterator[Any]:
-        k, n = _count("k", self.k), len(m.attributes)
+        k, n = whole_number("k", self.k), len(m.attributes)
         if k >= n - 1:
             return
         m.block.deep = pyo.Var(range(1, k + 1), range(n), bounds=(0, 1))
-        deep = [[1] * n, *([m.block.deep[d, v] for v in range(n)] for d in range(1, k + 1)), [0] * n]
+        deep = [
+            [1] * n,
+            *([m.block.deep[d, v] for v in range(n)] for d in range(1, k + 1)),
+            [0] * n,
+        ]
         for (u, v), arc in m._open.items():
             if u < n and v < n:
                 yield from (deep[d][u] + arc - deep[d + 1][v] <= 1 for d in range(k + 1))
@@ -186,13 +189,13 @@ class ArcCount:
         if self.exactly == "spanning":
             yield arcs == sum(m._kept) - (not self.count_class)
         elif self.exactly is not None:
-            yield arcs == _count("exactly", self.exactly)
+            yield arcs == whole_number("exactly", self.exactly)
         elif self.at_least is None and self.at_most is None:
             raise ValueError("give exactly, at_least or at_most.")
         if self.at_least is not None:
-            yield arcs >= _count("at_least", self.at_least)
+            yield arcs >= whole_number("at_least", self.at_least)
         if self.at_most is not None:
-            yield arcs <= _count("at_most", self.at_most)
+            yield arcs <= whole_number("at_most", self.at_most)
 
 
 @dataclass
@@ -283,7 +286,7 @@ class MaxAttributes:
     k: int
 
     def __call__(self, m: View) -> Iterator[Any]:
-        yield sum(m.used[v] for v in m.attributes) <= _count("k", self.k)
+        yield sum(m.used[v] for v in m.attributes) <= whole_number("k", self.k)
 
 
 @dataclass

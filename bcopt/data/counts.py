@@ -1,6 +1,7 @@
 """Counting. Every discrete score and table reads its cells from here."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -100,7 +101,7 @@ def _cross_bits(codes: Array, starts: Array, owner: Array, strata: Array, count:
         block[:, rows < 0] = -1
         bits = np.packbits(block[owner] == level, axis=1).view(np.uint64)
         present, edges = np.unique(word_strata[first : first + _BLOCK_WORDS], return_index=True)
-        for start, stop in zip(starts[:-2], starts[1:-1], strict=True):
+        for start, stop in pairwise(starts[:-1]):
             both = np.bitwise_count(bits[start:stop, None] & bits[None, stop:])
             table[start:stop, stop:, present] += np.add.reduceat(both, edges, 2, dtype=np.int32)
     return table

@@ -47,6 +47,7 @@ class Dataset:
     _smoothing: str | float
     _seed: int
     _n_jobs: int | None
+    _whole: "Dataset | None" = None  # what these rows were taken from
     _memo: dict[Hashable, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -78,6 +79,7 @@ class Dataset:
             X=self.X.iloc[rows],
             _labels=self._labels[rows],
             _rows=self._rows.take(rows),
+            _whole=self._whole or self,
             _memo={},
         )
 
@@ -93,6 +95,13 @@ class Dataset:
     def _continuous(self) -> list[int]:
         """The numeric columns that are not constant."""
         return [v for v, c in enumerate(self._columns) if isinstance(c, Numeric) and c.scale]
+
+    @cached_property
+    def _varied(self) -> Array:
+        """Whether each attribute takes more than one value."""
+        varied = self._sizes[:-1] > 1
+        varied[self._continuous] = True
+        return varied
 
     @cached_property
     def _positions(self) -> dict[Name, int]:

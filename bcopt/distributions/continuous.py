@@ -35,6 +35,10 @@ class Continuous:
     categorical: tuple[int, ...]  # the strongest first
     groups: list[Group]  # shorter contexts first; the first is empty and covers every class
 
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return self.numeric + self.categorical
+
     @classmethod
     def fit(
         cls,
@@ -64,7 +68,7 @@ class Continuous:
         groups = [Group((), own)]
         for depth in range(1, len(categorical) + 1):
             least = len(numeric) + _SPARE_ROWS
-            for codes, members in _contexts(rows.codes[np.ix_(categorical[:depth], complete)]):
+            for codes, members in contexts(rows.codes[np.ix_(categorical[:depth], complete)]):
                 if len(members) >= least and min(codes) >= 0:
                     groups.append(Group(codes, per_class(complete[members], least)))
         return cls(child, numeric, categorical, groups)
@@ -75,7 +79,7 @@ class Continuous:
         result = np.zeros((len(rows), len(self.groups[0].components)))
         gaps = np.isnan(points)
         patterns = (
-            _contexts(gaps.T) if gaps.any() else [((0,) * gaps.shape[1], np.arange(len(rows)))]
+            contexts(gaps.T) if gaps.any() else [((0,) * gaps.shape[1], np.arange(len(rows)))]
         )
         for pattern, members in patterns:
             if not pattern[-1]:
@@ -92,7 +96,7 @@ class Continuous:
         result = np.zeros((len(self.groups[0].components), len(points)))
         pending = np.ones(result.shape, dtype=bool)
         for group in reversed(self.groups):
-            inside = (codes[: len(group.codes)].T == group.codes).all(axis=1)
+            inside = (group.codes == codes[: len(group.codes)].T).all(axis=1)
             for k, component in enumerate(group.components):
                 if component and (members := inside & pending[k]).any():
                     chosen = points if members.all() else points[members]
@@ -101,7 +105,7 @@ class Continuous:
         return result.T[inverse]
 
 
-def _contexts(codes: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
+def contexts(codes: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
     """Yield each distinct column of `codes` with the places where it stands."""
     if codes.size:
         first, group = distinct_rows(codes.T)

@@ -26,7 +26,7 @@ def check_size(encoding: str, nodes: int) -> None:
         rows_needed(encoding, nodes),
         _limits.MODEL_ROWS,
         f"rows for acyclicity={encoding!r} on {nodes - 1} attributes",
-        "Fit with acyclicity='auto' or 'cuts', which give the same optimum, or use fewer attributes.",
+        "Fit with acyclicity='auto' or 'cuts', which give the same optimum.",
     )
 
 
@@ -57,15 +57,15 @@ def capacity(size: Any, max_parents: Any) -> Any:
     return k * size - k * (k + 1) // 2
 
 
-def subsets(m: View, weights: Array) -> Iterator[Any]:
-    """Limit the arcs within each set of attributes that Kruskal's algorithm forms on `weights`.
+def subsets(m: View) -> Iterator[Any]:
+    """Limit the arcs within each set of attributes that Kruskal's algorithm forms on the gains.
 
     These rows hold for every acyclic graph. With one parent and symmetric weights they make the
     linear relaxation exact. A running total for each set keeps them to n² coefficients.
     """
     facts = m._facts()
     allowed, limit = facts.allowed[:-1, :-1], facts.max_parents[:-1]
-    weights = np.where(allowed, weights[:-1, :-1], -np.inf)
+    weights = np.where(allowed, m._gains[:-1, :-1], -np.inf)
     if limit.max() > 1:
         for u, v in np.argwhere(np.triu((weights > 0) & (weights.T > 0))).tolist():
             yield m._open[u, v] + m._open[v, u] <= 1

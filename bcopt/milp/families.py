@@ -32,8 +32,29 @@ class ParentSets:
                 self._model.family = pyo.Var(pyo.Any, dense=False, domain=pyo.Binary)
             if len(self._model.family) >= _limits.PARENT_SETS:
                 check_count(len(self._model.family) + 1)
-            known[parents] = self._model.family[(child, *parents)]
+            variable = self._model.family[(child, *parents)]
+            if child in self.screened:
+                variable.fix(0)
+                return variable
+            known[parents] = variable
         return known[parents]
+
+    def listed(self, facts: Facts, pools: dict[int, Any]) -> list[tuple[int, Parents]]:
+        """List the families of several children, each with its candidate parents or None.
+
+        Screening settles a child's parent sets, so that every component prices the same ones.
+        """
+        counts = {v: count(facts, v, pool) for v, pool in pools.items() if v not in self.screened}
+        check_count(sum(counts.values()))
+        found = []
+        for v, pool in pools.items():
+            if v in counts and counts[v] < count(facts, v):
+                for parents in possible(facts, v, pool):
+                    self.variable(v, parents)
+                self.screened.add(v)
+            sets = self.variables[v] if v in self.screened else possible(facts, v)
+            found += [(v, parents) for parents in sets]
+        return found
 
     def complete(self, facts: Facts) -> set[int]:
         """Return the children that have a variable for every parent set that they may take."""
@@ -43,7 +64,9 @@ class ParentSets:
             if count(facts, v) <= len(known) and all(x in known for x in possible(facts, v))
         }
 
-    def drop_dominated(self, child: int, gain: dict[Parents, float], loose: Array, by: float) -> None:
+    def drop_dominated(
+        self, child: int, gain: dict[Parents, float], loose: Array, by: float
+    ) -> None:
         """Drop each parent set that gains less than a subset does, plus `by`.
 
         Only the parents marked `loose` may be left out of the subset.

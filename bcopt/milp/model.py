@@ -15,11 +15,12 @@ from bcopt._types import Array
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import unknown_name
 from bcopt.milp import acyclicity as encodings
-from bcopt.milp.facts import removable
+from bcopt.milp.facts import Facts, removable
 from bcopt.milp.program import Families, Linear, Program, total
 from bcopt.milp.view import AttributesMayDrop, View
 
 Component: TypeAlias = Callable[[View], Any]
+Acyclicity: TypeAlias = str | Component
 # Made on demand, so these names must stay free. Pyomo's own are found with hasattr.
 _RESERVED = {"closed_arc", "family", "paths", "used", "objective", "then", "legend"}
 
@@ -42,7 +43,7 @@ class Model:
         data: Dataset,
         objectives: Sequence[Component],
         constraints: Sequence[Component],
-        acyclicity: str | Component,
+        acyclicity: Acyclicity,
         within: Array | None = None,
         droppable: bool = False,
     ) -> None:
@@ -52,20 +53,22 @@ class Model:
             encodings.check_size(str(acyclicity), len(data.nodes))
         self.acyclicity = acyclicity
         try:
-            self._state(View(data, within, acyclicity == "powers", droppable), objectives, constraints)
+            self._state(
+                View(data, within, acyclicity == "powers", droppable), objectives, constraints
+            )
         except AttributesMayDrop:
             self._state(View(data, within, acyclicity == "powers", True), objectives, constraints)
 
     def _state(self, m: View, objectives: Sequence[Component], rules: Sequence[Component]) -> None:
         self.view, self.pyomo, self._compiler = m, m._model, m._compiler
-        self.sizes = [("arc", *self._compiler.size)]
+        self.sizes = {"arc": list(self._compiler.size)}
         self.objectives: list[Linear] = []
         for rule in [*rules, self.acyclicity] if callable(self.acyclicity) else rules:
-            self._add_constraint(rule)
+            self.add_constraint(rule)
             self._changed()
         for name, objective in zip(("objective", "then"), objectives, strict=False):
             self._add_objective(name, objective)
-            self._changed()
+        self._changed()
 
     def finish(self, *, complete: bool, tighten: bool) -> Program:
         """Link the derived variables and encode acyclicity.
@@ -80,23 +83,40 @@ class Model:
                 encodings.check_size(written, nodes)
             self.acyclicity = written if complete else "cuts"
         if m._droppable:
-            self._add_constraint(_used_links, "used_links")
+            self.add_constraint(_used_links, "used_links")
         paths_compiled = self._compile_paths({})
-        if m._families.variables:
-            self._link_families(prune=not complete)
+        covered = m._families.complete(m._facts())
+        if m._families.variables or covered:
+            self._link_families(covered, prune=tighten and not complete)
+        families = self._family_columns(covered)
+        if len(m._facts().lower) < len(self._compiler.variables) or covered:
+            m._known_facts = None
         facts = m._facts()
-        if tighten and structure.cyclic_nodes(facts.allowed).any():
-            weights = self.objectives[0].dense(len(self._compiler.variables))[m._column]
-            self._add_constraint(partial(encodings.subsets, weights=weights))
+        if tighten and not complete:
+            self._close_useless_arcs(facts)
+        columns, rows, _ = self._compiler.size
+        if tighten and not len(families.columns) and structure.cyclic_nodes(facts.allowed).any():
+            self.add_constraint(encodings.subsets)
         if self.acyclicity in ("powers", "order"):
-            self._add_constraint(getattr(encodings, str(self.acyclicity)), "acyclic")
+            self.add_constraint(getattr(encodings, str(self.acyclicity)), "acyclic")
             self._compile_paths(paths_compiled)
-        families = self._family_columns()
         lower, upper, integer = self._compiler.bounds()
         lower[: len(facts.lower)] = np.maximum(lower[: len(facts.lower)], facts.lower)
         upper[: len(facts.upper)] = np.minimum(upper[: len(facts.upper)], facts.upper)
-        blocks = [self._compiler.rows()]
-        return Program(lower, upper, integer, blocks, m._column, facts.max_parents[:-1], families)
+        every = self._compiler.rows()
+        stated, implied = every.take(slice(rows)), [every.take(slice(rows, None))]
+        limits = facts.max_parents[:-1]
+        return Program(
+            lower, upper, integer, stated, implied, columns + 1, m._column, limits, families
+        )
+
+    def _close_useless_arcs(self, facts: Facts) -> None:
+        """Rule out each arc that no row needs and that the objectives do not want."""
+        m, rows = self.view, self._compiler.rows()
+        first, second = m._gains, self.objectives[-1].dense(rows.matrix.shape[1])[m._column]
+        unwanted = (first < 0) | ((first == 0) & (second <= 0))
+        useless = unwanted & removable(rows)[m._column] & ~facts.required
+        facts.upper[m._column[useless]], facts.allowed[useless] = 0, False
 
     def _changed(self) -> None:
         self._compiler.forget_bounds()
@@ -130,10 +150,10 @@ class Model:
         self._record(name, before)
 
     def _record(self, name: str, before: tuple[int, int, int]) -> None:
-        variables, rows, nonzeros = np.subtract(self._compiler.size, before).tolist()
-        self.sizes.append((name, variables, rows, nonzeros))
+        grown = np.subtract(self._compiler.size, before) + self.sizes.get(name, 0)
+        self.sizes[name] = grown.tolist()
 
-    def _add_constraint(self, constraint: Component, name: str | None = None) -> None:
+    def add_constraint(self, constraint: Component, name: str | None = None) -> None:
         with self._block(constraint, "constraint", name) as block:
             result, rows = constraint(self.view), pyo.ConstraintList()
             if result is None and not block.component_map() and not self._bounds_changed():
@@ -143,7 +163,7 @@ class Model:
             for relation in [] if result is None else [result] if single else result:
                 if isinstance(relation, bool | np.bool_):
                     if not relation:
-                        rows.add(0 * self.view._arc(*self.view.nodes[:2]) + total([]) >= 1)
+                        rows.add(self.view.arc[self.view.target, self.view.target] >= 1)
                 elif isinstance(relation, RelationalExpression):
                     rows.add(relation)
                 else:
@@ -165,6 +185,9 @@ class Model:
         self.pyomo.add_component(name, pyo.Objective(expr=expression, sense=pyo.maximize))
         if name == "then":
             self.pyomo.then.deactivate()
+        else:
+            width = len(self._compiler.variables)
+            self.view._gains = self.objectives[0].dense(width)[self.view._column]
 
     def _compile_paths(self, done: dict[str, int]) -> dict[str, int]:
         """Compile the path rows that came after those counted in `done`, and count them all."""
@@ -177,9 +200,8 @@ class Model:
         self._record("paths", before)
         return {name: len(rows) for name, rows in lists.items()}
 
-    def _link_families(self, prune: bool) -> None:
+    def _link_families(self, complete: set[int], prune: bool) -> None:
         m, sets = self.view, self.view._families
-        complete = sets.complete(m._facts())
         if sets.screened:
             m._caveats.append("candidate parents were screened, so the proof covers only those")
         if prune:
@@ -190,36 +212,43 @@ class Model:
                 arcs = {u: m._open[u, v] for u in np.flatnonzero(m._mask[:, v]).tolist()}
                 yield from sets.links(v, arcs, v in complete)
 
-        self._add_constraint(family_links)
+        self.add_constraint(family_links)
 
     def _drop_dominated(self, children: set[int]) -> None:
         """Drop parent sets only where the rows prove that swapping in a subset breaks nothing."""
         m, sets = self.view, self.view._families
         columns = {v: self._compiler.columns(sets.variables[v].values()) for v in sorted(children)}
         rows = self._compiler.rows()
-        cost, in_rows = self.objectives[0].dense(rows.matrix.shape[1]), np.zeros(rows.matrix.shape[1])
+        cost, in_rows = (
+            self.objectives[0].dense(rows.matrix.shape[1]),
+            np.zeros(rows.matrix.shape[1]),
+        )
         in_rows[rows.matrix.indices] = 1
         loose = removable(rows)[m._column] & ~m._facts().required
         # A second objective may prefer a set that ties on the first.
         margin = -1e-9 * np.abs(cost).max() - 1e-300 if len(self.objectives) > 1 else 0.0
+        lower, upper, _ = self._compiler.bounds()
+        unbound = (in_rows == 0) & (lower < upper)
         for v, own in columns.items():
-            if not in_rows[own].any() and all(x.bounds == (0, 1) and not x.fixed for x in sets.variables[v].values()):
-                arc_cost = cost[m._column[:, v]].tolist()
-                gain = {
-                    parents: value + sum([arc_cost[u] for u in parents])
-                    for parents, value in zip(sets.variables[v], cost[own].tolist(), strict=True)
-                }
-                sets.drop_dominated(v, gain, loose[:, v], margin)
+            arc_cost = cost[m._column[:, v]].tolist()
+            entries = zip(sets.variables[v], cost[own].tolist(), unbound[own], strict=True)
+            gain = {
+                parents: value + sum([arc_cost[u] for u in parents])
+                for parents, value, swappable in entries
+                if swappable
+            }
+            sets.drop_dominated(v, gain, loose[:, v], margin)
         self._compiler.forget_bounds()
 
-    def _family_columns(self) -> Families:
+    def _family_columns(self, covered: set[int]) -> Families:
         known = self.view._families.variables
         keys = [(v, parents) for v, sets in known.items() for parents in sets]
         parents = np.zeros((len(keys), len(self.view.nodes)), dtype=bool)
         for row, (_, members) in zip(parents, keys, strict=True):
             row[list(members)] = True
         columns = self._compiler.columns(x for sets in known.values() for x in sets.values())
-        return Families(np.array(columns, int), np.array([v for v, _ in keys], int), parents)
+        children, nodes = np.array([v for v, _ in keys], int), np.arange(parents.shape[1])
+        return Families(np.array(columns, int), children, parents, np.isin(nodes, list(covered)))
 
 
 def _used_links(m: View) -> Iterator[Any]:

@@ -82,7 +82,9 @@ class Paths:
         """
         if u not in self._reach:
             self._reserve(3 * self._arcs)
-            row = self._reach[u] = {w: self._block.reach[u, w] for w in range(self._nodes) if w != u}
+            row = self._reach[u] = {
+                w: self._block.reach[u, w] for w in range(self._nodes) if w != u
+            }
             self._extend(row, row, u, self._block.reach_lower)
             for head, reach in row.items():
                 direct = self._into[head].get(u, 0)

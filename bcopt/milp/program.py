@@ -10,7 +10,7 @@ from pyomo.core import Binary, value
 from pyomo.core.base.var import VarData
 from pyomo.core.expr import LinearExpression, MonomialTermExpression
 from pyomo.repn import generate_standard_repn
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from bcopt._types import Array
 
@@ -32,6 +32,16 @@ class Block(NamedTuple):
         matrix = csr_array((np.ones(len(columns)), columns, starts), (len(sums), width))
         matrix.sum_duplicates()
         return cls(matrix, np.full(len(sums), -np.inf), np.array([x for _, x in sums], float))
+
+    @classmethod
+    def stack(cls, blocks: Sequence["Block"]) -> "Block":
+        if len(blocks) == 1:
+            return blocks[0]
+        matrices, lower, upper = zip(*blocks, strict=True)
+        return cls(vstack(matrices, format="csr"), np.concatenate(lower), np.concatenate(upper))
+
+    def take(self, rows: Array | slice) -> "Block":
+        return Block(self.matrix[rows], self.lower[rows], self.upper[rows])
 
     def row_of_entries(self) -> Array:
         return np.repeat(np.arange(len(self.lower)), np.diff(self.matrix.indptr))
@@ -64,6 +74,7 @@ class Families(NamedTuple):
     columns: Array
     children: Array
     parents: Array
+    covered: Array  # whether a node has a variable for every parent set that it may take
 
 
 @dataclass
@@ -73,7 +84,9 @@ class Program:
     lower: Array
     upper: Array
     integer: Array
-    blocks: list[Block]
+    stated: Block
+    implied: list[Block]  # the encoding and the cuts, which every acyclic solution can satisfy
+    stated_columns: int  # the later ones belong to the implied rows
     arc: Array  # the column of each arc
     max_parents: Array  # of each attribute, the class not counted
     families: Families
@@ -114,7 +127,9 @@ class Compiler:
             elif type(term) is MonomialTermExpression:
                 coefficient, variable = term.args
                 variables.append(variable)
-                coefficients.append(coefficient if type(coefficient) is float else value(coefficient))
+                coefficients.append(
+                    coefficient if type(coefficient) is float else value(coefficient)
+                )
             else:
                 form = generate_standard_repn(term, quadratic=False)
                 if not form.is_linear():

@@ -79,6 +79,7 @@ class View:
             self._model.used = pyo.Var(range(len(self.attributes)), domain=pyo.Binary)
         self._families = families.ParentSets(self._model)
         self._known_facts: Facts | None = None
+        self._gains = np.zeros(self._mask.shape)  # of each arc, once an objective is stated
         self._caveats: list[str] = []
         self._suggestions: list[Array] = []
 
@@ -115,16 +116,7 @@ class View:
 
     def _parent_sets(self, pools: dict[int, Any]) -> list[tuple[int, families.Parents]]:
         """List the families of several children, each with its candidate parents or None."""
-        facts = self._facts()
-        counts = {v: families.count(facts, v, pool) for v, pool in pools.items()}
-        families.check_count(sum(counts.values()))
-        found = [(v, x) for v, pool in pools.items() for x in families.possible(facts, v, pool)]
-        screened = {v for v in pools if counts[v] < families.count(facts, v)}
-        self._families.screened |= screened
-        for v, parents in found:
-            if v in screened:
-                self._families.variable(v, parents)
-        return found
+        return self._families.listed(self._facts(), pools)
 
     def _arc(self, u: Name, v: Name) -> Any:
         pair = self.data._position(u), self.data._position(v)

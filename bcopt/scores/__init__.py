@@ -3,9 +3,9 @@
 A measure is any function of the data that returns a number for each pair of columns.
 """
 
-from bcopt.scores.coefficients import Coefficients
+from bcopt.scores.coefficients import Coefficients, Measure
 from bcopt.scores.contingency import ChiSquare, DiscreteCMI
-from bcopt.scores.families import family_score
+from bcopt.scores.families import Score, family_score
 from bcopt.scores.information import GaussianCMI, KernelCMI, KnnCMI
 from bcopt.scores.measures import Significant, by_relevance
 
@@ -16,6 +16,8 @@ __all__ = [
     "GaussianCMI",
     "KernelCMI",
     "KnnCMI",
+    "Measure",
+    "Score",
     "Significant",
     "by_relevance",
     "family_score",

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 from scipy.special import digamma
 
+from bcopt._arguments import whole_number
 from bcopt._types import Array
 from bcopt.data.dataset import Dataset
 from bcopt.distributions.kernel import Kernel, distinct_rows
@@ -73,8 +74,7 @@ class KnnCMI(BuiltInMeasure):
         self.k = k
 
     def _compute(self, data: Dataset) -> Array:
-        if not isinstance(self.k, int | np.integer) or self.k < 1:
-            raise ValueError(f"KnnCMI needs a whole number k of at least 1, not {self.k!r}.")
+        whole_number("KnnCMI's k", self.k, least=1)
         return _by_class(data, self._estimate, _jittered)
 
     def _estimate(self, x: Array, y: Array) -> float:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bcopt._arguments import whole_number
 from bcopt._types import Array, Name
 from bcopt.data.dataset import Dataset
 from bcopt.scores.coefficients import BuiltInMeasure, Measure, to_matrix
@@ -69,9 +70,8 @@ def _shuffled_within_classes(data: Dataset, shuffle: int) -> Dataset:
     rng = np.random.default_rng([data._seed, shuffle, 1])
     grouped = np.argsort(data._labels, kind="stable")
     frame, rows, source = data.X.copy(), data._rows.take(grouped), np.empty_like(grouped)
-    for v, column in enumerate(data._columns):
+    for v, varied in enumerate(data._varied):
         # A constant draws nothing, so that it cannot change the other columns' shuffles.
-        varied = column.size > 1 or v in data._continuous
         source[grouped] = np.lexsort([rng.random(len(data)), data._labels]) if varied else grouped
         frame.isetitem(v, data.X.iloc[source, v].array)
         rows.codes[v] = data._rows.codes[v, source]
@@ -82,10 +82,17 @@ def _shuffled_within_classes(data: Dataset, shuffle: int) -> Dataset:
 
 def by_relevance(data: Dataset) -> list[Name]:
     """Return the attributes by falling I(v; class), measured on bins; ties keep column order."""
-    return ranked(data, relevance(data))
+    return [data.attributes[v] for v in _falling(relevance(data))]
 
 
-def ranked(data: Dataset, values: Array) -> list[Name]:
-    """Return the attributes by falling value. Values that differ by rounding alone are tied."""
-    rounded = np.round(values / (np.abs(values).max() or 1), 10)
-    return [data.attributes[v] for v in np.argsort(-rounded, kind="stable")]
+def strongest_partners(data: Dataset, count: int | None) -> dict[int, set[int] | None]:
+    """Return each node's `count` most dependent attributes, or None for all."""
+    if count is None:
+        return dict.fromkeys(range(len(data.nodes)))
+    count, matrix = whole_number("candidates", count), evaluate(None, data)[:, :-1]
+    return {v: set([u for u in _falling(row) if u != v][:count]) for v, row in enumerate(matrix)}
+
+
+def _falling(values: Array) -> list[int]:
+    """Return the places by falling value. Values that differ by rounding alone are tied."""
+    return np.argsort(-np.round(values / (np.abs(values).max() or 1), 10), kind="stable").tolist()

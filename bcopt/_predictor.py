@@ -1,0 +1,135 @@
+"""What both estimators share: predictions and explanations from weighted networks."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bcopt._types import Array, Name
+from bcopt.data.schema import Column, Rows, as_frame, encode, unknown_name
+from bcopt.network.network import Network
+
+_CELLS_AT_ONCE = 2**17
+_IMPORTANCE_ROWS = 200
+
+
+class Member(NamedTuple):
+    """Networks that read the same columns, each with a weight for every class."""
+
+    columns: list[Column]
+    networks: list[tuple[Network, Array]]
+
+
+class Predictor(ClassifierMixin, BaseEstimator):
+    """The log-score of a class is a weighted sum of the networks' log-scores."""
+
+    classes_: Array
+    _target: Name
+    _names: list[Name] | None  # of the training columns, if they had any
+
+    def _members(self) -> list[Member]:
+        raise NotImplementedError
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def predict(self, X: Any) -> Array:
+        """Return the most probable class of each row."""
+        best = self._log_scores(X).argmax(axis=1)
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> Array:
+        """Return each row's class probabilities, in the order of `classes_`."""
+        return softmax(self._log_scores(X), axis=1)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """Return the logarithms of `predict_proba`, which do not underflow."""
+        return log_softmax(self._log_scores(X), axis=1)
+
+    def explain(self, X: Any, label: Any = None, against: Any = None) -> pd.DataFrame:
+        """Split each row's log-odds of one class against another among the attributes.
+
+        An attribute is credited with its own factors. What summed-out gaps or the class's
+        parents add together is shared equally among the observed attributes concerned.
+
+        Parameters
+        ----------
+        X : table
+        label, against : class labels, optional
+            The defaults are each row's most probable class, and its strongest other class.
+
+        Returns
+        -------
+        DataFrame
+            A column for each attribute, and a last one, named as the target, for the prior. A
+            row adds up to log P(label) − log P(against). Its index is the row's own, followed
+            by the levels "label" and "against".
+        """
+        frame = self._frame(X)
+        scores, each = self._frame_scores(frame), np.arange(len(frame))
+        if against is not None:
+            second = np.full(len(frame), self._class_code(against))
+            scores[each, second] = -np.inf
+        first = (
+            scores.argmax(axis=1) if label is None else np.full(len(frame), self._class_code(label))
+        )
+        if against is None:
+            scores[each, first] = -np.inf
+            second = scores.argmax(axis=1)
+        shares = np.zeros((len(frame), frame.shape[1] + 1))
+        for part, rows, network, weight in self._parts(frame):
+            contrast = (
+                np.eye(len(weight))[first[part]] - np.eye(len(weight))[second[part]]
+            ) * weight
+            shares[part] += network.contributions(rows, contrast)
+        levels = [frame.index.to_flat_index(), self.classes_[first], self.classes_[second]]
+        index = pd.MultiIndex.from_arrays(levels, names=[frame.index.name, "label", "against"])
+        names = [*(column.name for column in self._members()[0].columns), self._target]
+        return pd.DataFrame(shares, index, pd.Index(names, dtype=object, tupleize_cols=False))
+
+    def _class_code(self, label: Any) -> int:
+        if label not in (labels := self.classes_.tolist()):
+            raise unknown_name(label, labels, "class")
+        return labels.index(label)
+
+    def _log_scores(self, X: Any) -> Array:
+        return self._frame_scores(self._frame(X))
+
+    def _frame_scores(self, frame: pd.DataFrame) -> Array:
+        scores = np.zeros((len(frame), len(self.classes_)))
+        for part, rows, network, weight in self._parts(frame):
+            scores[part] += weight * network.log_scores(rows)
+        return scores
+
+    def _parts(self, frame: pd.DataFrame) -> Iterator[tuple[slice, Rows, Network, Array]]:
+        """Yield every network with each piece of the rows, small enough to stay in the cache."""
+        step = max(_CELLS_AT_ONCE // len(self.classes_), 1024)
+        for columns, networks in self._members():
+            rows = encode(columns, frame)
+            for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+                yield from ((part, rows.take(part), *pair) for pair in networks)
+
+    def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
+        """Check a table's columns as scikit-learn does, and also where the names are not text."""
+        if not reset:
+            check_is_fitted(self)
+        frame = as_frame(X)
+        names = list(frame.columns) if hasattr(X, "columns") else None
+        textual = names is not None and all(type(name) is str for name in names)
+        validate_data(
+            self,
+            frame if textual else np.empty((0, frame.shape[1])),
+            reset=reset,
+            skip_check_array=True,
+        )
+        if reset:
+            self._names = names
+        elif names and self._names and names != self._names:
+            raise ValueError(f"The columns must be those of the fit, in order: {self._names}.")
+        return frame

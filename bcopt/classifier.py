@@ -1,0 +1,188 @@
+"""The scikit-learn estimator."""
+
+from collections.abc import Collection
+from typing import Any, Self
+
+import networkx as nx
+import numpy as np
+from sklearn.utils import check_random_state
+
+from bcopt._arguments import one_of, whole_number
+from bcopt._predictor import Member, Predictor
+from bcopt._types import Array, Name
+from bcopt.data.dataset import Dataset
+from bcopt.data.schema import as_frame, encode_target, learn_columns
+from bcopt.formulation import Formulation, resolve
+from bcopt.network.network import Network
+from bcopt.scores.contingency import DiscreteCMI, relevance
+from bcopt.search._run import run
+from bcopt.search._task import Task
+from bcopt.solver.backend import Solver
+from bcopt.solver.highs import Highs
+from bcopt.solver.other import PyomoSolver
+from bcopt.solver.solution import Solution
+from bcopt.structure import markov_blanket
+
+DENSITIES = ("auto", "discrete", "gaussian", "kde", "flexible")
+DISCRETIZERS = ("mdlp", "quantile", "uniform")
+MISSING = ("category", "impute", "ignore")
+
+
+class BayesNetClassifier(Predictor):
+    """A Bayesian network classifier whose structure is the optimum of a mixed-integer programme.
+
+    Parameters
+    ----------
+    formulation : str or Formulation
+        The method: a name from `bcopt.formulations`, or a formulation.
+    density : {"auto", "discrete", "gaussian", "kde", "flexible"}
+        How numeric columns are modelled.
+    categorical : "auto", "all" or list of names
+        Text, Boolean and category columns are always categorical. This names any others.
+    discretizer : {"mdlp", "quantile", "uniform"}
+    bins : int
+        The number of quantile or uniform bins.
+    smoothing : "hierarchical" or float
+        A number is added to every count, the class prior's included.
+    missing : {"category", "impute", "ignore"}
+        A gap in a categorical column is a value; or gaps become the mode or the mean; or they
+        are left out of the counts, and summed out at prediction.
+    solver : Highs, PyomoSolver or str, optional
+        The default is ``Highs()``. A string names a solver that Pyomo knows.
+    n_jobs : int, optional
+        Threads for coefficients, scores and factors.
+    verbose : bool
+        Stream the solver's log.
+    random_state : int, RandomState or None
+        Seeds folds, permutation tests and samples.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    graph_ : networkx.DiGraph
+        The structure, class node included. An arc's `strength` is its coefficient in the
+        objective, or else its mutual information.
+    selected_features_ : list
+        The class's Markov blanket: the attributes that predictions for complete rows depend on.
+    solution_ : Solution
+        The solve that gave `graph_`; the first, if predictions pool several structures.
+    solutions_ : list of Solution
+        Every solve.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> from bcopt import BayesNetClassifier
+    >>> X, y = load_iris(return_X_y=True, as_frame=True)
+    >>> clf = BayesNetClassifier("tan").fit(X, y)
+    >>> clf.solution_.status, clf.graph_.number_of_edges()
+    ('optimal', 7)
+    """
+
+    def __init__(
+        self,
+        formulation: str | Formulation = "tan",
+        *,
+        density: str = "auto",
+        categorical: str | Collection[Name] = "auto",
+        discretizer: str = "mdlp",
+        bins: int = 5,
+        smoothing: str | float = "hierarchical",
+        missing: str = "category",
+        solver: Solver | str | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.formulation = formulation
+        self.density = density
+        self.categorical = categorical
+        self.discretizer = discretizer
+        self.bins = bins
+        self.smoothing = smoothing
+        self.missing = missing
+        self.solver = solver
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Learn the structure, then the factors."""
+        formulation, solver = resolve(self.formulation), self._solver()
+        data = self._dataset(X, y)
+        task = Task(data, solver, bool(self.verbose))
+        found = run(formulation, task)
+        structures = [data._adjacency(solution.arcs) for solution, _ in found]
+        networks = [Network.fit(data, arcs) for arcs in structures]
+        graph = _graph(data, found[0][0])
+        blanket = sorted({v for arcs in structures for v in markov_blanket(arcs, -1).tolist()})
+
+        # Nothing is kept until all has gone well, so a failed fit leaves the last one whole.
+        self._frame(X, reset=True)
+        self._member = Member(
+            data._columns, [(n, w) for n, (_, w) in zip(networks, found, strict=True)]
+        )
+        self._target, self.classes_, self.graph_ = data.target, data.classes, graph
+        self.solution_, self.solutions_ = found[0][0], task.solutions
+        self.selected_features_ = [data.attributes[v] for v in blanket]
+        return self
+
+    def build_model(self, X: Any, y: Any) -> Any:
+        """Return a fresh, complete Pyomo model of the formulation, which any solver can answer.
+
+        No cut is left implicit and no parent set is dropped. Variables are indexed by position,
+        and ``model.legend`` gives each position's name. A second objective is there as
+        ``model.then``, deactivated. A search's own additions are not.
+        """
+        data = self._dataset(X, y)
+        model = resolve(self.formulation)._state(data)
+        model.finish(complete=True, tighten=self._solver().tighten)
+        model.pyomo.legend = dict(enumerate(data.nodes))
+        return model.pyomo
+
+    def _members(self) -> list[Member]:
+        return [self._member]
+
+    def _solver(self) -> Solver:
+        solver = (
+            PyomoSolver(self.solver) if isinstance(self.solver, str) else self.solver or Highs()
+        )
+        if not isinstance(solver, Solver):
+            raise TypeError(f"solver is Highs(), a PyomoSolver or its name, not {solver!r}.")
+        solver._check()
+        return solver
+
+    def _dataset(self, X: Any, y: Any) -> Dataset:
+        density = one_of("density", self.density, DENSITIES)
+        missing = one_of("missing", self.missing, MISSING)
+        discretizer = one_of("discretizer", self.discretizer, DISCRETIZERS)
+        bins, smoothing = whole_number("bins", self.bins, least=2), self.smoothing
+        if smoothing != "hierarchical" and not (
+            isinstance(smoothing, int | float | np.number) and 0 <= smoothing < np.inf
+        ):
+            raise ValueError(f"smoothing is 'hierarchical' or a number from 0, not {smoothing!r}.")
+        frame = as_frame(X)
+        target, classes, labels = encode_target(y, frame)
+        columns, rows = learn_columns(frame, labels, self.categorical, missing, discretizer, bins)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        density = "discrete" if density == "auto" else density
+        return Dataset(
+            frame, target, classes, labels, columns, rows, density, smoothing, seed, self.n_jobs
+        )
+
+
+def _graph(data: Dataset, solution: Solution) -> nx.DiGraph:
+    gains = np.zeros((len(data.nodes),) * 2)
+    gains.flat[solution._gains[0]] = solution._gains[1]
+    graph = nx.DiGraph(target=data.target)
+    graph.add_nodes_from(data.nodes)
+    for parent, child in solution.arcs:
+        u, v = data._position(parent), data._position(child)
+        graph.add_edge(parent, child, strength=float(gains[u, v] or _information(data, u, v)))
+    return graph
+
+
+def _information(data: Dataset, u: int, v: int) -> Array:
+    if max(u, v) == len(data.attributes):
+        return relevance(data)[min(u, v)]
+    return DiscreteCMI()(data)._matrix[u, v]

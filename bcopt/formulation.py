@@ -1,0 +1,116 @@
+"""A method as a value."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from importlib import import_module
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator
+
+from bcopt._types import Array
+from bcopt.data.dataset import Dataset
+from bcopt.data.schema import unknown_name
+from bcopt.milp.model import Acyclicity, Component, Model
+
+
+class Formulation(BaseEstimator):
+    """A method: an objective, and constraints on the one model.
+
+    Parameters
+    ----------
+    objective : callable or None
+        A function of the view `m` that returns a linear expression, which is maximised.
+    constraints : sequence of callables
+        Functions of `m` that yield relations.
+    acyclicity : {"auto", "powers", "order", "cuts"} or callable
+        The encoding. All give the same optimum. A callable is written like a constraint.
+    search : callable, optional
+        ``search(formulation, task)``, for a method that takes several solves.
+    then : callable, optional
+        A second objective, maximised among the optima of the first.
+
+    Examples
+    --------
+    >>> from bcopt import Formulation, constraints, objectives
+    >>> forest = Formulation(objectives.Dependence(), [constraints.Augmented()])
+    >>> forest.subject_to(constraints.MaxParents(1)).constraints
+    (Augmented(), MaxParents(k=1, of=None, count_class=False))
+    """
+
+    def __init__(
+        self,
+        objective: Component | None,
+        constraints: Sequence[Component] = (),
+        acyclicity: Acyclicity = "auto",
+        search: Callable[..., Any] | None = None,
+        then: Component | None = None,
+    ) -> None:
+        self.objective = objective
+        self.constraints = constraints
+        self.acyclicity = acyclicity
+        self.search = search
+        self.then = then
+
+    def subject_to(self, *constraints: Component) -> Self:
+        """Return a copy with more constraints."""
+        return self._with(constraints=(*self._constraints(), *constraints))
+
+    def maximize(self, objective: Component, then: Component | None = None) -> Self:
+        """Return a copy with these objectives in place of both its own."""
+        return self._with(objective=objective, then=then)
+
+    def without(self, constraint_type: type | Component) -> Self:
+        """Return a copy without the constraints of one class, or without one function."""
+        kept = tuple(
+            c
+            for c in self._constraints()
+            if not (
+                isinstance(c, constraint_type)
+                if isinstance(constraint_type, type)
+                else c == constraint_type
+            )
+        )
+        return self._with(constraints=kept)
+
+    def _with(self, **changes: Any) -> Self:
+        # The parts that `set_params` can reach are copied, so that it changes one formulation.
+        changed = _copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def _constraints(self) -> list[Component]:
+        if callable(self.constraints):
+            raise TypeError(f"constraints must be a list. Write [{self.constraints!r}].")
+        return list(self.constraints)
+
+    def _state(self, data: Dataset, within: Array | None = None, droppable: bool = False) -> Model:
+        objectives = [self.objective or no_objective, *([self.then] if self.then else [])]
+        return Model(data, objectives, self._constraints(), self.acyclicity, within, droppable)
+
+
+def _copy(part: Any) -> Any:
+    if not isinstance(part, BaseEstimator):
+        return part
+    twin = copy(part)
+    vars(twin).update({name: _copy(value) for name, value in vars(part).items()})
+    return twin
+
+
+def no_objective(m: Any) -> float:
+    return 0.0
+
+
+def resolve(formulation: str | Formulation) -> Formulation:
+    """Look a name up in the catalogue."""
+    if isinstance(formulation, Formulation):
+        return formulation
+    if not isinstance(formulation, str):
+        hint = f" Write {formulation.__name__}()." if hasattr(formulation, "__name__") else ""
+        raise TypeError(f"formulation is a name or a Formulation, not {formulation!r}.{hint}")
+    catalogue = import_module("bcopt.formulations")
+    if formulation not in catalogue.__all__:
+        raise unknown_name(formulation, catalogue.__all__, "formulation")
+    try:
+        return getattr(catalogue, formulation)()
+    except TypeError as error:
+        raise ValueError(f"{error}. Call bcopt.formulations.{formulation} yourself.") from None

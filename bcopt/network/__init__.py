@@ -1,0 +1,1 @@
+"""A fitted network: its factors, and the predictions that follow from them."""

@@ -1,0 +1,91 @@
+"""The log-score of each class: a sum of terms, one for each factor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from bcopt._types import Array
+from bcopt.data.dataset import Dataset
+from bcopt.data.schema import Rows
+from bcopt.distributions.table import Table
+from bcopt.network.factors import Factor, fit_factor, log_likelihood
+from bcopt.network.gaps import sum_out
+
+
+class Term(NamedTuple):
+    """Log-scores of some rows, and the attributes that they are credited to."""
+
+    owners: tuple[int, ...]
+    rows: Array | slice
+    values: Array
+
+
+@dataclass(eq=False)
+class Network:
+    """The log prior of the classes, and the factors. With `weights` it is no joint distribution."""
+
+    prior: Array
+    factors: list[Factor]
+    weights: Array | None = None
+
+    @classmethod
+    def fit(cls, data: Dataset, adjacency: Array) -> "Network":
+        children = np.flatnonzero(adjacency.any(axis=0) | adjacency.any(axis=1)).tolist()
+        factors = data._map(
+            lambda v: fit_factor(data, v, np.flatnonzero(adjacency[:, v]).tolist()), children
+        )
+        target = len(data.attributes)
+        kept = [f for f in factors if f and (f.child != target or f.parents)]
+        return cls(log_prior(data), kept)
+
+    def log_scores(self, rows: Rows) -> Array:
+        """Return rows by classes: the log-posterior, up to a constant in each row."""
+        result = np.tile(self.prior, (len(rows), 1))
+        for _, members, values in self.terms(rows):
+            result[members] += values
+        return result
+
+    def contributions(self, rows: Rows, contrast: Array) -> Array:
+        """Split Σ contrast · log-score among the attributes and, last, the prior."""
+        result = np.zeros((len(rows), len(rows.codes) + 1))
+        result[:, -1] = contrast @ self.prior
+        for owners, members, values in self.terms(rows):
+            index = np.arange(len(rows))[members]
+            observed = (rows.codes[np.ix_(owners, index)] >= 0).T
+            shares = np.column_stack([observed, ~observed.any(axis=1)])
+            total = (values * contrast[members]).sum(axis=1) / shares.sum(axis=1)
+            result[np.ix_(index, [*owners, -1])] += shares * total[:, None]
+        return result
+
+    def terms(self, rows: Rows) -> Iterator[Term]:
+        """Yield what the factors add to the prior."""
+        target = len(rows.codes)
+        pending = np.ones((len(self.factors), len(rows)), dtype=bool)
+        if self.weights is None and rows.codes.min() < 0:
+            for joined, members, values in sum_out(self.factors, rows, len(self.prior)):
+                pending[np.ix_(joined, members)] &= False
+                factors = [self.factors[i] for i in joined]
+                has_class = any(factor.child == target for factor in factors)
+                owners = {v for factor in factors for v in self._owners(factor, target)}
+                yield Term(tuple(sorted(owners)), members, values - has_class * self.prior)
+        for i, factor in enumerate(self.factors):
+            if isinstance(factor, Table) and not factor.by_class and factor.child != target:
+                continue  # the same for every class
+            members = slice(None) if pending[i].all() else np.flatnonzero(pending[i])
+            values = log_likelihood(factor, rows.take(members))
+            if factor.child == target:
+                values = values - self.prior
+            weighted = values if self.weights is None else self.weights[i] * values
+            yield Term(self._owners(factor, target), members, weighted)
+
+    @staticmethod
+    def _owners(factor: Factor, target: int) -> tuple[int, ...]:
+        return factor.parents if factor.child == target else (factor.child,)
+
+
+def log_prior(data: Dataset) -> Array:
+    counts = np.bincount(data._labels, minlength=len(data.classes))
+    added = 1 / len(counts) if isinstance(data._smoothing, str) else max(data._smoothing, 1e-12)
+    return np.log((counts + added) / (counts + added).sum())

@@ -1,0 +1,11 @@
+"""Methods that take several solves.
+
+A search is a callable ``search(formulation, task)`` that returns pairs of a `Solution` and its
+weight. The classifier adds up the weighted log-scores of those structures. A weight is a
+number, or one number for each class.
+"""
+
+from bcopt.search._searches import Incremental, KBest, PerClass
+from bcopt.search._task import Task
+
+__all__ = ["Incremental", "KBest", "PerClass", "Task"]

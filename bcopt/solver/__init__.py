@@ -1,0 +1,1 @@
+"""From a stated model to a proved structure."""

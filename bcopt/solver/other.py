@@ -1,0 +1,139 @@
+"""Any other solver that Pyomo knows."""
+
+import io
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyomo.core as pyo
+from pyomo.common.tee import capture_output
+
+from bcopt.milp.program import Block, weighted_sum
+from bcopt.solver.backend import Outcome, Problem, Request, Solver
+
+# The names of the time limit and of the relative gap, by the start of the solver's name.
+_OPTIONS = {
+    "scip": ("limits/time", "limits/gap"),
+    "cbc": ("sec", "ratio"),
+    "glpk": ("tmlim", "mipgap"),
+    "gurobi": ("TimeLimit", "MIPGap"),
+    "cplex": ("timelimit", "mip_tolerances_mipgap"),
+    "highs": ("time_limit", "mip_rel_gap"),
+}
+_STATUSES: dict[str, Any] = {
+    "optimal": "optimal",
+    "globallyOptimal": "optimal",
+    "infeasible": "infeasible",
+    "unbounded": "unbounded",
+    "infeasibleOrUnbounded": "infeasible",
+    "maxTimeLimit": "time_limit",
+    "maxIterations": "time_limit",
+    "maxEvaluations": "time_limit",
+    "feasible": "time_limit",
+    "intermediateNonInteger": "time_limit",
+    "userInterrupt": "interrupted",
+}
+
+
+class PyomoSolver(Solver):
+    """A MILP solver that Pyomo knows, in place of HiGHS. It gets the same cuts and recheck.
+
+    Parameters
+    ----------
+    name : str
+        As `pyomo.environ.SolverFactory` takes it: "scip_direct", "cbc", "glpk" and so on.
+    time_limit, gap, tighten
+        As for `Highs`. bcopt sets the time limit and a gap of 0 for SCIP, CBC, GLPK, Gurobi,
+        CPLEX and HiGHS. For another solver, set them in `options`.
+    options : dict, optional
+        The solver's own options.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        time_limit: float | None = 60.0,
+        gap: float = 0.0,
+        options: Mapping[str, Any] | None = None,
+        tighten: bool = True,
+    ) -> None:
+        self.name = name
+        self.time_limit = time_limit
+        self.gap = gap
+        self.options = options
+        self.tighten = tighten
+
+    def _open(self, problem: Problem, write: Callable[[str], None]) -> "_Session":
+        return _Session(self, problem, write)
+
+    def _version(self) -> str:
+        return f"{self.name} {'.'.join(map(str, self._create().version() or ()))}"
+
+    def _check(self) -> None:
+        super()._check()
+        self._create()
+
+    def _create(self) -> Any:
+        from pyomo.environ import SolverFactory  # slow to import, and HiGHS does without
+
+        with capture_output(io.StringIO()):
+            solver = SolverFactory(self.name)
+            if not solver.available(exception_flag=False):
+                raise ValueError(f"Pyomo finds no solver named {self.name!r}. Is it installed?")
+        return solver
+
+
+class _Session:
+    def __init__(self, settings: PyomoSolver, problem: Problem, write: Callable[[str], None]):
+        self._settings, self._problem, self._write = settings, problem, write
+        self._model = model = pyo.ConcreteModel()
+        model.x = pyo.Var(
+            range(len(problem.cost)),
+            domain=lambda _, j: pyo.Integers if problem.integer[j] else pyo.Reals,
+            bounds=lambda _, j: (float(problem.lower[j]), float(problem.upper[j])),
+        )
+        self._x = list(model.x.values())
+        # Minimised, because interfaces disagree about the sign of a maximum's bound.
+        model.loss = pyo.Objective(expr=weighted_sum((-problem.cost).tolist(), self._x))
+        model.rows = pyo.ConstraintList()
+        model.spare = pyo.Var(bounds=(0, 0))  # some writers refuse a model with no row
+        model.rows.add(model.spare <= 1)
+        self.add(problem.rows)
+
+    def add(self, rows: Block) -> None:
+        matrix = rows.matrix
+        for i, (lower, upper) in enumerate(zip(rows.lower, rows.upper, strict=True)):
+            entries = slice(*matrix.indptr[i : i + 2])
+            body = weighted_sum(
+                matrix.data[entries].tolist(), [self._x[j] for j in matrix.indices[entries]]
+            )
+            self._model.rows.add((float(lower), body, float(upper)))
+
+    def run(self, request: Request) -> Outcome:
+        settings, problem, options = self._settings, self._problem, {}
+        for prefix, (limit, gap) in _OPTIONS.items():
+            if settings.name.removeprefix("appsi_").startswith(prefix):
+                options = {limit: math.ceil(min(request.seconds, 1e6)), gap: 0.0}
+        options |= settings.options or {}
+        with capture_output(log := io.StringIO()):
+            results = settings._create().solve(
+                self._model, tee=True, load_solutions=False, options=options
+            )
+        self._write(log.getvalue())
+        condition = str(results.solver.termination_condition)
+        if condition == "other" and "NO PRIMAL FEASIBLE" in log.getvalue():  # GLPK
+            condition = "infeasible"
+        if condition not in _STATUSES:
+            raise RuntimeError(f"{settings.name} ended with the condition {condition!r}.")
+        status = _STATUSES[condition]
+        if status in ("infeasible", "unbounded") or not len(results.solution):
+            return Outcome(status)
+        results.solver.status = "ok"  # or Pyomo refuses an incumbent that a limit left
+        self._model.solutions.load_from(results)
+        x = np.clip([v.value or 0.0 for v in self._x], problem.lower, problem.upper)
+        value, lowest = problem.cost @ x, results.problem.lower_bound
+        known = problem.integer.any() and isinstance(lowest, float) and math.isfinite(lowest)
+        if status == "optimal" and not (known and -lowest > value + 1e-7 * abs(value)):
+            return Outcome(status, x, value + problem.offset)
+        return Outcome(status, x, problem.offset - lowest if known else np.inf)

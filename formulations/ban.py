@@ -1,0 +1,18 @@
+"""Bayesian-network-augmented naive Bayes (Friedman, Geiger and Goldszmidt, 1997).
+
+maximise    Σ score(v, S) · family[v, S]
+subject to  the class is a root and a parent of every attribute
+            each attribute has at most `max_parents` other parents
+"""
+
+from bcopt import Acyclicity, Formulation
+from bcopt.constraints import Augmented, MaxParents
+from bcopt.objectives import FamilyScore
+from bcopt.scores import Score
+
+
+def ban(
+    score: Score = "bic", max_parents: int = 2, *, acyclicity: Acyclicity = "auto"
+) -> Formulation:
+    """Return BAN; see `objectives.FamilyScore` for the scores."""
+    return Formulation(FamilyScore(score), (Augmented(), MaxParents(max_parents)), acyclicity)

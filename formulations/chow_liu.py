@@ -1,0 +1,15 @@
+"""The Chow-Liu multinet (Chow and Liu, 1968): TAN's programme on the rows of each class.
+
+maximise    Σ I(u; v) · A[u, v], within the class
+subject to  the attributes form a tree
+"""
+
+from bcopt import Acyclicity, Formulation
+from bcopt.formulations.tan import tan
+from bcopt.scores import Measure
+from bcopt.search import PerClass
+
+
+def chow_liu(dependence: Measure | None = None, *, acyclicity: Acyclicity = "auto") -> Formulation:
+    """Return one tree for each class."""
+    return tan(dependence, acyclicity=acyclicity).set_params(search=PerClass())

@@ -1,0 +1,24 @@
+"""Forest-augmented naive Bayes, or FAN (Lucas, 2004).
+
+maximise    Σ I(u; v | C) · A[u, v]
+subject to  the class is a root and a parent of every attribute
+            each attribute has at most one other parent
+            exactly `arcs` arcs join the attributes
+"""
+
+from bcopt import Acyclicity, Formulation
+from bcopt.constraints import ArcCount, Augmented, MaxParents
+from bcopt.objectives import Dependence, Orientation
+from bcopt.scores import Measure
+
+
+def forest(
+    arcs: int, dependence: Measure | None = None, *, acyclicity: Acyclicity = "auto"
+) -> Formulation:
+    """Return the heaviest forest of exactly `arcs` arcs."""
+    return Formulation(
+        Dependence(dependence),
+        (Augmented(), MaxParents(1), ArcCount(arcs)),
+        acyclicity,
+        then=Orientation(root_at_heaviest=True),
+    )

@@ -1,0 +1,17 @@
+"""Naive Bayes.
+
+    find        A
+    subject to  the class is a root and a parent of every attribute
+                no arc joins two attributes
+
+Where a budget lets attributes drop out, the most relevant ones stay.
+"""
+
+from bcopt import Acyclicity, Formulation
+from bcopt.constraints import Augmented, MaxParents
+from bcopt.objectives import Relevance
+
+
+def naive_bayes(*, acyclicity: Acyclicity = "auto") -> Formulation:
+    """Return naive Bayes."""
+    return Formulation(None, (Augmented(), MaxParents(0)), acyclicity, then=Relevance())
