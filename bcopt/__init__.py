@@ -3,6 +3,7 @@
 from bcopt import constraints, objectives, scores, search
 from bcopt.classifier import BayesNetClassifier
 from bcopt.data.dataset import Dataset
+from bcopt.ensemble import BayesNetEnsemble
 from bcopt.formulation import Formulation
 from bcopt.io.datasets import load_folder, load_table
 from bcopt.io.tables import read_table
@@ -20,6 +21,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Acyclicity",
     "BayesNetClassifier",
+    "BayesNetEnsemble",
     "Dataset",
     "Formulation",
     "Highs",

@@ -14,7 +14,6 @@ from bcopt.data.schema import Column, Rows, as_frame, encode, unknown_name
 from bcopt.network.network import Network
 
 _CELLS_AT_ONCE = 2**17
-_IMPORTANCE_ROWS = 200
 
 
 class Member(NamedTuple):
@@ -72,22 +71,8 @@ class Predictor(ClassifierMixin, BaseEstimator):
             by the levels "label" and "against".
         """
         frame = self._frame(X)
-        scores, each = self._frame_scores(frame), np.arange(len(frame))
-        if against is not None:
-            second = np.full(len(frame), self._class_code(against))
-            scores[each, second] = -np.inf
-        first = (
-            scores.argmax(axis=1) if label is None else np.full(len(frame), self._class_code(label))
-        )
-        if against is None:
-            scores[each, first] = -np.inf
-            second = scores.argmax(axis=1)
-        shares = np.zeros((len(frame), frame.shape[1] + 1))
-        for part, rows, network, weight in self._parts(frame):
-            contrast = (
-                np.eye(len(weight))[first[part]] - np.eye(len(weight))[second[part]]
-            ) * weight
-            shares[part] += network.contributions(rows, contrast)
+        codes = [None if x is None else self._class_code(x) for x in (label, against)]
+        shares, first, second = self._shares(self._encode(frame), *codes)
         levels = [frame.index.to_flat_index(), self.classes_[first], self.classes_[second]]
         index = pd.MultiIndex.from_arrays(levels, names=[frame.index.name, "label", "against"])
         names = [*(column.name for column in self._members()[0].columns), self._target]
@@ -98,22 +83,41 @@ class Predictor(ClassifierMixin, BaseEstimator):
             raise unknown_name(label, labels, "class")
         return labels.index(label)
 
-    def _log_scores(self, X: Any) -> Array:
-        return self._frame_scores(self._frame(X))
+    def _shares(
+        self, encoded: list[Rows], label: int | None = None, against: int | None = None
+    ) -> tuple[Array, Array, Array]:
+        """Return the contributions, and the two classes that they compare in each row."""
+        scores, one_hot = self._scores(encoded), np.eye(len(self.classes_))
+        count, pair = len(scores), []
+        for given, other in ((label, against), (against, None)):
+            if other is not None:
+                scores[:, other] = -np.inf
+            pair.append(scores.argmax(axis=1) if given is None else np.full(count, given))
+            scores[np.arange(count), pair[-1]] = -np.inf
+        contrast = one_hot[pair[0]] - one_hot[pair[1]]
+        shares = np.zeros((count, len(encoded[0].codes) + 1))
+        for part, rows, network, weight in self._parts(encoded):
+            shares[part] += network.contributions(rows, contrast[part] * weight)
+        return shares, pair[0], pair[1]
 
-    def _frame_scores(self, frame: pd.DataFrame) -> Array:
-        scores = np.zeros((len(frame), len(self.classes_)))
-        for part, rows, network, weight in self._parts(frame):
+    def _log_scores(self, X: Any) -> Array:
+        return self._scores(self._encode(self._frame(X)))
+
+    def _encode(self, frame: pd.DataFrame) -> list[Rows]:
+        return [encode(member.columns, frame) for member in self._members()]
+
+    def _scores(self, encoded: list[Rows]) -> Array:
+        scores = np.zeros((len(encoded[0]), len(self.classes_)))
+        for part, rows, network, weight in self._parts(encoded):
             scores[part] += weight * network.log_scores(rows)
         return scores
 
-    def _parts(self, frame: pd.DataFrame) -> Iterator[tuple[slice, Rows, Network, Array]]:
+    def _parts(self, encoded: list[Rows]) -> Iterator[tuple[slice, Rows, Network, Array]]:
         """Yield every network with each piece of the rows, small enough to stay in the cache."""
         step = max(_CELLS_AT_ONCE // len(self.classes_), 1024)
-        for columns, networks in self._members():
-            rows = encode(columns, frame)
+        for member, rows in zip(self._members(), encoded, strict=True):
             for part in (slice(start, start + step) for start in range(0, len(rows), step)):
-                yield from ((part, rows.take(part), *pair) for pair in networks)
+                yield from ((part, rows.take(part), *pair) for pair in member.networks)
 
     def _frame(self, X: Any, reset: bool = False) -> pd.DataFrame:
         """Check a table's columns as scikit-learn does, and also where the names are not text."""

@@ -6,12 +6,13 @@ from typing import Any, Self
 import networkx as nx
 import numpy as np
 from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from bcopt._arguments import one_of, whole_number
 from bcopt._predictor import Member, Predictor
 from bcopt._types import Array, Name
 from bcopt.data.dataset import Dataset
-from bcopt.data.schema import as_frame, encode_target, learn_columns
+from bcopt.data.schema import Rows, as_frame, encode_target, learn_columns
 from bcopt.formulation import Formulation, resolve
 from bcopt.network.network import Network
 from bcopt.scores.contingency import DiscreteCMI, relevance
@@ -64,6 +65,9 @@ class BayesNetClassifier(Predictor):
         objective, or else its mutual information.
     selected_features_ : list
         The class's Markov blanket: the attributes that predictions for complete rows depend on.
+    feature_importances_ : ndarray
+        Each attribute's share of the absolute contributions that `explain` gives for up to 500
+        training rows.
     solution_ : Solution
         The solve that gave `graph_`; the first, if predictions pool several structures.
     solutions_ : list of Solution
@@ -125,7 +129,17 @@ class BayesNetClassifier(Predictor):
         self._target, self.classes_, self.graph_ = data.target, data.classes, graph
         self.solution_, self.solutions_ = found[0][0], task.solutions
         self.selected_features_ = [data.attributes[v] for v in blanket]
+        sample = np.random.default_rng(data._seed).choice(len(data), min(len(data), 500), False)
+        self._importances: Array | Rows = data._rows.take(sample)  # a saved model has the shares
         return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self)
+        if isinstance(self._importances, Rows):
+            sizes = np.abs(self._shares([self._importances])[0][:, :-1]).mean(axis=0)
+            return sizes / (sizes.sum() or 1)
+        return self._importances
 
     def build_model(self, X: Any, y: Any) -> Any:
         """Return a fresh, complete Pyomo model of the formulation, which any solver can answer.

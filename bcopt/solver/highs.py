@@ -107,7 +107,7 @@ class _Session:
                 matrix.indptr,
                 matrix.indices,
                 matrix.data,
-                *([problem.integer.astype(np.int32)] if self._integer else []),
+                problem.integer.astype(np.int32),
             )
         )
 
@@ -151,6 +151,11 @@ class _Session:
         """Run HiGHS, which is deaf to Ctrl-C in the main thread, and say whether that came."""
         highs, stop, done = self._highs, threading.Event(), threading.Event()
 
+        def log(event: Any) -> None:
+            # Passing a linear programme as arrays always draws this warning.
+            if "in model with non-empty integrality" not in event.message:
+                self._write(event.message)
+
         def poll(event: Any) -> None:
             if stop.is_set():
                 event.interrupt()
@@ -162,7 +167,7 @@ class _Session:
                 done.set()
 
         highs.clearCallbacks()
-        highs.cbLogging.subscribe(lambda event: self._write(event.message))
+        highs.cbLogging.subscribe(log)
         if self._integer:
             highs.cbMipInterrupt.subscribe(poll)
             if on_bound := request.on_bound:
