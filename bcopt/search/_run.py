@@ -68,7 +68,9 @@ def _conflict(task: Task) -> InfeasibleError:
             "No structure satisfies the constraints together with the objective's own rows and "
             "screened parents, or what the search asked for."
         )
-    for place in reversed(range(len(kept))):
+    # The method's own come first, so a conflict among those that the user added is preferred.
+    for later in reversed(range(len(kept))):
+        place = len(kept) - later - 1
         if not feasible(others := kept[:place] + kept[place + 1 :]):
             kept = others
     names = tuple(map(describe, kept))
