@@ -1,0 +1,26 @@
+"""Pictures of networks, solves and studies, and a model's report as one HTML page.
+
+The plots need matplotlib, from the ``plot`` extra. The report needs no extra.
+"""
+
+from bcopt.report._models import (
+    plot_coefficients,
+    plot_explanation,
+    plot_itcan,
+    plot_progress,
+)
+from bcopt.report._network import plot_network
+from bcopt.report._page import write_report
+from bcopt.report._studies import plot_coverage, plot_critical_difference, plot_errors
+
+__all__ = [
+    "plot_coefficients",
+    "plot_coverage",
+    "plot_critical_difference",
+    "plot_errors",
+    "plot_explanation",
+    "plot_itcan",
+    "plot_network",
+    "plot_progress",
+    "write_report",
+]
