@@ -6,6 +6,9 @@ from bcopt.data.dataset import Dataset
 from bcopt.ensemble import BayesNetEnsemble
 from bcopt.formulation import Formulation
 from bcopt.io.datasets import load_folder, load_table
+from bcopt.io.exports import export
+from bcopt.io.models import load, save
+from bcopt.io.programs import write_model
 from bcopt.io.tables import read_table
 from bcopt.milp.model import Acyclicity
 from bcopt.milp.view import View
@@ -31,11 +34,15 @@ __all__ = [
     "UnprovedWarning",
     "View",
     "constraints",
+    "export",
     "formulations",
+    "load",
     "load_folder",
     "load_table",
     "objectives",
     "read_table",
+    "save",
     "scores",
     "search",
+    "write_model",
 ]
