@@ -74,7 +74,8 @@ def lay_out(graph: nx.DiGraph) -> Layout:
 
     boxes = [box(target, _MARGIN, hub, INK, "white")]
     boxes += [
-        box(v, left, right, *(("#e3ecf7", INK) if v in used else ("#f5f6f7", "#747d89"))) for v in order
+        box(v, left, right, *(("#e3ecf7", INK) if v in used else ("#f5f6f7", "#747d89")))
+        for v in order
     ]
 
     def curve(u: Name, v: Name) -> list[Point]:

@@ -29,6 +29,10 @@ def plot_coefficients(coefficients: Any, ax: "Axes | None" = None) -> "Axes":
     Axes
     """
     source, arcs = getattr(coefficients, "solution_", coefficients), []
+    if hasattr(source, "fit"):
+        raise TypeError(
+            "plot_coefficients needs a fitted BayesNetClassifier, a Solution or a matrix."
+        )
     if isinstance(source, Solution):
         source, arcs = source.coefficients, source.arcs
     frame = pd.DataFrame(source.to_frame() if hasattr(source, "to_frame") else source)

@@ -1,17 +1,17 @@
 """A fitted model as one HTML page."""
 
+from inspect import isfunction
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt.classifier import BayesNetClassifier
 from bcopt.ensemble import BayesNetEnsemble
-from bcopt.formulation import resolve
+from bcopt.formulation import Formulation, resolve
 from bcopt.report._layout import FONT, lay_out
 from bcopt.report._models import progress_steps
 from bcopt.report._style import BLUE, ORANGE
@@ -64,7 +64,7 @@ def write_report(
     )
     page = templates.get_template("page.html").render(
         model=model,
-        settings=_whole_repr(model),
+        settings=repr(model),
         target=members[0].graph_.graph["target"],
         attributes=len(members[0].graph_) - 1,
         members=[_section(member) for member in members],
@@ -80,7 +80,7 @@ def _section(member: BayesNetClassifier) -> dict[str, Any]:
     name = formulation if isinstance(formulation, str) else None
     return {
         "name": name,
-        "formulation": _whole_repr(resolve(name) if name else formulation),
+        "formulation": _statement(resolve(name) if name else formulation),
         "layout": lay_out(member.graph_),
         "arcs": sorted(member.graph_.edges(data="strength"), key=lambda arc: -arc[2]),
         "solution": member.solution_,
@@ -89,10 +89,22 @@ def _section(member: BayesNetClassifier) -> dict[str, Any]:
     }
 
 
-def _whole_repr(value: Any) -> str:
-    # scikit-learn cuts the middle out of a long one, and with it some of the constraints.
-    whole = type(value).__repr__ is BaseEstimator.__repr__
-    return value.__repr__(N_CHAR_MAX=10**6) if whole else repr(value)
+def _statement(formulation: Any) -> str:
+    """One part to a line, since scikit-learn's repr leaves some of a long formulation out."""
+    if not isinstance(formulation, Formulation):
+        return repr(formulation)
+    parts = [
+        ("maximise", formulation.objective),
+        ("then", formulation.then),
+        *(("subject to", constraint) for constraint in formulation.constraints),
+        ("acyclicity", formulation.acyclicity),
+        ("search", formulation.search),
+    ]
+    return "\n".join(
+        f"{role:<12}{part.__name__ if isfunction(part) else ' '.join(repr(part).split())}"
+        for role, part in parts
+        if part is not None
+    )
 
 
 def _progress(solution: Solution) -> dict[str, Any]:

@@ -107,8 +107,9 @@ def _name_points(ax: "Axes", points: Any, names: list[str]) -> None:
         away = 1 if points[number, 0] >= points[number, 1] else -1
         for side in (away, -away):
             place: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
-            at = tuple(points[number]), (5 * side, 0), "data", "offset points"
-            text = ax.annotate(names[number], *at, size=7, color=INK, **place, **PLAIN)
+            place |= {"xytext": (5 * side, 0), "textcoords": "offset points"}
+            place["bbox"] = {"color": "white", "pad": 0.5}  # hides the diagonal
+            text = ax.annotate(names[number], points[number], size=7, color=INK, **place, **PLAIN)
             box = text.get_window_extent().padded(3)
             if box.x0 > ax.bbox.x0 and not (box.count_contains(dots) or box.count_overlaps(taken)):
                 taken.append(box)

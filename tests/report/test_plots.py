@@ -1,0 +1,189 @@
+import subprocess
+import sys
+from copy import copy
+from itertools import combinations
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import pytest
+
+from bcopt import BayesNetClassifier, load_table, report, study
+from bcopt.report._layout import lay_out
+from bcopt.scores.coefficients import Coefficients
+
+plt = pytest.importorskip("matplotlib.pyplot")
+
+
+@pytest.fixture(autouse=True)
+def figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def drawn(ax):
+    """Drawing raises if a name is parsed as mathematics."""
+    ax.figure.canvas.draw()
+    return ax
+
+
+def words(texts):
+    return [text.get_text() for text in texts]
+
+
+def assert_apart(texts):
+    boxes = [text.get_window_extent() for text in texts]
+    assert not any(a.overlaps(b) for a, b in combinations(boxes, 2))
+    page = texts[0].figure.bbox
+    assert all(page.contains(*box.min) and page.contains(*box.max) for box in boxes)
+
+
+def test_importing_loads_no_plotting_library(pytestconfig):
+    code = "import sys, bcopt.report; assert 'matplotlib' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=pytestconfig.rootpath)
+
+
+def test_without_matplotlib_the_extra_is_named(odd_model, monkeypatch, tmp_path):
+    for name in [name for name in sys.modules if name.startswith("matplotlib")]:
+        monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(ImportError, match="'plot' extra"):
+        report.plot_network(odd_model)
+    report.write_report(odd_model, tmp_path / "report.html")
+    assert "<svg" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    monkeypatch.undo()
+
+
+@pytest.mark.parametrize("method", ["tan", "bcom"])
+def test_a_network_of_thirty_attributes_is_readable(method):
+    model = BayesNetClassifier(method).fit(*load_table("breast_cancer"))
+    ax = drawn(report.plot_network(model))
+    assert set(model.graph_) <= set(words(ax.texts))
+    assert min(text.get_size() for text in ax.texts) >= 8
+    assert_apart(ax.texts)
+    grey = {box.name for box in lay_out(model.graph_).boxes[1:] if box.ink != "#1a202c"}
+    assert grey == set(model.feature_names_in_) - set(model.selected_features_)
+
+
+def test_arcs_join_their_nodes_and_show_their_strengths():
+    graph = nx.DiGraph(target="c")
+    arcs = [("c", "a", 5), ("b", "c", 1), ("a", (1, 2), 0.2), ("b", "a", -0.1), ("b", 3, 0)]
+    graph.add_weighted_edges_from(arcs, "strength")
+    layout = lay_out(graph)
+
+    def node(point):
+        (name,) = (
+            box.name
+            for box in layout.boxes
+            if box.x - 0.1 <= point[0] <= box.x + box.width + 0.1
+            and box.y <= point[1] <= box.y + box.height
+        )
+        return name
+
+    arrows = {(node(arrow.curve[0]), node(arrow.head[0])): arrow for arrow in layout.arrows}
+    assert {arc: arrow.dashed for arc, arrow in arrows.items()} == {
+        (u, v): strength <= 0 for u, v, strength in arcs
+    }
+    widths = [arrows[arc[:2]].width for arc in arcs]
+    assert widths[0] == widths[2] > widths[3] > widths[1] > widths[4]
+    assert {"negative strength", "zero strength"} < set(words(report.plot_network(graph).texts))
+
+
+def test_names_stay_text(odd_model, odd_table):
+    X, y = odd_table
+    names = [*map(str, X), y.name]
+    given = plt.subplots()[1]
+    assert drawn(report.plot_network(odd_model.graph_, given)) is given
+    assert set(names) <= set(words(given.texts))
+    assert words(drawn(report.plot_coefficients(odd_model)).get_xticklabels()) == names
+    ax = drawn(report.plot_explanation(odd_model.explain(X[:1], against=r"$\no$")))
+    assert set(words(ax.get_yticklabels())) == {*names[:-1], "(prior)"}
+    assert ax.get_title().startswith(r"=1+1 against $\no$: +")
+
+
+def test_coefficients_mark_the_chosen_arcs(odd_model):
+    solution = odd_model.solutions_[0]
+    ax = report.plot_coefficients(solution)
+    np.testing.assert_array_equal(ax.images[0].get_array(), solution.coefficients)
+    dots = ax.collections[0].get_offsets().astype(int)
+    assert {(solution.nodes[u], solution.nodes[v]) for v, u in dots} == set(solution.arcs)
+    measured = Coefficients("ab", np.array([[np.nan, -1], [3, 0]]))
+    assert drawn(report.plot_coefficients(measured)).images[0].get_clim() == (-3, 3)
+
+
+def test_progress_leaves_out_what_is_not_known(odd_model):
+    solution = copy(odd_model.solution_)
+    solution._progress = [(0.1, np.nan, np.inf), (0.2, 1, 9), (0.3, 4, 5)]
+    solution.status, solution.seconds, solution.objective, solution.bound = "time_limit", 1, 4, 5
+    ax = drawn(report.plot_progress(solution))
+    np.testing.assert_array_equal(ax.lines[0].get_data(), [[0.1, 0.2, 0.3, 1], [np.nan, 1, 4, 4]])
+    np.testing.assert_array_equal(ax.lines[1].get_ydata(), [np.nan, 9, 5, 5])
+    assert ax.get_title() == "time_limit, gap 25.00%"
+
+
+def test_itcan_rings_the_best_h(odd_model):
+    curve, ring = report.plot_itcan(odd_model).lines
+    assert list(curve.get_xdata()) == [0, 1, 2, 3, 4]
+    chosen = odd_model.graph_.number_of_edges() - 5
+    assert ring.get_xdata()[0] == np.argmax(curve.get_ydata()) == chosen
+
+
+def test_explanation_bars_add_up_to_the_log_odds(odd_model, odd_table):
+    row = odd_table[0][70:71]
+    ax = report.plot_explanation(odd_model.explain(row).iloc[0], top=2)
+    second, first = np.sort(odd_model.predict_log_proba(row)[0])[-2:]
+    assert sum(bar.get_width() for bar in ax.patches) == pytest.approx(first - second)
+    assert words(ax.get_yticklabels())[2:] == ["(3 other attributes)", "(prior)"]
+
+
+def test_critical_difference_bars_agree_with_nemenyi():
+    ranks = pd.Series([1.2, 2.0, 2.9, 4.0, 4.0, 6.9, 7.0], [r"$\x$", "_b", 3, *"defg"])
+    ranking = study.Ranking(ranks, blocks=20)
+    ax = drawn(report.plot_critical_difference(ranking))
+    bars = [line.get_xdata() for line in ax.lines[len(ranks) :]]
+    joined = [
+        [any(low <= min(a, b) and max(a, b) <= high for low, high in bars) for a in ranks]
+        for b in ranks
+    ]
+    np.testing.assert_array_equal(joined, ranking.nemenyi() > 0.05)
+    assert len(bars) == 3
+    assert_apart(ax.texts)
+
+
+def test_errors_by_table_and_by_split():
+    results = pd.DataFrame(
+        {
+            "table": np.repeat([r"$\s$", "t"], 4),
+            "split": [0, 0, 1, 1] * 2,
+            "estimator": ["a", r"$\b$"] * 4,
+            "accuracy": [0.9, 0.8, 0.7, 0.6, 0.5, 0.9, 0.1, np.nan],
+        }
+    )
+    ax = drawn(report.plot_errors(results, "a", r"$\b$"))
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), [[20, 30], [50, 10]])
+    assert set(words(ax.texts)) == {r"$\s$", "t"}
+    ax = report.plot_errors(results[:4], "a", r"$\b$")
+    np.testing.assert_allclose(ax.collections[0].get_offsets(), [[10, 20], [30, 40]])
+    with pytest.raises(ValueError, match="among the estimators"):
+        report.plot_errors(results, "a", "z")
+
+
+def test_coverage_ends_at_the_plain_accuracy(odd_model, odd_table):
+    (line,) = report.plot_coverage(study.accuracy_coverage(odd_model, *odd_table)).lines
+    assert line.get_xydata()[-1] == pytest.approx([100, 100 * odd_model.score(*odd_table)])
+
+
+@pytest.mark.parametrize(
+    ("plot", "argument", "message"),
+    [
+        (report.plot_network, BayesNetClassifier(), "a fitted BayesNetClassifier"),
+        (report.plot_network, nx.DiGraph([(1, 2)]), "name its class"),
+        (report.plot_coefficients, BayesNetClassifier(), "a fitted BayesNetClassifier"),
+        (report.plot_progress, BayesNetClassifier(), "a fitted BayesNetClassifier"),
+        (report.plot_itcan, BayesNetClassifier(), "itcan formulation"),
+        (report.plot_explanation, pd.DataFrame(np.eye(2)), "one row"),
+    ],
+)
+def test_wrong_arguments(plot, argument, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        plot(argument)
