@@ -111,12 +111,9 @@ def _solver_facts(model: Any) -> Scores:
         return _solver_facts(model[-1])
     if hasattr(model, "best_estimator_"):
         return _solver_facts(model.best_estimator_)
-    if hasattr(model, "solution_"):
-        members, solutions = [model], [model.solution_]
-    elif hasattr(model, "solutions_"):
-        members, solutions = model.estimators_, model.solutions_
-    else:
+    if not hasattr(model, "solutions_"):
         return {}
+    members, solutions = getattr(model, "estimators_", [model]), model.solutions_
     return {
         "arcs": float(np.mean([len(member.solution_.arcs) for member in members])),
         "status": max((solution.status for solution in solutions), key=_BEST_TO_WORST.index),

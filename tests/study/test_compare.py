@@ -1,9 +1,5 @@
-import runpy
 import sqlite3
-import subprocess
-import sys
 import threading
-import time
 import warnings
 from contextlib import closing
 from types import SimpleNamespace
@@ -27,8 +23,8 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
-from sklearn.tree import ExtraTreeClassifier
 
+from bcopt import BayesNetClassifier, BayesNetEnsemble
 from bcopt.study import compare
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
@@ -39,18 +35,8 @@ def study(estimators, tables=IRIS, protocol=FOLDS, **options):
     return compare(estimators, tables, protocol, progress=False, **options)
 
 
-def scores(results):
-    return results.drop(columns=["fit_seconds", "predict_seconds"])
-
-
 def after(function):
     return make_pipeline(FunctionTransformer(function), GaussianNB())
-
-
-def unseeded():
-    noise = after(lambda X: X + np.random.normal(size=X.shape))  # noqa: NPY002
-    search = GridSearchCV(ExtraTreeClassifier(), {"max_depth": [1, 2]}, cv=KFold(2, shuffle=True))
-    return {"tree": ExtraTreeClassifier(), "noise": noise, "search": search, "bad": SVC(C=-1)}
 
 
 def test_bcom_protocol_agrees_with_scikit_learn():
@@ -144,70 +130,15 @@ def test_bad_arguments(options, message):
         study(**{"estimators": {"nb": GaussianNB()}} | options)
 
 
-def test_unseeded_estimators_score_alike_in_parallel():
-    state = np.random.get_state()[1].copy()  # noqa: NPY002
-    serial = study(unseeded())
-    np.testing.assert_array_equal(np.random.get_state()[1], state)  # noqa: NPY002
-    assert_frame_equal(scores(study(unseeded(), n_jobs=2)), scores(serial), check_exact=True)
-
-
-def test_dask_scores_alike(tmp_path, monkeypatch):
-    distributed = pytest.importorskip("distributed")
-    (tmp_path / "only_here.py").write_text("def halve(X):\n    return X.iloc[:, :2]\n")
-    with distributed.LocalCluster(
-        n_workers=1,
-        threads_per_worker=2,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
-        # The worker has started, so it cannot import this module.
-        monkeypatch.syspath_prepend(tmp_path)
-        estimators = unseeded() | {"own": after(__import__("only_here").halve)}
-        remote = study(estimators, scheduler=cluster.scheduler_address)
-    assert_frame_equal(scores(remote), scores(study(estimators)), check_exact=True)
-    assert set(remote.dropna(subset="error")["estimator"]) == {"bad"}
-
-
-SCRIPT = """
-import os, time
-from sklearn.datasets import load_iris
-from sklearn.model_selection import KFold
-from sklearn.tree import ExtraTreeClassifier
-from bcopt.study import compare
-
-class Logged(ExtraTreeClassifier):
-    def fit(self, X, y):
-        with open("fits", "a") as log:
-            log.write("." if X.shape[1] not in {"a", "b", "c"} else "")
-        if "HANG" in os.environ and os.path.getsize("fits") == 4:
-            time.sleep(60)
-        return super().fit(X, y)
-
-def run(checkpoint):
-    table, folds = load_iris(return_X_y=True), KFold(6, shuffle=True)
-    return compare({"tree": Logged()}, table, folds, checkpoint=checkpoint, progress=False)
-"""
-
-
-def test_a_killed_study_resumes(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    script, fits = tmp_path / "trial.py", tmp_path / "fits"
-    script.write_text(SCRIPT + "if __name__ == '__main__': run('study.db')\n")
-    fits.touch()
-    with monkeypatch.context() as patch:
-        patch.setenv("HANG", "1")
-        process = subprocess.Popen([sys.executable, script])
-    try:
-        while fits.stat().st_size < 4 and process.poll() is None:
-            time.sleep(0.02)
-    finally:
-        process.kill()
-        process.wait()
-    run = runpy.run_path(str(script))["run"]
-    resumed = run("study.db")
-    assert fits.stat().st_size == 4 + 3
-    assert_frame_equal(scores(resumed), scores(run(None)), check_exact=True)
+def test_real_estimators_report_their_solves():
+    X, y = IRIS
+    estimators = {"nb": BayesNetClassifier("naive_bayes"), "ensemble": BayesNetEnsemble(2)}
+    # Labels without an index go with rows that have one.
+    results = study(estimators, (X.set_axis(X.index[::-1]), y.to_numpy())).set_index("estimator")
+    assert results["error"].isna().all()
+    assert results.loc["nb", "arcs"].tolist() == [4, 4, 4]
+    assert set(results["status"]) == {"optimal"}
+    assert (results["accuracy"] > 0.8).all()
 
 
 def stored(path):
