@@ -43,7 +43,8 @@ def plot_coefficients(coefficients: Any, ax: "Axes | None" = None) -> "Axes":
         ax = new_axes(side + 1.1, side)
     low, high = min(matrix.filled(0).min(), 0), max(matrix.filled(0).max(), 0)
     top = max(-low, high) or 1
-    image = ax.imshow(matrix, "RdBu" if low else "Blues", vmin=-top if low else 0, vmax=top)
+    colours, bottom = ("RdBu", -top) if low else ("Blues", 0)
+    image = ax.imshow(matrix, colours, aspect="auto", vmin=bottom, vmax=top)
     ax.figure.colorbar(image, ax=ax, shrink=0.7, label="coefficient")
     for axis, labels, turn in ((ax.yaxis, frame.index, 0), (ax.xaxis, frame.columns, 90)):
         places = range(0, len(labels), -(-len(labels) // _MOST_NAMES))
@@ -89,7 +90,12 @@ def progress_steps(solution: Solution) -> pd.DataFrame:
     last = max([solution.seconds, *solution.progress["seconds"]])
     rows = [*solution.progress.to_numpy(), (last, solution.objective, solution.bound)]
     steps = pd.DataFrame(rows, columns=["seconds", "incumbent", "bound"], dtype=float)
-    return steps.where(np.isfinite(steps))
+    steps = steps.where(np.isfinite(steps))
+    # An axis would magnify rounding errors into steps, if there were no others.
+    values = steps[["incumbent", "bound"]]
+    same = np.isclose(values, solution.objective, rtol=1e-7, atol=1e-12)
+    steps[values.columns] = values.mask(same, solution.objective)
+    return steps
 
 
 def plot_itcan(classifier: Any, ax: "Axes | None" = None) -> "Axes":
