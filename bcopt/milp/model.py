@@ -100,6 +100,10 @@ class Model:
         if self.acyclicity in ("powers", "order"):
             self.add_constraint(getattr(encodings, str(self.acyclicity)), "acyclic")
             self._compile_paths(paths_compiled)
+        by_levels = tighten and self.acyclicity == "cuts" and len(families.columns) > 0
+        spare = pyo.Var(range(nodes if by_levels else 0), bounds=(0, 0))
+        spare.construct()
+        levels = np.array(self._compiler.columns(spare.values()), int)
         lower, upper, integer = self._compiler.bounds()
         lower[: len(facts.lower)] = np.maximum(lower[: len(facts.lower)], facts.lower)
         upper[: len(facts.upper)] = np.minimum(upper[: len(facts.upper)], facts.upper)
@@ -107,7 +111,7 @@ class Model:
         stated, implied = every.take(slice(rows)), [every.take(slice(rows, None))]
         limits = facts.max_parents[:-1]
         return Program(
-            lower, upper, integer, stated, implied, columns + 1, m._column, limits, families
+            lower, upper, integer, stated, implied, columns + 1, m._column, limits, families, levels
         )
 
     def _close_useless_arcs(self, facts: Facts) -> None:

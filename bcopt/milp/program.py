@@ -25,13 +25,16 @@ class Block(NamedTuple):
     upper: Array
 
     @classmethod
-    def of_sums(cls, sums: Sequence[tuple[Array, float]], width: int) -> "Block":
-        """Return a row for each pair of columns and a limit on their sum."""
-        starts = np.cumsum([0, *(len(columns) for columns, _ in sums)])
-        columns = np.concatenate([columns for columns, _ in sums])
-        matrix = csr_array((np.ones(len(columns)), columns, starts), (len(sums), width))
+    def at_most(cls, rows: Sequence[tuple[Array, Array, float]], width: int) -> "Block":
+        """Gather rows that are given as columns, coefficients and an upper limit."""
+        if not rows:
+            return cls(csr_array((0, width)), np.empty(0), np.empty(0))
+        columns, values, limits = zip(*rows, strict=True)
+        starts = np.cumsum([0, *map(len, columns)])
+        entries = np.concatenate(values, dtype=float), np.concatenate(columns), starts
+        matrix = csr_array(entries, (len(rows), width))
         matrix.sum_duplicates()
-        return cls(matrix, np.full(len(sums), -np.inf), np.array([x for _, x in sums], float))
+        return cls(matrix, np.full(len(rows), -np.inf), np.array(limits, float))
 
     @classmethod
     def stack(cls, blocks: Sequence["Block"]) -> "Block":
@@ -90,6 +93,7 @@ class Program:
     arc: Array  # the column of each arc
     max_parents: Array  # of each attribute, the class not counted
     families: Families
+    levels: Array  # a spare column for each node, fixed at 0, if the solver should use levels
 
 
 class Compiler:

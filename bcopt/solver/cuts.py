@@ -16,7 +16,7 @@ from bcopt.milp.acyclicity import capacity
 from bcopt.milp.program import Block, Program
 from bcopt.structure import cyclic_nodes
 
-Cut = tuple[Array, float]  # columns, and the limit on their sum
+Cut = tuple[Array, Array, float]  # columns, their coefficients, and the limit on the sum
 _VIOLATION = 1e-3
 _SEEDS = 200
 
@@ -34,11 +34,30 @@ def separate(program: Program, x: Array) -> Block | None:
     else:
         cuts += _subsets(program, nodes, arcs)
     violated = {}
-    for columns, limit in cuts:
-        if (excess := x[columns].sum() - limit) > _VIOLATION:
-            violated[np.sort(columns).tobytes()] = (-excess / len(columns) ** 0.5, columns, limit)
+    for columns, values, limit in cuts:
+        if (excess := x[columns] @ values - limit) > _VIOLATION:
+            violated[np.sort(columns).tobytes()] = (
+                -excess / len(columns) ** 0.5,
+                columns,
+                values,
+                limit,
+            )
     deepest = sorted(violated.values(), key=lambda cut: cut[0])[: 3 * len(program.arc) + 20]
-    return Block.of_sums([cut[1:] for cut in deepest], len(x)) if deepest else None
+    return Block.at_most([cut[1:] for cut in deepest], len(x)) if deepest else None
+
+
+def levels(program: Program, upper: Array) -> Block:
+    """Return level[v] ≥ level[u] + 1 − n (1 − A[u, v]) for each arc that `upper` leaves open.
+
+    These barely tighten a relaxation, but they leave no whole solution a cycle. With parent
+    sets that pays, since each further integer round would start from nothing.
+    """
+    n, level = len(program.arc), program.levels
+    rows = [
+        (np.array([level[u], level[v], program.arc[u, v]]), np.array([1, -1, n]), n - 1.0)
+        for u, v in np.argwhere(upper[program.arc] > 0)
+    ]
+    return Block.at_most(rows, len(upper))
 
 
 def _cycles(arcs: Array) -> Iterator[list[int]]:
@@ -64,20 +83,37 @@ def _around(program: Program, cycle: Array) -> Iterator[Cut]:
     elif cycle.max() < len(program.max_parents) and program.max_parents[cycle].max() == 1:
         yield _subset(program, cycle)
     else:
-        yield program.arc[cycle, np.roll(cycle, -1)], len(cycle) - 1
+        yield program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1
 
 
 def _subset(program: Program, members: Array) -> Cut:
     limit = capacity(len(members), program.max_parents[members].max())
-    return program.arc[np.ix_(members, members)].ravel(), limit
+    return program.arc[np.ix_(members, members)].ravel(), np.ones(len(members) ** 2), limit
 
 
 def _cluster(program: Program, members: Array, j: int) -> Cut:
-    columns, children, parents, _ = program.families
-    inside = np.zeros(parents.shape[1], dtype=bool)
+    """Write a cluster's row with few coefficients, since dense rows slow a solver most.
+
+    A child's families add up to 1, and those with a parent add up to its arc. So its share of
+    the row can also be 1, or its arcs from the cluster, less a correction.
+    """
+    columns, children, parents, covered = program.families
+    inside = np.zeros(len(covered), dtype=bool)
     inside[members] = True
     rows = np.flatnonzero(inside[children])
-    return columns[rows[(parents[rows] & inside).sum(axis=1) >= j]], len(members) - j
+    child, held = children[rows], parents[rows][:, members].sum(axis=1)
+    forms = (held >= j) - np.array([0 * held, 0 * held + 1, held])
+    sizes = np.array([np.bincount(child, form != 0, len(covered)) for form in forms])
+    sizes[2] += len(members)
+    form = np.where(covered & inside, sizes.argmin(axis=0), 0)
+    values = forms[form[child], np.arange(len(rows))]
+    arcs = program.arc[np.ix_(members, np.flatnonzero(form == 2))].ravel()
+    limit = len(members) - j - (form == 1).sum()
+    return (
+        np.append(columns[rows[values != 0]], arcs),
+        np.append(values[values != 0], np.ones(len(arcs))),
+        limit,
+    )
 
 
 def _seeds(arcs: Array) -> Array:

@@ -22,6 +22,15 @@ _STATUSES: dict[Any, Any] = {
     _Status.kInterrupt: "interrupted",
 }
 _EFFORT = {"proof": {}, "quick": {"mip_max_nodes": 1}, "first": {"mip_max_improving_sols": 1}}
+# With an incumbent in hand, these cost several times what they save on bcopt's models.
+_WITH_A_START = {
+    "presolve": "off",
+    "mip_pscost_minreliable": 0,
+    "mip_heuristic_run_feasibility_jump": False,
+    "mip_heuristic_run_rens": False,
+    "mip_heuristic_run_rins": False,
+    "mip_heuristic_run_root_reduced_cost": False,
+}
 
 
 class Highs(Solver):
@@ -88,7 +97,7 @@ class _Session:
         self._highs, self._write = highspy.Highs(), write
         self._integer = bool(problem.integer.any())
         # Presolve costs more than it saves on a tight linear relaxation.
-        self._options = {"presolve": "choose" if self._integer else "off", **options}
+        self._options = options if self._integer else {"presolve": "off", **options}
         _set(self._highs, {"log_to_console": False})
         matrix = problem.rows.matrix
         _check(
@@ -121,7 +130,8 @@ class _Session:
         # The limit on a linear programme counts the earlier runs too.
         limit = max(request.seconds, 0) + (0 if self._integer else highs.getRunTime())
         own = {"time_limit": float(limit), "mip_abs_gap": float(request.gap)}
-        _set(highs, own | self._options | _EFFORT[request.effort])
+        lean = {} if request.start is None else _WITH_A_START
+        _set(highs, own | lean | self._options | _EFFORT[request.effort])
         if request.start is not None and self._integer:
             columns = np.arange(len(request.start), dtype=np.int32)
             highs.setSolution(len(columns), columns, request.start)
@@ -135,13 +145,10 @@ class _Session:
         solution = highs.getSolution()
         x = np.array(solution.col_value) if feasible or found == _Status.kOptimal else None
         if self._integer:
-            return Outcome(
-                status,
-                x,
-                info.mip_dual_bound
-                if info.mip_node_count > 0 or found == _Status.kOptimal
-                else np.inf,
-            )
+            gaps = (highs.getOptionValue(name)[1] for name in ("mip_rel_gap", "mip_abs_gap"))
+            if found == _Status.kOptimal and not any(gaps):
+                return Outcome(status, x, info.objective_function_value)
+            return Outcome(status, x, info.mip_dual_bound if x is not None else np.inf)
         if found != _Status.kOptimal:
             return Outcome(status)
         duals = np.array(solution.col_dual), np.array(solution.row_dual)

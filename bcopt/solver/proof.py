@@ -13,14 +13,15 @@ from bcopt._types import Array
 from bcopt.milp.program import Block, Linear, Program
 from bcopt.solver import recheck, starts
 from bcopt.solver.backend import Outcome, Request, Solver
-from bcopt.solver.cuts import separate
+from bcopt.solver.cuts import levels, separate
 from bcopt.solver.duals import fix_priced, optimal_face
 from bcopt.solver.journal import Journal
 from bcopt.solver.subproblem import Objective, Subproblem
-from bcopt.structure import cyclic_nodes, is_acyclic
+from bcopt.structure import is_acyclic
 
 _LARGE = 30_000  # non-zeros, past which the first relaxation might use up the time
 _GRACE = 5.0  # seconds past the limit, only while there is no structure at all
+_SLACK = 0.3
 _PATIENCE = 12  # rounds of cuts in which the bound barely moves
 
 
@@ -43,6 +44,7 @@ class Proof:
         self.progress: list[tuple[float, float, float]] = []
         self.rounds: list[tuple[str, float, float, float, int]] = []
         self.saw_cycle = False
+        self._rows = list(program.implied)  # those that the integer rounds get
         self._relaxation: Outcome | None = None
         self._tried: set[bytes] = set()
 
@@ -97,63 +99,73 @@ class Proof:
         return replace(program, stated=Block.stack([program.stated, level]))
 
     def _relaxation_rounds(self) -> None:
-        program, history = self.program, []
+        program, history, first = self.program, [], len(self.program.implied)
         relaxed = self._open((program.lower, program.upper), False, program.implied)
         while True:
             self._journal.note(f"round {len(self.rounds) + 1}, linear relaxation")
             outcome = relaxed.run(Request(self._seconds()))
             self._settle(outcome)
-            if outcome.x is None:
+            if (x := outcome.x) is None:
                 return
             self._relaxation = outcome
             history.append(outcome.bound)
-            whole = self.offer(outcome.x)
-            if not (whole or self._closed()) and len(history).bit_count() == 1:
-                self._start(starts.by_solution(program, outcome.x))
-            cuts = None if whole or self._closed() else separate(program, outcome.x)
+            if not self.offer(x) and len(history).bit_count() == 1:
+                self._start(starts.by_solution(program, x))
+            cuts = None if self._closed() else separate(program, x)
             self._end_round("relaxation", cuts)
-            if cuts is not None:
-                relaxed.add(cuts)
             gap = self.bound - self.value if self.x is not None else history[0] - self.bound
-            if cuts is None or (
-                len(history) > _PATIENCE and history[-_PATIENCE] - self.bound <= 0.01 * gap
-            ):
-                self._start(starts.by_solution(program, outcome.x))
-                return
+            stalled = len(history) > _PATIENCE and history[-_PATIENCE] - self.bound <= 0.01 * gap
+            if cuts is None or stalled:
+                break
+            relaxed.add(cuts)
+        self._start(starts.by_solution(program, x))
+        # Slack cuts only slow the integer rounds.
+        if not self._closed():
+            self._rows[first:] = [
+                b.take(b.upper - b.matrix @ x < _SLACK) for b in self._rows[first:]
+            ]
 
     def _integer_rounds(self) -> None:
         program = self.program
         while not self._closed():
             self._journal.note(f"round {len(self.rounds) + 1}, integer programme")
-            found: list[Array] = []
-
-            def on_solution(x: Array, found: list[Array] = found) -> None:
-                if not self.offer(x):
-                    found.append(x)
-
-            start = None if self.x is None else self.x[: program.stated_columns]
-            request = Request(
-                self._seconds(), start, self._gap(), "proof", on_solution, self._lower_bound
-            )
-            outcome = self._open(self._bounds_of_rivals(), True, program.implied).run(request)
+            cyclic: list[Array] = []
+            outcome = self._integer_round(cyclic)
             valid = self.offer(outcome.x)
             self._settle(outcome)
             if outcome.x is None:
                 raise _Stop("unbounded")
             if valid:
+                if outcome.bound <= self.objective.cost @ outcome.x + self.tolerance:
+                    self.bound = self.value  # what rounding took off is no gap
                 self._end_round("integer", None)
                 break
             x = np.where(program.integer, np.rint(outcome.x), outcome.x)
-            cuts = [cut for y in [x, *found[-6:-1]] if (cut := separate(program, y))]
-            if cyclic_nodes(x[program.arc] > 0).any():
-                self.saw_cycle = True
-            else:
+            cuts = [cut for y in [x, *cyclic[-6:-1]] if (cut := separate(program, y))]
+            if is_acyclic(x[program.arc] > 0):
                 self._complete(x)
                 cuts.append(recheck.exclusion(program, x, recheck.broken_rows(program, x)[0]))
+            else:
+                self.saw_cycle = True
             if self._solver.tighten:
                 self._start(starts.by_solution(program, x))
             self._end_round("integer", Block.stack(cuts))
         raise _Stop("optimal")
+
+    def _integer_round(self, cyclic: list[Array]) -> Outcome:
+        """Run the solver once, keeping each structure that it passes and listing the rest."""
+        program, (lower, upper), rows = self.program, self._bounds_of_rivals(), self._rows
+        if len(program.levels):
+            upper, rows = upper.copy(), [*rows, levels(program, upper)]
+            upper[program.levels] = len(program.levels) - 1
+        request = Request(
+            self._seconds(),
+            start=None if self.x is None else self.x[: program.stated_columns],
+            gap=self._gap(),
+            on_solution=lambda x: None if self.offer(x) else cyclic.append(x),
+            on_bound=self._lower_bound,
+        )
+        return self._open((lower, upper), True, rows).run(request)
 
     def _complete(self, x: Array) -> None:
         """Offer the best values of the continuous columns for the integer ones of `x`."""
@@ -236,6 +248,7 @@ class Proof:
         count = 0 if cuts is None else len(cuts.lower)
         if cuts is not None:
             self.program.implied.append(cuts)
+            self._rows.append(cuts)
         seconds, value, bound = self._state()
         self.rounds.append((kind, seconds, value, bound, count))
         self._journal.note(f"incumbent {value:.10g}, bound {bound:.10g}, {count} cuts added")

@@ -1,7 +1,6 @@
 """Checking a solver's answer without the solver."""
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from bcopt._types import Array
 from bcopt.milp.program import Block, Program
@@ -41,5 +40,4 @@ def exclusion(program: Program, x: Array, row: int) -> Block:
             "The solver's answer breaks a row once it is rounded. "
             "Bring each row's coefficients closer in size, big-M constants above all."
         )
-    matrix = csr_array((2 * x[columns] - 1, columns, [0, len(columns)]), (1, len(x)))
-    return Block(matrix, np.array([-np.inf]), np.array([x[columns].sum() - 1]))
+    return Block.at_most([(columns, 2 * x[columns] - 1, x[columns].sum() - 1)], len(x))
