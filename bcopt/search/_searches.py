@@ -10,6 +10,7 @@ from bcopt._arguments import whole_number
 from bcopt.constraints import ArcCount, Require
 from bcopt.formulation import Formulation
 from bcopt.milp.view import View
+from bcopt.objectives import Orientation
 from bcopt.search._task import Task
 from bcopt.solver.solution import InfeasibleError, Solution
 
@@ -39,6 +40,8 @@ class Incremental(BaseEstimator):
         except InfeasibleError:
             most = size(task.solve(formulation.maximize(arc_count), "most arcs"))
             tree = task.solve(formulation.subject_to(ArcCount(most)), "tree")
+        if isinstance(formulation.then, Orientation):  # the tree has settled every direction
+            formulation = formulation._with(then=None)
         scored = []
         within = [*tree.arcs, *((target, v) for v in attributes)]
         for h in range(size(tree)):

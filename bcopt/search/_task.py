@@ -79,7 +79,8 @@ class Task:
         """Return a structure's accuracy on stratified folds, the same ones in every call.
 
         `cv` is a number of folds or a scikit-learn splitter. A Solution keeps the result, as
-        `validation`.
+        `validation`. Bins are those of all the training rows, so the figure serves to compare
+        structures, and flatters each of them a little.
         """
         if (key := repr(cv)) not in self._validations:
             self._validations[key] = CrossValidation(self.data, cv)

@@ -21,6 +21,7 @@ _STATUSES: dict[Any, Any] = {
     _Status.kSolutionLimit: "time_limit",
     _Status.kInterrupt: "interrupted",
 }
+_DUAL, _PRIMAL = 1, 4
 _EFFORT = {"proof": {}, "quick": {"mip_max_nodes": 1}, "first": {"mip_max_improving_sols": 1}}
 # With an incumbent in hand, these cost several times what they save on bcopt's models.
 _WITH_A_START = {
@@ -98,6 +99,8 @@ class _Session:
         self._integer = bool(problem.integer.any())
         # Presolve costs more than it saves on a tight linear relaxation.
         self._options = options if self._integer else {"presolve": "off", **options}
+        # From a cold start, the dual simplex takes time quadratic in the number of columns.
+        self._simplex = _PRIMAL if len(problem.cost) > 4 * len(problem.rows.lower) else _DUAL
         _set(self._highs, {"log_to_console": False})
         matrix = problem.rows.matrix
         _check(
@@ -130,6 +133,8 @@ class _Session:
         # The limit on a linear programme counts the earlier runs too.
         limit = max(request.seconds, 0) + (0 if self._integer else highs.getRunTime())
         own = {"time_limit": float(limit), "mip_abs_gap": float(request.gap)}
+        if not self._integer:
+            own["simplex_strategy"], self._simplex = self._simplex, _DUAL
         lean = {} if request.start is None else _WITH_A_START
         _set(highs, own | lean | self._options | _EFFORT[request.effort])
         if request.start is not None and self._integer:

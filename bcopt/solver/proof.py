@@ -54,7 +54,7 @@ class Proof:
 
     def run(self, suggestions: list[Array]) -> str:
         """Return "optimal", "infeasible", "unbounded", "time_limit" or "interrupted"."""
-        cost, scale, shift = self.objective
+        cost, scale, shift, _ = self.objective
         self._journal.note(f"the solver maximises (objective {0 - shift:+.12g}) * {scale:g}")
         try:
             if self._solver.tighten:
@@ -110,7 +110,7 @@ class Proof:
             self._relaxation = outcome
             history.append(outcome.bound)
             if not self.offer(x) and len(history).bit_count() == 1:
-                self._start(starts.by_solution(program, x))
+                self._start_near(x)
             cuts = None if self._closed() else separate(program, x)
             self._end_round("relaxation", cuts)
             gap = self.bound - self.value if self.x is not None else history[0] - self.bound
@@ -118,7 +118,7 @@ class Proof:
             if cuts is None or stalled:
                 break
             relaxed.add(cuts)
-        self._start(starts.by_solution(program, x))
+        self._start_near(x)
         # Slack cuts only slow the integer rounds.
         if not self._closed():
             self._rows[first:] = [
@@ -147,8 +147,7 @@ class Proof:
                 cuts.append(recheck.exclusion(program, x, recheck.broken_rows(program, x)[0]))
             else:
                 self.saw_cycle = True
-            if self._solver.tighten:
-                self._start(starts.by_solution(program, x))
+            self._start_near(x)
             self._end_round("integer", Block.stack(cuts))
         raise _Stop("optimal")
 
@@ -172,6 +171,10 @@ class Proof:
         program = self.program
         bounds = (np.where(program.integer, x, side) for side in (program.lower, program.upper))
         self.offer(self._open((next(bounds), next(bounds)), False, []).run(Request(_GRACE)).x)
+
+    def _start_near(self, x: Array) -> None:
+        if self._solver.tighten and not self._closed():
+            self._start(starts.by_solution(self.program, x))
 
     def _start(self, allowed: Array, exactly: bool = False) -> None:
         """Solve with some arcs alone, for an incumbent."""
@@ -240,7 +243,7 @@ class Proof:
             raise _Stop(outcome.status)
 
     def _lower_bound(self, bound: float) -> None:
-        if -np.inf < bound and (bound := max(bound, self.value)) < self.bound:
+        if -np.inf < bound and (bound := max(self.objective.floor(bound), self.value)) < self.bound:
             self.bound = bound
             self._record()
 

@@ -16,6 +16,7 @@ class Objective(NamedTuple):
     cost: Array
     scale: float
     shift: float
+    whole: bool  # whether cost · x / scale is a whole number in every solution
 
     @classmethod
     def scaled(cls, objective: Linear, program: Program) -> "Objective":
@@ -39,7 +40,12 @@ class Objective(NamedTuple):
                     shift += ratios[0] * (lower[row] - values @ fixed[columns])
         largest = np.abs(cost).max()
         scale = 10.0 ** min(4 - np.floor(np.log10(largest)), 300) if largest else 1.0
-        return cls(cost * scale, float(scale), float(shift))
+        whole = scale >= 1 and not np.where(program.integer, cost % 1, cost).any()
+        return cls(cost * scale, float(scale), float(shift), bool(whole))
+
+    def floor(self, bound: float) -> float:
+        """Round a bound down to a value that a solution can have."""
+        return float(np.floor(bound / self.scale + 1e-4) * self.scale) if self.whole else bound
 
     def in_user_units(self, value: float) -> float:
         return float(value / self.scale + self.shift)
