@@ -1,7 +1,7 @@
 """The parts of a fitted model as JSON. A dataclass's type hints say what each key must hold."""
 
 import reprlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from types import NoneType, UnionType
@@ -74,7 +74,7 @@ _RECORDS: dict[type, tuple[str, dict[str, str]]] = {
         },
     ),
 }
-_hints = cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 def encode(value: Any, hint: Any = None) -> Any:

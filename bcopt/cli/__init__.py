@@ -1,0 +1,29 @@
+"""The ``bcopt`` command."""
+
+import click
+
+from bcopt import __version__
+from bcopt.cli._compare import compare
+from bcopt.cli._console import Commands
+from bcopt.cli._fit import fit
+from bcopt.cli._predict import predict
+from bcopt.cli._show import export, show
+
+__all__ = ["main"]
+
+
+@click.group(
+    cls=Commands,
+    commands=[fit, predict, show, export, compare],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="bcopt")
+@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+@click.option("--debug", is_flag=True, help="Show an error's traceback.")
+def main(quiet: bool, debug: bool) -> None:
+    """Learn Bayesian network classifiers by mixed-integer programming.
+
+    \b
+    bcopt fit wine --formulation bcom --cv 5 --output wine.json
+    bcopt predict wine.json new.csv
+    """

@@ -1,0 +1,124 @@
+"""The options that several commands share. Each group arrives as one dict of those given."""
+
+import ast
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bcopt import scores
+from bcopt.classifier import DENSITIES, DISCRETIZERS, MISSING
+from bcopt.milp.acyclicity import NAMES as ENCODINGS
+
+MEASURES = {
+    "chi2": scores.ChiSquare(),
+    "g": scores.ChiSquare(statistic="g"),
+    "discrete": scores.DiscreteCMI(),
+    "knn": scores.KnnCMI(),
+    "gaussian": scores.GaussianCMI(),
+    "kernel": scores.KernelCMI(),
+}
+Command = Callable[..., None]
+
+
+class Output(click.Path):
+    """A file to write. A missing folder is reported before the work, not after."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, readable=False, writable=True, path_type=Path)
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not Path(value).parent.is_dir():
+            self.fail(f"there is no folder {Path(value).parent}.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+def refuse_overwriting(*paths: str | Path | None) -> None:
+    """Refuse a file that stands twice among a command's inputs and outputs."""
+    files = [Path(path).resolve() for path in paths if path is not None]
+    if twice := [file for file in files if files.count(file) > 1]:
+        raise click.UsageError(f"{twice[0]} is given twice, and would be overwritten.")
+
+
+def literal(text: str) -> Any:
+    """Read a Python literal; anything else is text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _group(name: str, **options: dict[str, Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathered(**arguments: Any) -> None:
+            values = {key: arguments.pop(key) for key in options}
+            given = {key: value for key, value in values.items() if value not in (None, ())}
+            command(**arguments, **{name: given})
+
+        for key, settings in reversed(options.items()):
+            click.option(f"--{key.replace('_', '-')}", **settings)(gathered)
+        return gathered
+
+    return decorate
+
+
+def _option(help: str, type: Any = str, metavar: str | None = None, **more: Any) -> dict[str, Any]:
+    return {"help": help, "type": type, "metavar": metavar, **more}
+
+
+def _columns(help: str) -> dict[str, Any]:
+    return _option(
+        f"{help} Repeat it, or give 'all'.",
+        metavar="COLUMN",
+        multiple=True,
+        callback=lambda ctx, param, names: "all" if names == ("all",) else names,
+    )
+
+
+_DIALECT = {
+    "gaps": _option(
+        "What marks a gap besides an empty cell, in place of ?, NA, NULL and the like. Repeat it.",
+        multiple=True,
+    ),
+    "encoding": _option("Such as cp1252.  [default: detected]", metavar="NAME"),
+    "delimiter": _option("One character, or 'tab'.  [default: detected]", metavar="CHAR"),
+    "decimal": _option("The decimal mark.  [default: detected]", click.Choice(".,")),
+    "header": _option(
+        "The line of the column names, or 0 for none.  [default: detected]", int, "LINE"
+    ),
+    "sheet": _option("The worksheet of an Excel file.", metavar="NAME"),
+}
+dialect_options = _group("reading", **_DIALECT)
+table_options = _group(
+    "reading",
+    target=_option("The column of class labels.  [default: the last]", metavar="COLUMN"),
+    categorical=_columns("A column of labels, even if they look like numbers."),
+    numeric=_columns("A column that must hold numbers."),
+    **_DIALECT,
+)
+estimator_options = _group(
+    "settings",
+    density=_option("How numeric columns are modelled.", click.Choice(DENSITIES)),
+    discretizer=_option("How numeric columns are binned.", click.Choice(DISCRETIZERS)),
+    bins=_option("The number of quantile or uniform bins.", int, "N"),
+    smoothing=_option("'hierarchical', or a number to add to every count.", literal, "VALUE"),
+    missing=_option("A gap is a value, is filled in, or is summed out.", click.Choice(MISSING)),
+    acyclicity=_option("The encoding. All give the same optimum.", click.Choice(ENCODINGS)),
+    dependence=_option(
+        "The measure that weighs arcs: Pearson's or the G test, or an estimate of conditional "
+        "mutual information.",
+        click.Choice(MEASURES),
+    ),
+    time_limit=_option("For all the solves of one fit.", click.FloatRange(0), "SECONDS"),
+    seed=_option("Seeds splits and samples.  [default: 0]", click.IntRange(0, 2**32 - 1), "N"),
+    set=_option(
+        "Any other argument of the estimator, such as solver__gap=0.01. Repeat it.",
+        metavar="NAME=VALUE",
+        multiple=True,
+    ),
+)
+model_argument = click.argument("model", type=click.Path(exists=True, dir_okay=False))
+report_option = click.option("--report", type=Output(), help="Write a self-contained HTML page.")
