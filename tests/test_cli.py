@@ -179,6 +179,13 @@ def test_a_label_is_never_a_formula():
     assert predictions("m.json t.csv")["'=y"].tolist() == [*safe.values()] * 2
 
 
+def test_a_carriage_return_in_a_label_starts_no_row():
+    labels = ["a\r=1", "b"] * 2
+    bcopt.save(BayesNetClassifier().fit(pd.DataFrame({"x": list("uvuv")}), labels), "m.json")
+    Path("t.csv").write_text("x\nu\nv\n")
+    assert predictions("m.json t.csv")["class"].tolist() == labels[:2]
+
+
 def test_compare_agrees_with_python_and_resumes(iris):
     Path("own.py").write_text(OWN)
     Path("tables").mkdir()

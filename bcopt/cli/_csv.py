@@ -1,6 +1,8 @@
 """CSV that a spreadsheet opens without running any of it."""
 
+import csv
 import re
+from functools import partial
 
 import pandas as pd
 
@@ -12,7 +14,9 @@ def as_csv(table: pd.DataFrame) -> str:
     table = table.copy()
     for name in table.select_dtypes(exclude="number"):
         table[name] = table[name].astype(object).map(_inert, na_action="ignore")
-    return table.to_csv(index=False, header=list(map(_inert, table)), lineterminator="\n")
+    write = partial(table.to_csv, index=False, header=[*map(_inert, table)], lineterminator="\n")
+    # The csv module may leave a carriage return in a cell unquoted, where it would start a row.
+    return write(quoting=csv.QUOTE_NONNUMERIC) if "\r" in (text := write()) else text
 
 
 def _inert(value: object) -> str:

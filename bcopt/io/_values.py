@@ -17,6 +17,7 @@ from bcopt._types import Array
 _DTYPES = re.compile(
     r"object|bool|(u?int|float)\d\d?|([<>]U|\|S)\d{1,5}|(datetime|timedelta)64\[\w+\]"
 )
+_ITEMS: dict[str, set[type]] = {"b": {bool}, "f": {int, float}, "U": {str}, "S": {bytes}}
 
 
 class _Kind(NamedTuple):
@@ -110,7 +111,6 @@ def _decode_array(stored: dict[str, Any], other: Callable[[Any], Any]) -> Array:
     if dict in set(map(type, values)) or dtype.kind == "O":
         values = decode(values, other)
     # NumPy would quietly turn "1" or 1.5 into 1.
-    allowed = {"b": {bool}, "f": {int, float}, "U": {str}, "S": {bytes}}.get(dtype.kind, {int})
-    if dtype.kind != "O" and not set(map(type, values)) <= allowed:
+    if dtype.kind != "O" and not set(map(type, values)) <= _ITEMS.get(dtype.kind, {int}):
         raise ValueError(f"an array of {dtype} holds values of another type")
     return np.fromiter(values, dtype, len(values)).reshape(stored["shape"])
