@@ -1,0 +1,115 @@
+"""Formulations as values, and what a user is told about a faulty component."""
+
+import numpy as np
+import pandas as pd
+import pyomo.environ as pyo
+import pytest
+from oracle import chain_table, fit
+
+from bcopt import BayesNetClassifier, Formulation, InfeasibleError, scores
+from bcopt import constraints as c
+from bcopt.formulations import ban, bcom, tan
+
+
+def test_changes_make_copies():
+    base = tan(scores.KnnCMI())
+    changed = base.subject_to(c.MaxDepth(2)).without(c.ArcCount)
+    changed.set_params(objective__measure__k=7)
+    assert base.objective.measure.k == 3
+    assert list(map(type, changed.constraints)) == [c.Augmented, c.MaxParents, c.MaxDepth]
+    assert len(base.constraints) == 3
+
+
+def product(m):
+    yield m.arc["a", "b"] * m.arc["b", "c"] <= 0
+
+
+def not_finite(m):
+    yield np.nan * m.arc["a", "b"] <= 1
+
+
+def infinite(m):
+    return np.inf * m.arc["a", "b"]
+
+
+def misspelt(m):
+    yield m.arc["a", "Class"] == 0
+
+
+def forgets_to_yield(m):
+    m.arc["a", "b"] == 0  # noqa: B015
+
+
+def unbounded(m):
+    m.block.free = pyo.Var()
+    return m.block.free
+
+
+@pytest.mark.parametrize(
+    ("method", "error", "message"),
+    [
+        (tan().subject_to(product), ValueError, "product.*nonlinear"),
+        (tan().subject_to(not_finite), ValueError, "not_finite.*not finite"),
+        (tan().maximize(infinite), ValueError, "infinite.*not finite"),
+        (tan().subject_to(misspelt), ValueError, "misspelt.*'Class'.*nearest is 'class'"),
+        (tan(root="aa"), ValueError, "nearest is 'a'"),
+        (tan().subject_to(forgets_to_yield), TypeError, "forgets_to_yield.*Yield"),
+        (tan().subject_to(c.ClassIsRoot), TypeError, r"Write ClassIsRoot\("),
+        (tan().subject_to(c.MaxParents(-1)), ValueError, "k must be"),
+        (tan().maximize(unbounded), ValueError, "unbounded"),
+        (tan(acyclicity="power"), ValueError, "nearest is 'powers'"),
+        (tan(lambda data: {}), ValueError, "no finite value"),
+        (ban("bde"), ValueError, "nearest is 'bdeu'"),
+        ("tann", ValueError, "nearest is 'tan'"),
+        ("forest", ValueError, "arcs"),
+        (tan, TypeError, r"Write tan\(\)"),
+    ],
+)
+def test_errors_name_the_cause(method, error, message):
+    with pytest.raises(error, match=message):
+        fit(method)
+
+
+def test_relations_that_python_has_already_decided():
+    def empty_sum(limit):
+        return lambda m: [sum(m.arc[u, v] for u, v in []) <= limit]
+
+    assert fit(tan().subject_to(empty_sum(0))).solution_.status == "optimal"
+    with pytest.raises(InfeasibleError, match="lambda"):
+        fit(tan().subject_to(empty_sum(-1)))
+
+
+def test_a_component_may_bring_variables_and_suggest_a_start():
+    def fairest(m):
+        m.block.least = pyo.Var(domain=pyo.NonNegativeIntegers)
+        m.block.rows = pyo.ConstraintList()
+        for v in m.attributes:
+            m.block.rows.add(m.block.least <= sum(m.arc[u, v] for u in m.nodes))
+        m.suggest([("a", "b"), ("b", "a")])
+        return m.block.least
+
+    assert fit(Formulation(fairest)).solution_.objective == 1
+
+
+@pytest.mark.parametrize(
+    ("method", "columns", "message"),
+    [
+        (bcom(acyclicity="powers"), 300, "acyclicity='auto'"),
+        (tan(acyclicity="order"), 300, "acyclicity='auto'"),
+        (ban(max_parents=6), 60, "parent sets.*candidates"),
+        (tan(), 1001, "attributes"),
+    ],
+)
+def test_limits_name_the_way_out(method, columns, message):
+    X = pd.DataFrame(np.random.default_rng(0).integers(2, size=(20, columns)), dtype=bool)
+    with pytest.raises(ValueError, match=f"Too many.*{message}|Too many {message}"):
+        fit(method, (X, np.arange(20) % 2))
+
+
+def test_a_failed_fit_leaves_the_last_one_whole():
+    X, y = chain_table()
+    clf = BayesNetClassifier().fit(X, y)
+    before = clf.predict_proba(X)
+    with pytest.raises(InfeasibleError):
+        clf.set_params(formulation=tan().subject_to(c.ArcCount(0))).fit(X[["a", "b"]], y)
+    assert np.array_equal(clf.predict_proba(X), before)
