@@ -1,5 +1,6 @@
 """Counting. Every discrete score and table reads its cells from here."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from bcopt._types import Array
 
 _DENSE_CELLS = 2**24
 _BLOCK_WORDS = 512  # with 64 rows in a word, a block's products stay in the cache
+_BLOCK_CELLS = 2**16  # so do the arrays that callers derive from this many cells
 
 
 def number(keys: Array, span: int) -> tuple[Array, Array]:
@@ -23,7 +25,8 @@ def number(keys: Array, span: int) -> tuple[Array, Array]:
 
 def configurations(codes: Sequence[Array], sizes: Sequence[int], rows: int) -> tuple[Array, int]:
     """Number the combinations of codes that occur, a gap being a value, and say how many do."""
-    keys, span = np.zeros(rows, dtype=np.intp), 1
+    few = math.prod(int(size) + 1 for size in sizes) < 2**15  # narrow keys are quicker to form
+    keys, span = np.zeros(rows, dtype=np.int16 if few else np.intp), 1
     for column, size in zip(codes, sizes, strict=True):
         if span > 2**40:
             distinct, keys = number(keys, span)
@@ -32,13 +35,16 @@ def configurations(codes: Sequence[Array], sizes: Sequence[int], rows: int) -> t
         keys += column
         keys += 1
         span *= int(size) + 1
-    distinct, keys = number(keys, span)
+    distinct, keys = number(keys.astype(np.intp, copy=False), span)
     return keys, len(distinct)
 
 
 def totals(keys: Array, weights: Array) -> Array:
     """For each entry, sum the weights of all entries with the same key."""
-    if len(keys) and (span := int(keys.max()) + 1) > 16 * len(keys):
+    if not len(keys):
+        return weights
+    keys = keys - keys.min()
+    if (span := int(keys.max()) + 1) > 16 * len(keys):
         keys = number(keys, span)[1]
     return np.bincount(keys, weights).take(keys)
 
@@ -70,9 +76,13 @@ def pair_cells(codes: Array, sizes: Array, strata: Array, count: int) -> Iterato
     by_bits = squares * (rows / 64 + 6 * count) < 10 * rows * columns**2
     if by_bits and squares * count <= _DENSE_CELLS:
         table = _cross_bits(codes, starts, owner, strata, count)
-        filled = np.flatnonzero(table)
-        a, b, stratum = np.unravel_index(filled, table.shape)
-        yield Cells(owner[a], owner[b], a, b, stratum, table.ravel()[filled].astype(float))
+        step = max(_BLOCK_CELLS * columns // max(table.size, 1), 1)
+        for start, stop in pairwise([*starts[:-1:step], len(owner)]):
+            filled = np.flatnonzero(table[start:stop] > 0) + start * len(owner) * count
+            both = filled // count  # several times faster than `unravel_index`
+            a = both // len(owner)
+            b, stratum, found = both - a * len(owner), filled - both * count, table.take(filled)
+            yield Cells(owner.take(a), owner.take(b), a, b, stratum, found.astype(float))
         return
     for u in range(columns - 1):
         head = (strata * len(owner) + starts[u] + codes[u]) * len(owner)

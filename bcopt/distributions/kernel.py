@@ -69,7 +69,7 @@ class Kernel:
         quadratic = np.column_stack([-0.5 * precision, precision * centres, constant]).T
         x = points[:, coordinates] - origin
         terms = np.column_stack([x**2, x, np.ones(len(x))])
-        result, step = np.empty(len(x)), _BLOCK // len(centres)
+        result, step = np.empty(len(x)), max(_BLOCK // len(centres), 1)
         for start in range(0, len(x), step):
             exponents = terms[start : start + step] @ quadratic
             peak = exponents.max(axis=1, keepdims=True)

@@ -21,36 +21,36 @@ class Test(NamedTuple):
 
 
 def _statistics(
-    data: Dataset, columns: Sequence[int], given: Sequence[int], kind: str
+    data: Dataset, columns: list[int] | slice, given: list[int], kind: str
 ) -> tuple[Array, Array]:
     """Cross all pairs of `columns` within the strata of `given`, on the rows without gaps.
 
     Returns two symmetric matrices: Pearson's or the G statistic with its observed degrees of
     freedom, or for `kind="information"` half of G with the number of rows.
     """
-    n, given = len(columns), list(given)
-    codes, context = data._codes[list(columns)], data._codes[given]
+    codes, sizes, context = data._codes[columns], data._sizes[columns], data._codes[given]
+    n, levels = len(sizes), int(sizes.sum())
     if (context < 0).any():
         complete = (context >= 0).all(axis=0)
         codes, context = codes[:, complete], context[:, complete]
     strata, count = configurations(list(context), data._sizes[given].tolist(), codes.shape[1])
     first, second = np.zeros(n * n), np.zeros(n * n)
-    for u, v, a, b, z, rows in pair_cells(codes, data._sizes[list(columns)], strata, count):
+    for u, v, a, b, z, rows in pair_cells(codes, sizes, strata, count):
         pair = u * n + v
         layer = pair * count + z
         row_total = totals((a * n + v) * count + z, rows)
-        column_total = totals((b * n + u) * count + z, rows)
+        column_total = totals((u * levels + b) * count + z, rows)
         total = totals(layer, rows)
         ratio = rows * total / (row_total * column_total)
         if kind == "pearson":
-            first += np.bincount(pair, rows * (ratio - 1), n * n)
+            np.add.at(first, pair, rows * (ratio - 1))
         else:
-            first += (2 if kind == "g" else 1) * np.bincount(pair, rows * np.log(ratio), n * n)
+            np.add.at(first, pair, (2 if kind == "g" else 1) * rows * np.log(ratio))
         if kind != "information":
             # The shares of a row's cells add up to 1, so these sums count the rows seen.
             height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
             rows = rows / total * (height - 1) * (width - 1)
-        second += np.bincount(pair, rows, n * n)
+        np.add.at(second, pair, rows)
     first, second = np.maximum(first, 0).reshape(n, n), np.rint(second).reshape(n, n)
     return first + first.T, second + second.T
 
@@ -60,8 +60,10 @@ def relevance(data: Dataset) -> Array:
 
     def compute() -> Array:
         classes, values = len(data.classes), []
+        past_gaps = data._labels + np.intp(classes)
         for codes, size in zip(data._rows.codes, data._sizes, strict=False):
-            keys = (codes + np.intp(1)) * classes + data._labels
+            keys = np.multiply(codes, classes, dtype=np.intp)
+            keys += past_gaps
             table = np.bincount(keys, minlength=(size + 1) * classes).reshape(-1, classes)[1:]
             a, k = np.nonzero(table)
             rows, total = table[a, k].astype(float), max(table.sum(), 1)
@@ -92,7 +94,7 @@ class DiscreteCMI(BuiltInMeasure):
 
     def _compute(self, data: Dataset) -> Array:
         n = len(data.attributes)
-        information, rows = _statistics(data, range(n), [n], "information")
+        information, rows = _statistics(data, slice(n), [n], "information")
         return with_relevance(data, information / np.maximum(rows, 1))
 
 
