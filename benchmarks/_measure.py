@@ -1,0 +1,57 @@
+"""Run one measurement in a fresh single-threaded process."""
+
+import os
+import pickle
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1"
+)
+
+
+def fresh(function, *args, **kwargs):
+    """Return the dict that `function` gives in a new process, with its peak memory as "MB"."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "call.pickle")
+        with path.open("wb") as file:
+            pickle.dump((function, args, kwargs), file)
+        run([sys.executable, __file__, path])
+        return pickle.loads(path.read_bytes())
+
+
+def run(command):
+    """Return a command's output, and show its errors only if it fails."""
+    done = subprocess.run(command, env=os.environ | ONE_THREAD, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command[0]} ended with code {done.returncode}:\n{done.stderr}")
+    return done.stdout
+
+
+def cpu_seconds(work):
+    """Return the median CPU time of five calls, or of as many as start within three seconds."""
+    times = []
+    while len(times) < 5 and sum(times) < 3:
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return median(times)
+
+
+def _peak_megabytes():
+    # On Linux, getrusage would include the parent's peak.
+    if (status := Path("/proc/self/status")).exists():
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1], "rb") as file:
+        function, args, kwargs = pickle.load(file)
+    result = function(*args, **kwargs) | {"MB": _peak_megabytes()}
+    Path(sys.argv[1]).write_bytes(pickle.dumps(result))

@@ -1,0 +1,116 @@
+"""Time bcopt beside its peers, in CPU seconds on one thread, with each process's peak MB."""
+
+from statistics import geometric_mean
+
+import _peers
+from _command import header, main, row
+from _fits import timed, traced
+from _measure import fresh
+from _merging import merging_error
+from _tables import as_categories, synthetic, synthetic_numeric, uci
+from sklearn.ensemble import RandomForestClassifier
+
+from bcopt import BayesNetClassifier, formulations
+
+SIX_TABLES = ("kr-vs-kp", "splice", "soybean", "mushroom", "nursery", "letter")
+DAG_PROBLEMS = [
+    (name, score, parents)
+    for name in ("car", "tic-tac-toe", "vote", "nursery")
+    for score in ("bdeu", "bic")
+    for parents in (2, 3)
+] + [("zoo", "bdeu", 3)]
+
+
+def tan(folder):
+    """Fit TAN and ITCAN with Laplace smoothing, every column categorical."""
+    peers = _peers.installed("pyagrum", "pgmpy", "bnlearn")
+    names = ["TAN", "ITCAN", *peers]
+    header("table", *(f"{name} {unit}" for name in names for unit in ("s", "MB")))
+    ratios = {name: [] for name in names}
+    for table in SIX_TABLES:
+        X, y = as_categories(*uci(folder)[table])
+        found = [fresh(timed, BayesNetClassifier(m, smoothing=1), X, y) for m in ("tan", "itcan")]
+        for peer in peers:
+            time = getattr(_peers, peer)
+            found.append(time(X, y) if peer == "bnlearn" else fresh(time, X, y))
+        row(table, *(result[key] for result in found for key in ("fit", "MB")))
+        for name, result in zip(names, found, strict=True):
+            ratios[name].append(result["fit"] / found[0]["fit"])
+    print()
+    header("time over bcopt's TAN", "geometric mean", "least", "most")
+    for name in names[1:]:
+        row(name, geometric_mean(ratios[name]), min(ratios[name]), max(ratios[name]))
+
+
+def million(folder):
+    """TAN on a synthetic table of 1,000,000 rows and 50 four-valued attributes."""
+    X, y = synthetic(1_000_000, 50)
+    found = {"bcopt": fresh(timed, BayesNetClassifier(smoothing=1), X, y)}
+    if _peers.installed("bnlearn"):
+        found["bnlearn"] = _peers.bnlearn(X, y)
+    _compare(found)
+
+
+def kernels(folder):
+    """TAN with k-NN CMI and kernel densities on letter."""
+    models = {
+        "bcopt": BayesNetClassifier(density="kde"),
+        "random forest, 100 trees": RandomForestClassifier(100, random_state=0),
+    }
+    _compare({name: fresh(timed, model, *uci(folder)["letter"]) for name, model in models.items()})
+
+
+def _compare(found):
+    header("model", "fit s", "predict s", "MB")
+    for name, result in found.items():
+        row(name, result["fit"], result["predict"], result["MB"])
+
+
+def exact_dag(folder):
+    """Score the parent sets and prove the best network, every column categorical."""
+    peers = _peers.installed("pygobnilp")
+    columns = ["pygobnilp s", "MB", "same optimum"] if peers else []
+    header("table", "score", "parents", "optimum", "bcopt s", "MB", *columns)
+    totals = dict.fromkeys(["bcopt", *peers], 0.0)
+    for table, score, parents in DAG_PROBLEMS:
+        X, y = as_categories(*uci(folder)[table])
+        ours = fresh(timed, BayesNetClassifier(formulations.exact_dag(score, parents)), X, y)
+        totals["bcopt"] += ours["fit"]
+        solution = ours["solution"]
+        optimum = f"{solution.objective:.3f}" if solution.status == "optimal" else "not proved"
+        cells = [optimum, ours["fit"], ours["MB"]]
+        if peers:
+            name = {"bdeu": "BDeu", "bic": "DiscreteBIC"}[score]
+            theirs = fresh(_peers.pygobnilp, X, y, name, parents)
+            totals["pygobnilp"] += theirs["fit"]
+            cells += [theirs["fit"], theirs["MB"], abs(theirs["value"] - solution.objective) < 1e-4]
+        row(table, score, parents, *cells)
+    print("\nIn total:", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in totals.items()))
+
+
+def rows(folder):
+    """Fit and predict TAN on 8 synthetic numeric attributes. Growth is over the line above."""
+    header("density", "rows", "s", "growth", "MB held by the work", "growth", "MB")
+    for density, most in {"discrete": 6, "gaussian": 6, "kde": 5, "flexible": 5}.items():
+        last = None
+        for size in (10**power for power in range(3, most + 1)):
+            result = fresh(traced, BayesNetClassifier(density=density), *synthetic_numeric(size, 8))
+            seconds, held = result["fit"] + result["predict"], result["held"]
+            slower, larger = (seconds / last[0], held / last[1]) if last else ("", "")
+            row(density, f"{size:,}", seconds, slower, held, larger, result["MB"])
+            last = seconds, held
+
+
+def merging(folder):
+    """Merged kernel centres against the exact sum, for TAN on 1,000 held-out rows."""
+    errors = [f"{of}, {x}" for of in ("log-density", "posterior") for x in ("mean", "99%", "most")]
+    header("table", "density", *errors, "labels changed", "log loss", "exact log loss")
+    tables = {name: uci(folder)[name] for name in ("waveform", "pendigits", "page-blocks")}
+    tables["synthetic, 100,000 rows"] = synthetic_numeric(100_000, 8)
+    for name, table in tables.items():
+        for density in ("kde", "flexible"):
+            row(name, density, *fresh(merging_error, density, *table)["errors"])
+
+
+if __name__ == "__main__":
+    main(__doc__, [tan, million, kernels, exact_dag, rows, merging])
