@@ -14,7 +14,7 @@ from bcopt._types import Array, Name
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import Rows, as_frame, encode_target, learn_columns
 from bcopt.formulation import Formulation, resolve
-from bcopt.network.network import Network
+from bcopt.network.fitting import fit_networks
 from bcopt.scores.contingency import DiscreteCMI, relevance
 from bcopt.search._run import run
 from bcopt.search._task import Task
@@ -24,7 +24,7 @@ from bcopt.solver.other import PyomoSolver
 from bcopt.solver.solution import Solution
 from bcopt.structure import markov_blanket
 
-DENSITIES = ("auto", "discrete", "gaussian", "kde", "flexible")
+DENSITIES = ("auto", "discrete", "gaussian", "kde", "flexible", "student")
 DISCRETIZERS = ("mdlp", "quantile", "uniform")
 MISSING = ("category", "impute", "ignore")
 
@@ -36,11 +36,13 @@ class BayesNetClassifier(Predictor):
     ----------
     formulation : str or Formulation
         The method: a name from `bcopt.formulations`, or a formulation.
-    density : {"auto", "discrete", "gaussian", "kde", "flexible"}
-        How numeric columns are modelled.
+    density : {"auto", "discrete", "gaussian", "kde", "flexible", "student"}
+        How numeric columns are modelled. "student" is a shrunken regression with heavy tails.
+        "auto" cross-validates that against bins, or with `weights` uses both.
     categorical : "auto", "all" or list of names
         Text, Boolean and category columns are always categorical. This names any others.
     discretizer : {"mdlp", "quantile", "uniform"}
+        Under the "auto" density, a column in which MDLP finds no cut gets quantile bins.
     bins : int
         The number of quantile or uniform bins.
     smoothing : "hierarchical" or float
@@ -48,6 +50,9 @@ class BayesNetClassifier(Predictor):
     missing : {"category", "impute", "ignore"}
         A gap in a categorical column is a value; or gaps become the mode or the mean; or they
         are left out of the counts, and summed out at prediction.
+    weights : bool or "auto"
+        Whether to weight the factors for the likelihood of the class. The network is then a
+        conditional model and no joint distribution. "auto" does so if the search asks for it.
     solver : Highs, PyomoSolver or str, optional
         The default is ``Highs()``. A string names a solver that Pyomo knows.
     n_jobs : int, optional
@@ -93,6 +98,7 @@ class BayesNetClassifier(Predictor):
         bins: int = 5,
         smoothing: str | float = "hierarchical",
         missing: str = "category",
+        weights: bool | str = "auto",
         solver: Solver | str | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
@@ -105,6 +111,7 @@ class BayesNetClassifier(Predictor):
         self.bins = bins
         self.smoothing = smoothing
         self.missing = missing
+        self.weights = weights
         self.solver = solver
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -113,13 +120,18 @@ class BayesNetClassifier(Predictor):
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the structure, then the factors."""
         formulation, solver = resolve(self.formulation), self._solver()
+        if self.weights not in (True, False, "auto"):
+            raise ValueError(f"weights is True, False or 'auto', not {self.weights!r}.")
+        weighted = bool(
+            getattr(formulation.search, "weighted", 0) if self.weights == "auto" else self.weights
+        )
         data = self._dataset(X, y)
         task = Task(data, solver, bool(self.verbose))
         found = run(formulation, task)
-        structures = [data._adjacency(solution.arcs) for solution, _ in found]
-        networks = [Network.fit(data, arcs) for arcs in structures]
+        structures = [(data._adjacency(solution.arcs), weight) for solution, weight in found]
+        networks = fit_networks(data, structures, weighted)
         graph = _graph(data, found[0][0])
-        blanket = sorted({v for arcs in structures for v in markov_blanket(arcs, -1).tolist()})
+        blanket = sorted({v for arcs, _ in structures for v in markov_blanket(arcs, -1).tolist()})
 
         # Nothing is kept until all has gone well, so a failed fit leaves the last one whole.
         self._frame(X, reset=True)
@@ -129,8 +141,7 @@ class BayesNetClassifier(Predictor):
         self._target, self.classes_, self.graph_ = data.target, data.classes, graph
         self.solution_, self.solutions_ = found[0][0], task.solutions
         self.selected_features_ = [data.attributes[v] for v in blanket]
-        sample = np.random.default_rng(data._seed).choice(len(data), min(len(data), 500), False)
-        self._importances: Array | Rows = data._rows.take(sample)  # a saved model has the shares
+        self._importances: Array | Rows = data._rows.take(data._sample(500))  # shares, if loaded
         return self
 
     @property
@@ -175,11 +186,12 @@ class BayesNetClassifier(Predictor):
             isinstance(smoothing, int | float | np.number) and 0 <= smoothing < np.inf
         ):
             raise ValueError(f"smoothing is 'hierarchical' or a number from 0, not {smoothing!r}.")
+        if (density, discretizer) == ("auto", "mdlp"):
+            discretizer = "mdlp or quantile"
         frame = as_frame(X)
         target, classes, labels = encode_target(y, frame)
         columns, rows = learn_columns(frame, labels, self.categorical, missing, discretizer, bins)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        density = "discrete" if density == "auto" else density
         return Dataset(
             frame, target, classes, labels, columns, rows, density, smoothing, seed, self.n_jobs
         )

@@ -11,15 +11,24 @@ import pyomo.core as pyo
 from sklearn.base import BaseEstimator
 
 from bcopt.milp import families
-from bcopt.milp.program import weighted_sum
+from bcopt.milp.program import total, weighted_sum
 from bcopt.milp.view import View
+from bcopt.network.gains import arc_gains, current_network
 from bcopt.network.margin import distinct_cases, greedy_margin, leads
 from bcopt.scores.coefficients import Measure
 from bcopt.scores.contingency import relevance
 from bcopt.scores.families import Score, score_families
 from bcopt.scores.measures import by_relevance, evaluate, strongest_partners
 
-__all__ = ["Dependence", "FamilyScore", "Margin", "Orientation", "Relevance", "WeightedSum"]
+__all__ = [
+    "Dependence",
+    "FamilyScore",
+    "HeldOutGain",
+    "Margin",
+    "Orientation",
+    "Relevance",
+    "WeightedSum",
+]
 
 _MARGIN_TERMS = 1_000_000
 
@@ -145,7 +154,7 @@ class Margin(BaseEstimator):
         # The other families give every class the same factor.
         listed = [(v, x) for v, x in every if len(m.attributes) in (v, *x)]
         if len(rows) > (room := max(_MARGIN_TERMS // (len(listed) * rivals), 20)):
-            sample = np.random.default_rng(data._seed).permutation(len(data))[:room]
+            sample = data._sample(room)
             rows, counts = distinct_cases(data.take(sample))
             rows = sample[rows]
             m._caveats.append(f"the margin is that of a sample of {room} rows")
@@ -158,6 +167,37 @@ class Margin(BaseEstimator):
             for values in against:
                 m.block.rows.add(weighted_sum([*values, -1.0], [*chosen, margin[i]]) >= 0)
         return weighted_sum(counts.astype(float).tolist(), margin.values())
+
+
+class HeldOutGain(BaseEstimator):
+    """Σ gain(u, v) · A[u, v]: the leave-one-out likelihood of the class, linearised.
+
+    It is linearised at naive Bayes, or at the network that `search.Stepwise` has reached. Its
+    own rows let each attribute drop out, or keep its parents and gain at most one. A class arc
+    is worth the loss that dropping its attribute would add. A new arc is worth one Newton step
+    on the weight of the change that it makes, plus a twentieth of its gain in joint likelihood,
+    less half a nat.
+
+    Parameters
+    ----------
+    conditional : bool
+        If False, only the joint likelihood counts, and no attribute gains by dropping out.
+    """
+
+    def __init__(self, conditional: bool = True) -> None:
+        self.conditional = conditional
+
+    def __call__(self, m: View) -> Any:
+        current, m.block.rows = current_network(m.data), pyo.ConstraintList()
+        for v in range(len(m.attributes)):
+            tails, scored = m._column[:-1, v], m._open.get((len(m.attributes), v), 0)
+            if new := m._variables(tails[~current[:-1, v]]):
+                m.block.rows.add(total(new) <= scored)
+                m.block.rows.add(total(new) <= 1)  # implied, but it tells the cuts the limit
+            for arc in m._variables(tails[current[:-1, v]]):
+                m.block.rows.add(arc == scored)
+        m._caveats.append("the objective is a local estimate of the held-out likelihood")
+        return m._weighted(arc_gains(m.data, current, m._mask, self.conditional))
 
 
 class WeightedSum(BaseEstimator):

@@ -3,6 +3,7 @@
 from bcopt.formulations.ban import ban
 from bcopt.formulations.bcom import bcom
 from bcopt.formulations.chow_liu import chow_liu
+from bcopt.formulations.discriminative import discriminative
 from bcopt.formulations.exact_dag import exact_dag
 from bcopt.formulations.forest import forest
 from bcopt.formulations.itcan import itcan
@@ -16,6 +17,7 @@ __all__ = [
     "ban",
     "bcom",
     "chow_liu",
+    "discriminative",
     "exact_dag",
     "forest",
     "itcan",

@@ -106,6 +106,7 @@ estimator_options = _group(
     bins=_option("The number of quantile or uniform bins.", int, "N"),
     smoothing=_option("'hierarchical', or a number to add to every count.", literal, "VALUE"),
     missing=_option("A gap is a value, is filled in, or is summed out.", click.Choice(MISSING)),
+    weights=_option("Weight the factors for the likelihood of the class.", bool, "yes|no"),
     acyclicity=_option("The encoding. All give the same optimum.", click.Choice(ENCODINGS)),
     dependence=_option(
         "The measure that weighs arcs: Pearson's or the G test, or an estimate of conditional "

@@ -23,6 +23,8 @@ def cut_points(x: Array, y: Array, discretizer: str, bins: int) -> Array:
         classes = int(y.max()) + 1
         table = np.bincount(inverse * classes + y, minlength=len(values) * classes)
         after = _mdlp_boundaries(table.reshape(-1, classes))
+        if discretizer == "mdlp or quantile" and not len(after):
+            after = _quantile_boundaries(counts, bins)
     return values[after] + (values[after + 1] - values[after]) * (0.5 + _NUDGE)
 
 

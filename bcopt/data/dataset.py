@@ -119,6 +119,11 @@ class Dataset:
             adjacency[self._position(u), self._position(v)] = True
         return adjacency
 
+    def _sample(self, size: int) -> Array:
+        """Return the ascending positions of up to `size` rows, chosen by the seed."""
+        rng = np.random.default_rng(self._seed)
+        return np.sort(rng.choice(len(self), min(len(self), size), replace=False))
+
     def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._memo:
             self._memo[key] = compute()

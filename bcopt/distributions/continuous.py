@@ -78,10 +78,7 @@ class Continuous:
         points = np.column_stack([rows.values[v] for v in (*self.numeric, self.child)])
         result = np.zeros((len(rows), len(self.groups[0].components)))
         gaps = np.isnan(points)
-        patterns = (
-            contexts(gaps.T) if gaps.any() else [((0,) * gaps.shape[1], np.arange(len(rows)))]
-        )
-        for pattern, members in patterns:
+        for pattern, members in contexts(gaps.T):
             if not pattern[-1]:
                 present = [i for i, gap in enumerate(pattern[:-1]) if not gap]
                 codes = rows.codes[np.ix_(self.categorical, members)]
@@ -107,7 +104,9 @@ class Continuous:
 
 def contexts(codes: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
     """Yield each distinct column of `codes` with the places where it stands."""
-    if codes.size:
+    if codes.size and not codes.any():
+        yield (0,) * len(codes), np.arange(codes.shape[1])
+    elif codes.size:
         first, group = distinct_rows(codes.T)
         members = np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
         yield from zip(map(tuple, codes[:, first].T.tolist()), members, strict=True)

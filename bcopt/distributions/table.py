@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,6 +45,8 @@ class Table:
     counts: Array  # cells by classes, or by 1
     hierarchical: bool
     strength: float  # m, or else the number added to every count
+    class_strength: float | None = None  # m for P(x | class), if that differs
+    blur: float = 0.0  # the share of a bin's probability that each neighbouring bin gets
 
     @classmethod
     def fit(
@@ -83,16 +85,9 @@ class Table:
     def without(self, dropped: Collection[int]) -> "Table":
         """Return the table of the child given its other parents."""
         kept = [i for i, v in enumerate(self.parents) if v not in dropped]
-        return Table(
-            self.child,
-            tuple(self.parents[i] for i in kept),
-            self.by_class,
-            tuple(self.sizes[i] for i in [*kept, -1]),
-            self.cells[[*kept, -1]],
-            self.counts,
-            self.hierarchical,
-            self.strength,
-        )
+        parents, family = tuple(self.parents[i] for i in kept), [*kept, -1]
+        sizes = tuple(self.sizes[i] for i in family)
+        return replace(self, parents=parents, sizes=sizes, cells=self.cells[family])
 
     def log_probability(self, codes: Sequence[Array]) -> Array:
         """Look up the parents' and child's codes, which broadcast; classes are a last axis."""
@@ -110,10 +105,18 @@ class Table:
         return self._look_up(list(np.indices(self.sizes).reshape(len(self.sizes), -1)))
 
     def _look_up(self, codes: list[Array]) -> Array:
-        m, size = self.strength, self.sizes[-1]
+        p = (1 - 2 * self.blur) * self._probability(codes)
+        for step in (-1, 1) if self.blur else ():
+            neighbour = np.clip(codes[-1] + step, 0, self.sizes[-1] - 1)
+            p += self.blur * self._probability([*codes[:-1], neighbour])
+        return np.log(np.maximum(p, 1e-300))
+
+    def _probability(self, codes: list[Array]) -> Array:
+        size = self.sizes[-1]
         p = ((self._marginal + 1 / size) / (self._marginal.sum() + 1))[codes[-1], None]
         context = np.zeros(len(codes[-1]), dtype=np.intp)
         for depth, level in enumerate(self._levels):
+            m = self.strength if depth else self.class_strength or self.strength
             if depth:
                 keys = context * (self.sizes[depth - 1] + 1) + codes[depth - 1] + 1
                 context = _find(level.context_keys, keys)
@@ -122,7 +125,7 @@ class Table:
                 p = (count + m) / (level.totals[context] + m * size)
             elif depth or self.by_class:
                 p = (count + m * p) / (level.totals[context] + m)
-        return np.log(np.maximum(p, 1e-300))
+        return p
 
     @cached_property
     def _marginal(self) -> Array:

@@ -11,6 +11,7 @@ from bcopt.data.schema import Column, Rows
 from bcopt.distributions.continuous import Continuous
 from bcopt.distributions.gaussian import Gaussian
 from bcopt.distributions.kernel import Kernel
+from bcopt.distributions.student import Student
 from bcopt.distributions.table import Table
 from bcopt.io._records import Fit
 from bcopt.network.network import Network
@@ -77,7 +78,7 @@ def _check_network(network: Network, columns: list[Column], classes: int) -> Non
     count, weights = len(network.factors), network.weights
     require(_numbers(network.prior, classes), "a prior does not fit the classes")
     require(
-        weights is None or _numbers(weights, count) or _numbers(weights, count, classes),
+        weights is None or _numbers(weights, count),
         "factor weights do not fit the factors",
     )
     numeric = [v for v, column in enumerate(columns) if isinstance(column, Numeric)]
@@ -109,10 +110,20 @@ def _sound_table(table: Table, sizes: list[int], classes: int) -> bool:
         and bool((sizes > table.cells.T).all() and (table.cells[-1] >= 0).all())
         and _numbers(table.counts, count, classes if table.by_class else 1, least=0)
         and 0 < table.strength < np.inf
+        and 0 < (table.class_strength or 1) < np.inf
+        and 0 <= table.blur <= 0.5
     )
 
 
-def _sound_density(density: Continuous, numeric: list[int], classes: int) -> bool:
+def _sound_density(density: Continuous | Student, numeric: list[int], classes: int) -> bool:
+    if isinstance(density, Student):
+        width, covariances = len(density.parents) + 1, density.covariances
+        return (
+            {density.child, *density.parents} <= set(numeric)
+            and _numbers(density.means, classes, width)
+            and any(_numbers(covariances, count, width, width) for count in (1, classes))
+            and bool((np.linalg.eigvalsh(covariances) > 0).all())
+        )
     groups, dimension = density.groups, len(density.numeric) + 1
     return (
         {density.child, *density.numeric} <= set(numeric)

@@ -15,6 +15,7 @@ from bcopt.data.schema import Column
 from bcopt.distributions.continuous import Continuous, Group
 from bcopt.distributions.gaussian import Gaussian
 from bcopt.distributions.kernel import Kernel
+from bcopt.distributions.student import Student
 from bcopt.distributions.table import Table
 from bcopt.io import _values
 from bcopt.network.network import Network
@@ -61,6 +62,7 @@ _RECORDS: dict[type, tuple[str, dict[str, str]]] = {
     Network: ("network", {"prior": "log_prior", "weights": "factor_weights"}),
     Table: ("table", {"strength": "smoothing"}),
     Continuous: ("density", {"numeric": "numeric_parents", "categorical": "categorical_parents"}),
+    Student: ("student", {}),
     Group: ("group", {}),
     Gaussian: ("gaussian", {}),
     Kernel: ("kernel", {"rows": "counts"}),

@@ -12,11 +12,13 @@ from bcopt.data.schema import Rows
 from bcopt.distributions.continuous import Continuous, contexts
 from bcopt.distributions.gaussian import Gaussian
 from bcopt.distributions.kernel import Kernel
+from bcopt.distributions.student import Student
 from bcopt.distributions.table import Table
 from bcopt.scores.contingency import DiscreteCMI
 
-Factor: TypeAlias = Table | Continuous
+Factor: TypeAlias = Table | Continuous | Student
 
+_BLUR = 1 / 12
 _COMPONENTS = {
     "gaussian": Gaussian.fit,
     "kde": partial(Kernel.fit, flexible=False),
@@ -29,9 +31,12 @@ def fit_factor(data: Dataset, child: int, parents: Sequence[int]) -> Factor | No
     by_class = len(data.attributes) in parents
     parents = [u for u in parents if u < len(data.attributes)]
     component = _COMPONENTS.get(data._density)
-    if component and child in data._continuous:
+    numeric = child in data._continuous
+    if numeric and (component or data._density == "student"):
         if not by_class:
             return None
+        if not component:
+            return Student.fit(data, child, [u for u in parents if u in data._continuous], False)
         ordered = strongest_first(data, child, [u for u in parents if data._varied[u]])
         return Continuous.fit(
             data._rows, data._labels, len(data.classes), child, ordered, component
@@ -39,7 +44,9 @@ def fit_factor(data: Dataset, child: int, parents: Sequence[int]) -> Factor | No
     if data._sizes[child] == 1:
         return None
     ordered = strongest_first(data, child, [u for u in parents if data._sizes[u] > 1])
-    return Table.fit(data._codes, data._sizes, child, ordered, by_class, data._smoothing)
+    table = Table.fit(data._codes, data._sizes, child, ordered, by_class, data._smoothing)
+    table.blur = _BLUR if numeric and data._density == "auto" else 0.0
+    return table
 
 
 def strongest_first(data: Dataset, child: int, parents: list[int]) -> list[int]:
@@ -52,7 +59,7 @@ def strongest_first(data: Dataset, child: int, parents: list[int]) -> list[int]:
 
 def log_likelihood(factor: Factor, rows: Rows) -> Array:
     """Return rows by classes. A gap in the child gives 0, and one in a parent backs off."""
-    if isinstance(factor, Continuous):
+    if not isinstance(factor, Table):
         return factor.log_likelihood(rows)
     is_class = factor.child == len(rows.codes)
     codes = rows.codes[[*factor.parents, *([] if is_class else [factor.child])]]

@@ -14,7 +14,7 @@ _LARGEST = 1e3  # a density's tails can give log-ratios that no solver can scale
 
 def distinct_cases(data: Dataset) -> tuple[Array, Array]:
     """Return one row number for each case that the network can tell apart, and its count."""
-    values = [] if data._density == "discrete" else list(data._rows.values.values())
+    values = [] if data._density in ("auto", "discrete") else list(data._rows.values.values())
     first, group = distinct_rows(np.column_stack([*data._codes, *values]))
     return first, np.bincount(group)
 

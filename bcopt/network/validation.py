@@ -15,7 +15,7 @@ class CrossValidation:
     """Fits each family once per fold, and rescores only the families that change."""
 
     def __init__(self, data: Dataset, cv: Any) -> None:
-        self._folds = [(data.take(train), data.take(test)) for train, test in _splits(data, cv)]
+        self._folds = [(data.take(train), data.take(test)) for train, test in splits(data, cv)]
         self._scores = [np.tile(log_prior(a), (len(b), 1)) for a, b in self._folds]
         self._factors: dict[Family, list[Factor | None]] = {}
         self._current: set[Family] = set()
@@ -51,7 +51,7 @@ class CrossValidation:
                     scores -= sign * log_prior(train)
 
 
-def _splits(data: Dataset, cv: Any) -> list[tuple[Array, Array]]:
+def splits(data: Dataset, cv: Any) -> list[tuple[Array, Array]]:
     """Deal each class's rows out in turn, which suits a class with fewer rows than folds."""
     if hasattr(cv, "split") and not isinstance(cv, str):
         return list(cv.split(data.X, data._labels))

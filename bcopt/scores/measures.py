@@ -12,7 +12,7 @@ from bcopt.scores.coefficients import BuiltInMeasure, Measure, to_matrix
 from bcopt.scores.contingency import ChiSquare, DiscreteCMI, check_level, relevance
 from bcopt.scores.information import GaussianCMI, KernelCMI, KnnCMI
 
-_DEFAULTS = {"gaussian": GaussianCMI, "flexible": KernelCMI, "kde": KnnCMI}
+_DEFAULTS = {"gaussian": GaussianCMI, "flexible": KernelCMI, "kde": KnnCMI, "student": GaussianCMI}
 
 
 def evaluate(measure: Measure | None, data: Dataset) -> Array:

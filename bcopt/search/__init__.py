@@ -2,10 +2,12 @@
 
 A search is a callable ``search(formulation, task)`` that returns pairs of a `Solution` and its
 weight. The classifier adds up the weighted log-scores of those structures. A weight is a
-number, or one number for each class.
+number, or one number for each class. A search whose attribute `weighted` is true asks for
+discriminative weights on the factors.
 """
 
 from bcopt.search._searches import Incremental, KBest, PerClass
+from bcopt.search._stepwise import Stepwise
 from bcopt.search._task import Task
 
-__all__ = ["Incremental", "KBest", "PerClass", "Task"]
+__all__ = ["Incremental", "KBest", "PerClass", "Stepwise", "Task"]

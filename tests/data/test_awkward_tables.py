@@ -91,7 +91,7 @@ def test_tiny_classes_and_one_attribute(method, density, labels):
 @pytest.mark.parametrize("discretizer", ["mdlp", "quantile", "uniform"])
 def test_a_lone_value_can_have_its_own_bin(discretizer):
     x = np.array([0] * 19 + [6])
-    codes = dataset(x[:, None], x, discretizer=discretizer, density="discrete").discrete["x0"]
+    codes = dataset(x[:, None], x, discretizer=discretizer).discrete["x0"]
     assert codes.nunique() == 2
     assert codes[18] != codes[19]
 

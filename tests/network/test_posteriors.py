@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from oracle import chain_table, fit
 from scipy import stats
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 from sklearn.datasets import load_iris
 
 from bcopt import Formulation, _limits
@@ -28,7 +28,7 @@ def gaussian(train, test):
 
 
 def kernel_sum(train, test, bandwidth):
-    return np.log(stats.norm.pdf(test[:, None] - train, scale=bandwidth).prod(axis=2).mean(axis=1))
+    return logsumexp(stats.norm.logpdf(test[:, None] - train, scale=bandwidth).sum(axis=2), axis=1, b=1 / len(train))
 
 
 def kde(train, test):
