@@ -46,7 +46,7 @@ def pgmpy(X, y):
         network = DiscreteBayesianNetwork(tree.edges())
         network.add_cpds(*BayesianEstimator(network, table).get_parameters("K2", n_jobs=1))
 
-    table = X.join(y)
+    table = X.join(y).apply(lambda column: column.cat.codes.astype(int))  # its faster input
     fit(table.iloc[:, -4:])
     return {"fit": cpu_seconds(lambda: fit(table))}
 

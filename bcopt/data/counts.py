@@ -23,10 +23,11 @@ def number(keys: Array, span: int) -> tuple[Array, Array]:
     return np.flatnonzero(seen), (np.cumsum(seen) - 1).take(keys)
 
 
-def configurations(codes: Sequence[Array], sizes: Sequence[int], rows: int) -> tuple[Array, int]:
+def configurations(codes: Sequence[Array], sizes: Sequence[int] | Array, rows: int) -> tuple[Array, int]:
     """Number the combinations of codes that occur, a gap being a value, and say how many do."""
     few = math.prod(int(size) + 1 for size in sizes) < 2**15  # narrow keys are quicker to form
-    keys, span = np.zeros(rows, dtype=np.int16 if few else np.intp), 1
+    keys: Array = np.zeros(rows, dtype=np.int16 if few else np.intp)
+    span = 1
     for column, size in zip(codes, sizes, strict=True):
         if span > 2**40:
             distinct, keys = number(keys, span)

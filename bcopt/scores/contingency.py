@@ -51,8 +51,8 @@ def _statistics(
             height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
             rows = rows / total * (height - 1) * (width - 1)
         np.add.at(second, pair, rows)
-    first, second = np.maximum(first, 0).reshape(n, n), np.rint(second).reshape(n, n)
-    return first + first.T, second + second.T
+    statistic, size = np.maximum(first, 0).reshape(n, n), np.rint(second).reshape(n, n)
+    return statistic + statistic.T, size + size.T
 
 
 def relevance(data: Dataset) -> Array:
