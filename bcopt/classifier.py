@@ -14,6 +14,7 @@ from bcopt._types import Array, Name
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import Rows, as_frame, encode_target, learn_columns
 from bcopt.formulation import Formulation, resolve
+from bcopt.milp.finish import finish
 from bcopt.network.fitting import fit_networks
 from bcopt.scores.contingency import DiscreteCMI, relevance
 from bcopt.search._run import run
@@ -161,7 +162,7 @@ class BayesNetClassifier(Predictor):
         """
         data = self._dataset(X, y)
         model = resolve(self.formulation)._state(data)
-        model.finish(complete=True, tighten=self._solver().tighten)
+        finish(model, complete=True, tighten=self._solver().tighten)
         model.pyomo.legend = dict(enumerate(data.nodes))
         return model.pyomo
 

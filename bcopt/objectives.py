@@ -11,7 +11,7 @@ import pyomo.core as pyo
 from sklearn.base import BaseEstimator
 
 from bcopt.milp import families
-from bcopt.milp.program import total, weighted_sum
+from bcopt.milp.program import weighted_sum
 from bcopt.milp.view import View
 from bcopt.network.gains import arc_gains, current_network
 from bcopt.network.margin import distinct_cases, greedy_margin, leads
@@ -173,7 +173,7 @@ class HeldOutGain(BaseEstimator):
     """Σ gain(u, v) · A[u, v]: the leave-one-out likelihood of the class, linearised.
 
     It is linearised at naive Bayes, or at the network that `search.Stepwise` has reached. Its
-    own rows let each attribute drop out, or keep its parents and gain at most one. A class arc
+    parent sets let each attribute drop out, or keep its parents and gain at most one. A class arc
     is worth the loss that dropping its attribute would add. A new arc is worth one Newton step
     on the weight of the change that it makes, plus a twentieth of its gain in joint likelihood,
     less half a nat.
@@ -188,14 +188,12 @@ class HeldOutGain(BaseEstimator):
         self.conditional = conditional
 
     def __call__(self, m: View) -> Any:
-        current, m.block.rows = current_network(m.data), pyo.ConstraintList()
-        for v in range(len(m.attributes)):
-            tails, scored = m._column[:-1, v], m._open.get((len(m.attributes), v), 0)
-            if new := m._variables(tails[~current[:-1, v]]):
-                m.block.rows.add(total(new) <= scored)
-                m.block.rows.add(total(new) <= 1)  # implied, but it tells the cuts the limit
-            for arc in m._variables(tails[current[:-1, v]]):
-                m.block.rows.add(arc == scored)
+        current, target = current_network(m.data), len(m.attributes)
+        for v in range(target):
+            kept = np.flatnonzero(current[:-1, v]).tolist()
+            new = np.flatnonzero(m._mask[:-1, v] & ~current[:-1, v]).tolist()
+            grown = ((*sorted([*kept, u]), target) for u in new)
+            m._families.screen(v, [(), (*kept, target), *grown])
         m._caveats.append("the objective is a local estimate of the held-out likelihood")
         return m._weighted(arc_gains(m.data, current, m._mask, self.conditional))
 

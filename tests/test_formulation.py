@@ -40,6 +40,16 @@ def forgets_to_yield(m):
     m.arc["a", "b"] == 0  # noqa: B015
 
 
+def special_set(m):
+    m.block.x = pyo.Var([1, 2])
+    m.block.sos = pyo.SOSConstraint(var=m.block.x, sos=1)
+
+
+def outside_its_block(m):
+    m.block.model().stray = pyo.Constraint(expr=m.arc["a", "b"] == 1)
+    return []
+
+
 def unbounded(m):
     m.block.free = pyo.Var()
     return m.block.free
@@ -56,6 +66,8 @@ def unbounded(m):
         (tan().subject_to(forgets_to_yield), TypeError, "forgets_to_yield.*Yield"),
         (tan().subject_to(c.ClassIsRoot), TypeError, r"Write ClassIsRoot\("),
         (tan().subject_to(c.MaxParents(-1)), ValueError, "k must be"),
+        (tan().subject_to(special_set), TypeError, "special_set.sos.*linear rows"),
+        (tan().subject_to(outside_its_block), ValueError, "outside its own m.block"),
         (tan().maximize(unbounded), ValueError, "unbounded"),
         (tan(acyclicity="power"), ValueError, "nearest is 'powers'"),
         (tan(lambda data: {}), ValueError, "no finite value"),

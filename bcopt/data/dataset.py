@@ -124,7 +124,7 @@ class Dataset:
         rng = np.random.default_rng(self._seed)
         return np.sort(rng.choice(len(self), min(len(self), size), replace=False))
 
-    def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def _cached(self, key: Any, compute: Callable[[], T]) -> T:
         if key not in self._memo:
             self._memo[key] = compute()
         return self._memo[key]

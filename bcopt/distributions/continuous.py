@@ -68,7 +68,7 @@ class Continuous:
         groups = [Group((), own)]
         for depth in range(1, len(categorical) + 1):
             least = len(numeric) + _SPARE_ROWS
-            for codes, members in contexts(rows.codes[np.ix_(categorical[:depth], complete)]):
+            for codes, members in contexts(rows.codes[list(categorical[:depth])][:, complete]):
                 if len(members) >= least and min(codes) >= 0:
                     groups.append(Group(codes, per_class(complete[members], least)))
         return cls(child, numeric, categorical, groups)
@@ -81,7 +81,7 @@ class Continuous:
         for pattern, members in contexts(gaps.T):
             if not pattern[-1]:
                 present = [i for i, gap in enumerate(pattern[:-1]) if not gap]
-                codes = rows.codes[np.ix_(self.categorical, members)]
+                codes = rows.codes[list(self.categorical)][:, members]
                 result[members] = self._evaluate(np.nan_to_num(points[members]), codes, present)
         return result
 
@@ -93,7 +93,7 @@ class Continuous:
         result = np.zeros((len(self.groups[0].components), len(points)))
         pending = np.ones(result.shape, dtype=bool)
         for group in reversed(self.groups):
-            inside = (group.codes == codes[: len(group.codes)].T).all(axis=1)
+            inside = np.equal(codes[: len(group.codes)].T, group.codes).all(axis=1)
             for k, component in enumerate(group.components):
                 if component and (members := inside & pending[k]).any():
                     chosen = points if members.all() else points[members]

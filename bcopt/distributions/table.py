@@ -67,7 +67,7 @@ class Table:
         if by_class:
             keys = keys * width + codes[-1]
         counts = np.bincount(keys, minlength=count * width).reshape(count, width)
-        cells = codes[np.ix_(family, example)]
+        cells = np.array([codes[v].take(example) for v in family])
         seen = cells[-1] >= 0
         hierarchical = isinstance(smoothing, str)
         table = cls(

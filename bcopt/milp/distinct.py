@@ -19,7 +19,7 @@ def exclude(model: Model, found: list[Array]) -> None:
     An objective on arcs cannot see the direction of a pair whose two coefficients are equal. A
     score-equivalent one sees only the skeleton and the colliders.
     """
-    m, compiler = model.view, model.view._compiler
+    m, compiler = model.view, model.compiler
     known = m._families.variables
     columns = {v: compiler.columns(sets.values()) for v, sets in known.items()}
     used = compiler.columns(m._kept) if m._droppable else []

@@ -10,7 +10,6 @@ import numpy as np
 import pyomo.core as pyo
 
 from bcopt import _limits
-from bcopt._types import Array
 from bcopt.milp.facts import Facts
 from bcopt.milp.program import total
 
@@ -39,6 +38,12 @@ class ParentSets:
             known[parents] = variable
         return known[parents]
 
+    def screen(self, child: int, sets: list[Parents]) -> None:
+        """Leave a child only these parent sets, and those that some component has already read."""
+        for parents in sets:
+            self.variable(child, parents)
+        self.screened.add(child)
+
     def listed(self, facts: Facts, pools: dict[int, Any]) -> list[tuple[int, Parents]]:
         """List the families of several children, each with its candidate parents or None.
 
@@ -49,9 +54,7 @@ class ParentSets:
         found = []
         for v, pool in pools.items():
             if v in counts and counts[v] < count(facts, v):
-                for parents in possible(facts, v, pool):
-                    self.variable(v, parents)
-                self.screened.add(v)
+                self.screen(v, possible(facts, v, pool))
             sets = self.variables[v] if v in self.screened else possible(facts, v)
             found += [(v, parents) for parents in sets]
         return found
@@ -63,24 +66,6 @@ class ParentSets:
             for v, known in self.variables.items()
             if count(facts, v) <= len(known) and all(x in known for x in possible(facts, v))
         }
-
-    def drop_dominated(
-        self, child: int, gain: dict[Parents, float], loose: Array, by: float
-    ) -> None:
-        """Drop each parent set that gains less than a subset does, plus `by`.
-
-        Only the parents marked `loose` may be left out of the subset.
-        """
-        best: dict[Parents, float] = {}  # the highest gain of a set or such a subset of it
-        may_leave = loose.tolist()
-        for parents in sorted(gain, key=len):
-            below = -np.inf
-            for i, u in enumerate(parents):
-                if may_leave[u]:
-                    below = max(below, best.get(parents[:i] + parents[i + 1 :], below))
-            best[parents] = max(below, gain[parents])
-            if gain[parents] <= below + by:
-                self.variables[child].pop(parents).fix(0)
 
     def links(self, child: int, arcs: dict[int, Any], complete: bool) -> Iterator[Any]:
         """Make family[v, S] equal 1 exactly when the parents of v are S.

@@ -10,19 +10,19 @@ import numpy as np
 import pyomo.core as pyo
 from pyomo.core.expr import RelationalExpression
 
-from bcopt import _limits, structure
+from bcopt import _limits
 from bcopt._types import Array
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import unknown_name
 from bcopt.milp import acyclicity as encodings
-from bcopt.milp.facts import Facts, removable
-from bcopt.milp.program import Families, Linear, Program, total
+from bcopt.milp.program import Linear
 from bcopt.milp.view import AttributesMayDrop, View
 
 Component: TypeAlias = Callable[[View], Any]
 Acyclicity: TypeAlias = str | Component
 # Made on demand, so these names must stay free. Pyomo's own are found with hasattr.
 _RESERVED = {"closed_arc", "family", "paths", "used", "objective", "then", "legend"}
+_UNDERSTOOD = (pyo.Var, pyo.Block, pyo.Expression, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf)
 
 
 def describe(component: Any) -> str:
@@ -35,7 +35,7 @@ def describe(component: Any) -> str:
 class Model:
     """A Pyomo model with its compiled rows.
 
-    Creating it states the constraints and objectives. `finish` adds what they leave implicit.
+    Creating it states the constraints and objectives.
     """
 
     def __init__(
@@ -60,70 +60,32 @@ class Model:
             self._state(View(data, within, acyclicity == "powers", True), objectives, constraints)
 
     def _state(self, m: View, objectives: Sequence[Component], rules: Sequence[Component]) -> None:
-        self.view, self.pyomo, self._compiler = m, m._model, m._compiler
-        self.sizes = {"arc": list(self._compiler.size)}
+        self.view, self.pyomo, self.compiler = m, m._model, m._compiler
+        self.sizes = {"arc": list(self.compiler.size)}
         self.objectives: list[Linear] = []
+        self._path_rows: dict[str, int] = {}
         for rule in [*rules, self.acyclicity] if callable(self.acyclicity) else rules:
             self.add_constraint(rule)
             self._changed()
         for name, objective in zip(("objective", "then"), objectives, strict=False):
             self._add_objective(name, objective)
         self._changed()
+        self._refuse_what_is_not_compiled()
 
-    def finish(self, *, complete: bool, tighten: bool) -> Program:
-        """Link the derived variables and encode acyclicity.
-
-        A `complete` model leaves no cut to the solver and keeps every parent set.
-        """
-        m, nodes = self.view, len(self.view.nodes)
-        if self.acyclicity in ("auto", "cuts"):
-            fits = encodings.rows_needed("powers", nodes) <= _limits.MODEL_ROWS
-            written = "powers" if fits and self.acyclicity == "auto" else "order"
-            if complete:
-                encodings.check_size(written, nodes)
-            self.acyclicity = written if complete else "cuts"
-        if m._droppable:
-            self.add_constraint(_used_links, "used_links")
-        paths_compiled = self._compile_paths({})
-        covered = m._families.complete(m._facts())
-        if m._families.variables or covered:
-            self._link_families(covered, prune=tighten and not complete)
-        families = self._family_columns(covered)
-        if len(m._facts().lower) < len(self._compiler.variables) or covered:
-            m._known_facts = None
-        facts = m._facts()
-        if tighten and not complete:
-            self._close_useless_arcs(facts)
-        columns, rows, _ = self._compiler.size
-        if tighten and not len(families.columns) and structure.cyclic_nodes(facts.allowed).any():
-            self.add_constraint(encodings.subsets)
-        if self.acyclicity in ("powers", "order"):
-            self.add_constraint(getattr(encodings, str(self.acyclicity)), "acyclic")
-            self._compile_paths(paths_compiled)
-        by_levels = tighten and self.acyclicity == "cuts" and len(families.columns) > 0
-        spare = pyo.Var(range(nodes if by_levels else 0), bounds=(0, 0))
-        spare.construct()
-        levels = np.array(self._compiler.columns(spare.values()), int)
-        lower, upper, integer = self._compiler.bounds()
-        lower[: len(facts.lower)] = np.maximum(lower[: len(facts.lower)], facts.lower)
-        upper[: len(facts.upper)] = np.minimum(upper[: len(facts.upper)], facts.upper)
-        every = self._compiler.rows()
-        stated, implied = every.take(slice(rows)), [every.take(slice(rows, None))]
-        limits = facts.max_parents[:-1]
-        return Program(
-            lower, upper, integer, stated, implied, columns + 1, m._column, limits, families, levels
-        )
-
-    def _close_useless_arcs(self, facts: Facts) -> None:
-        """Rule out each arc that no row needs and that the objectives do not want."""
-        m, rows = self.view, self._compiler.rows()
-        first, second = m._gains, self.objectives[-1].dense(rows.matrix.shape[1])[m._column]
-        unwanted = (first < 0) | ((first == 0) & (second <= 0))
-        useless = unwanted & removable(rows)[m._column] & ~facts.required
-        facts.upper[m._column[useless]], facts.allowed[useless] = 0, False
+    def _refuse_what_is_not_compiled(self) -> None:
+        """A solver would never see these, and would call the wrong model's answer optimal."""
+        rows = 0
+        for part in self.pyomo.component_objects(active=True):
+            if part.ctype is pyo.Constraint:
+                if part.parent_block() is not self.pyomo.component("paths"):
+                    rows += sum(row.active for row in part.values())
+            elif part.ctype not in _UNDERSTOOD and part is not self.pyomo.objective:
+                raise TypeError(f"{part.name} is a {part.ctype.__name__}. Write it as linear rows.")
+        if rows != self.compiler.size[1]:
+            raise ValueError("A component has added or removed rows outside its own m.block.")
 
     def _changed(self) -> None:
-        self._compiler.forget_bounds()
+        self.compiler.forget_bounds()
         self.view._known_facts = None
 
     @contextmanager
@@ -139,11 +101,11 @@ class Model:
             name = f"{stem}_{(copies := copies + 1)}"
         self.view.block = block = pyo.Block(concrete=True)
         self.pyomo.add_component(name, block)
-        before = self._compiler.size
+        before = self.compiler.size
         try:
             yield block
             for row in block.component_data_objects(pyo.Constraint, active=True):
-                self._compiler.add_row(row)
+                self.compiler.add_row(row)
         except (ValueError, TypeError) as error:
             if type(error) not in (ValueError, TypeError):
                 raise
@@ -154,7 +116,7 @@ class Model:
         self._record(name, before)
 
     def _record(self, name: str, before: tuple[int, int, int]) -> None:
-        grown = np.subtract(self._compiler.size, before) + self.sizes.get(name, 0)
+        grown = np.subtract(self.compiler.size, before) + self.sizes.get(name, 0)
         self.sizes[name] = grown.tolist()
 
     def add_constraint(self, constraint: Component, name: str | None = None) -> None:
@@ -185,80 +147,20 @@ class Model:
                 isinstance(expression, int | float | np.number) or hasattr(expression, "is_fixed")
             ):
                 raise TypeError(f"it must return a linear expression, not {expression}.")
-            self.objectives.append(self._compiler.linear(expression))
+            self.objectives.append(self.compiler.linear(expression))
         self.pyomo.add_component(name, pyo.Objective(expr=expression, sense=pyo.maximize))
         if name == "then":
             self.pyomo.then.deactivate()
         else:
-            width = len(self._compiler.variables)
+            width = len(self.compiler.variables)
             self.view._gains = self.objectives[0].dense(width)[self.view._column]
 
-    def _compile_paths(self, done: dict[str, int]) -> dict[str, int]:
-        """Compile the path rows that came after those counted in `done`, and count them all."""
-        if (block := self.pyomo.component("paths")) is None:
-            return done
-        before, lists = self._compiler.size, block.component_map(pyo.Constraint)
-        for name, rows in lists.items():
-            for row in list(rows.values())[done.get(name, 0) :]:
-                self._compiler.add_row(row)
-        self._record("paths", before)
-        return {name: len(rows) for name, rows in lists.items()}
-
-    def _link_families(self, complete: set[int], prune: bool) -> None:
-        m, sets = self.view, self.view._families
-        if sets.screened:
-            m._caveats.append("candidate parents were screened, so the proof covers only those")
-        if prune:
-            self._drop_dominated(complete)
-
-        def family_links(m: View) -> Iterator[Any]:
-            for v in sorted(sets.variables.keys() | sets.screened):
-                arcs = {u: m._open[u, v] for u in np.flatnonzero(m._mask[:, v]).tolist()}
-                yield from sets.links(v, arcs, v in complete)
-
-        self.add_constraint(family_links)
-
-    def _drop_dominated(self, children: set[int]) -> None:
-        """Drop parent sets only where the rows prove that swapping in a subset breaks nothing."""
-        m, sets = self.view, self.view._families
-        columns = {v: self._compiler.columns(sets.variables[v].values()) for v in sorted(children)}
-        rows = self._compiler.rows()
-        cost, in_rows = (
-            self.objectives[0].dense(rows.matrix.shape[1]),
-            np.zeros(rows.matrix.shape[1]),
-        )
-        in_rows[rows.matrix.indices] = 1
-        loose = removable(rows)[m._column] & ~m._facts().required
-        # A second objective may prefer a set that ties on the first.
-        margin = -1e-9 * np.abs(cost).max() - 1e-300 if len(self.objectives) > 1 else 0.0
-        lower, upper, _ = self._compiler.bounds()
-        unbound = (in_rows == 0) & (lower < upper)
-        for v, own in columns.items():
-            arc_cost = cost[m._column[:, v]].tolist()
-            entries = zip(sets.variables[v], cost[own].tolist(), unbound[own], strict=True)
-            gain = {
-                parents: value + sum([arc_cost[u] for u in parents])
-                for parents, value, swappable in entries
-                if swappable
-            }
-            sets.drop_dominated(v, gain, loose[:, v], margin)
-        self._compiler.forget_bounds()
-
-    def _family_columns(self, covered: set[int]) -> Families:
-        known = self.view._families.variables
-        keys = [(v, parents) for v, sets in known.items() for parents in sets]
-        parents = np.zeros((len(keys), len(self.view.nodes)), dtype=bool)
-        for row, (_, members) in zip(parents, keys, strict=True):
-            row[list(members)] = True
-        columns = self._compiler.columns(x for sets in known.values() for x in sets.values())
-        children, nodes = np.array([v for v, _ in keys], int), np.arange(parents.shape[1])
-        return Families(np.array(columns, int), children, parents, np.isin(nodes, list(covered)))
-
-
-def _used_links(m: View) -> Iterator[Any]:
-    """used[v] ≥ A[u, v] + A[v, u] for every u, and used[v] is at most the sum of them all."""
-    nodes = range(len(m.nodes))
-    for v, used in enumerate(m._kept):
-        for u in np.flatnonzero(m._mask[v] | m._mask[:, v]).tolist():
-            yield m._open.get((u, v), 0) + m._open.get((v, u), 0) <= used
-        yield used <= total(m._arcs_among(nodes, [v]) + m._arcs_among([v], nodes))
+    def compile_paths(self) -> None:
+        """Compile the path rows that have been written since the last call."""
+        if (block := self.pyomo.component("paths")) is not None:
+            before = self.compiler.size
+            for name, rows in block.component_map(pyo.Constraint).items():
+                for row in list(rows.values())[self._path_rows.get(name, 0) :]:
+                    self.compiler.add_row(row)
+                self._path_rows[name] = len(rows)
+            self._record("paths", before)

@@ -1,6 +1,6 @@
 """The factor of one family: which distribution it gets, and how it reads rows with gaps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeAlias
 
@@ -19,7 +19,7 @@ from bcopt.scores.contingency import DiscreteCMI
 Factor: TypeAlias = Table | Continuous | Student
 
 _BLUR = 1 / 12
-_COMPONENTS = {
+_COMPONENTS: dict[str, Callable[[Array], Gaussian | Kernel]] = {
     "gaussian": Gaussian.fit,
     "kde": partial(Kernel.fit, flexible=False),
     "flexible": partial(Kernel.fit, flexible=True),

@@ -4,6 +4,7 @@ Results are classes by candidates by rows, in single precision, for the first `c
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from bcopt.distributions.student import Moments
 
 # Fixed strengths of hierarchical smoothing. With weights, they beat ones tuned for likelihood.
 CLASS_STRENGTH, PARENT_STRENGTH = 2.0, 20.0
-_F = np.float32
+_F: Any = np.float32
 
 
 def table(

@@ -53,10 +53,10 @@ class Network:
         result[:, -1] = contrast @ self.prior
         for owners, members, values in self.terms(rows):
             index = np.arange(len(rows))[members]
-            observed = (rows.codes[np.ix_(owners, index)] >= 0).T
+            observed = (rows.codes[list(owners)][:, index] >= 0).T
             shares = np.column_stack([observed, ~observed.any(axis=1)])
             total = (values * contrast[members]).sum(axis=1) / shares.sum(axis=1)
-            result[np.ix_(index, [*owners, -1])] += shares * total[:, None]
+            result[index[:, None], [*owners, -1]] += shares * total[:, None]
         return result
 
     def terms(self, rows: Rows) -> Iterator[Term]:
@@ -64,12 +64,12 @@ class Network:
         target = len(rows.codes)
         pending = np.ones((len(self.factors), len(rows)), dtype=bool)
         if self.weights is None and rows.codes.min() < 0:
-            for joined, members, values in sum_out(self.factors, rows, len(self.prior)):
-                pending[np.ix_(joined, members)] &= False
+            for joined, gappy, values in sum_out(self.factors, rows, len(self.prior)):
+                pending[np.array(joined)[:, None], gappy] = False
                 factors = [self.factors[i] for i in joined]
                 has_class = any(factor.child == target for factor in factors)
                 owners = {v for factor in factors for v in self._owners(factor, target)}
-                yield Term(tuple(sorted(owners)), members, values - has_class * self.prior)
+                yield Term(tuple(sorted(owners)), gappy, values - has_class * self.prior)
         for i, factor in enumerate(self.factors):
             if isinstance(factor, Table) and not factor.by_class and factor.child != target:
                 continue  # the same for every class

@@ -59,5 +59,5 @@ def splits(data: Dataset, cv: Any) -> list[tuple[Array, Array]]:
         raise ValueError(f"cv is a number of folds from 2, or a splitter, not {cv!r}.")
     shuffle = np.random.default_rng(data._seed).random(len(data))
     fold = np.argsort(np.lexsort([shuffle, data._labels])) % cv
-    numbers = np.unique(fold) if len(data) > 1 else []
+    numbers = range(min(cv, len(data)) if len(data) > 1 else 0)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in numbers]

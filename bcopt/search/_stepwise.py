@@ -49,7 +49,6 @@ class Stepwise(BaseEstimator):
                 found = task.solve(
                     formulation, f"step {step}", within=self._arcs(data, current, rng)
                 )
-                found.caveats += ("candidate parents were screened",)
             except InfeasibleError:
                 found = task.solve(formulation.maximize(near_naive_bayes), "a feasible start")
             arcs = data._adjacency(found.arcs)

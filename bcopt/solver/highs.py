@@ -145,7 +145,7 @@ class _Session:
         found, info = highs.getModelStatus(), highs.getInfo()
         if found not in _STATUSES:
             raise RuntimeError(f"HiGHS ended with status {highs.modelStatusToString(found)!r}.")
-        status = "interrupted" if interrupted else _STATUSES[found]
+        status = _STATUSES[_Status.kInterrupt if interrupted else found]
         feasible = info.primal_solution_status == int(highspy.kSolutionStatusFeasible)
         solution = highs.getSolution()
         x = np.array(solution.col_value) if feasible or found == _Status.kOptimal else None

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 
+from bcopt.milp.finish import finish
 from bcopt.milp.model import Model, describe
 from bcopt.solver.backend import Solver
 from bcopt.solver.journal import Journal
@@ -13,7 +14,7 @@ from bcopt.solver.solution import InfeasibleError, Solution
 
 def solve(model: Model, solver: Solver, journal: Journal, label: str = "") -> Solution:
     """Return the best structure that the time allows, rechecked."""
-    m, program = model.view, model.finish(complete=False, tighten=solver.tighten)
+    m, program = model.view, finish(model, complete=False, tighten=solver.tighten)
     encoding = model.acyclicity if isinstance(model.acyclicity, str) else describe(model.acyclicity)
     journal.note(f"{label or 'solving'}: acyclicity by {encoding}, {solver._version()}")
     proofs = [first := Proof(program, model.objectives[0], solver, journal)]

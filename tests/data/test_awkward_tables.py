@@ -184,8 +184,10 @@ def test_refusals_name_the_column_and_row():
 
 def test_identical_columns_give_the_same_graph_in_every_process():
     script = (
-        "import bcopt; X, y = bcopt.load_table('iris'); X = X.iloc[:, [2] * 5].set_axis([*'vwxyz'], axis=1);"
-        "print([bcopt.BayesNetClassifier(f).fit(X, y).solution_.arcs for f in ('tan', 'bcom', 'ban')])"
+        "import bcopt; X, y = bcopt.load_table('iris');"
+        "X = X.iloc[:, [2] * 5].set_axis([*'vwxyz'], axis=1);"
+        "print([bcopt.BayesNetClassifier(f).fit(X, y).solution_.arcs "
+        "for f in ('tan', 'bcom', 'ban')])"
     )
     runs = {
         subprocess.run(

@@ -28,7 +28,11 @@ def gaussian(train, test):
 
 
 def kernel_sum(train, test, bandwidth):
-    return logsumexp(stats.norm.logpdf(test[:, None] - train, scale=bandwidth).sum(axis=2), axis=1, b=1 / len(train))
+    return logsumexp(
+        stats.norm.logpdf(test[:, None] - train, scale=bandwidth).sum(axis=2),
+        axis=1,
+        b=1 / len(train),
+    )
 
 
 def kde(train, test):
@@ -114,7 +118,7 @@ def test_summing_out_equals_brute_force(seed):
 
 
 def test_past_the_limit_a_child_backs_off_to_its_other_parents(monkeypatch):
-    X, y = table = chain_table()
+    X, _ = table = chain_table()
     rest = [("class", "b"), ("class", "c"), ("b", "c")]
     clf = fit(fixed([*rest, ("class", "a"), ("a", "c")]), table, smoothing=1)
     monkeypatch.setattr(_limits, "SUMMED_CELLS", 2)
