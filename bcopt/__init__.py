@@ -16,8 +16,8 @@ from bcopt.solver.highs import Highs
 from bcopt.solver.other import PyomoSolver
 from bcopt.solver.solution import InfeasibleError, Solution, UnprovedWarning
 
-# The catalogue is written against the names above.
-from bcopt import formulations  # isort: skip
+# These are written against the names above.
+from bcopt import formulations, report, study  # isort: skip
 
 __version__ = "0.1.0"
 
@@ -41,8 +41,10 @@ __all__ = [
     "load_table",
     "objectives",
     "read_table",
+    "report",
     "save",
     "scores",
     "search",
+    "study",
     "write_model",
 ]
