@@ -120,7 +120,7 @@ class BayesNetClassifier(Predictor):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn the structure, then the factors."""
-        formulation, solver = resolve(self.formulation), self._solver()
+        formulation, solver = resolve(self.formulation), checked_solver(self.solver)
         if self.weights not in (True, False, "auto"):
             raise ValueError(f"weights is True, False or 'auto', not {self.weights!r}.")
         weighted = bool(
@@ -162,21 +162,12 @@ class BayesNetClassifier(Predictor):
         """
         data = self._dataset(X, y)
         model = resolve(self.formulation)._state(data)
-        finish(model, complete=True, tighten=self._solver().tighten)
+        finish(model, complete=True, tighten=checked_solver(self.solver).tighten)
         model.pyomo.legend = dict(enumerate(data.nodes))
         return model.pyomo
 
     def _members(self) -> list[Member]:
         return [self._member]
-
-    def _solver(self) -> Solver:
-        solver = (
-            PyomoSolver(self.solver) if isinstance(self.solver, str) else self.solver or Highs()
-        )
-        if not isinstance(solver, Solver):
-            raise TypeError(f"solver is Highs(), a PyomoSolver or its name, not {solver!r}.")
-        solver._check()
-        return solver
 
     def _dataset(self, X: Any, y: Any) -> Dataset:
         density = one_of("density", self.density, DENSITIES)
@@ -196,6 +187,14 @@ class BayesNetClassifier(Predictor):
         return Dataset(
             frame, target, classes, labels, columns, rows, density, smoothing, seed, self.n_jobs
         )
+
+
+def checked_solver(solver: Solver | str | None) -> Solver:
+    solver = PyomoSolver(solver) if isinstance(solver, str) else solver or Highs()
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver is Highs(), a PyomoSolver or its name, not {solver!r}.")
+    solver._check()
+    return solver
 
 
 def _graph(data: Dataset, solution: Solution) -> nx.DiGraph:

@@ -1,26 +1,64 @@
-"""A few networks, with their log-scores averaged."""
+"""A few weighted networks, with their log-scores averaged."""
 
 from collections.abc import Collection, Sequence
+from copy import copy
+from itertools import cycle
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt._arguments import whole_number
 from bcopt._predictor import Member, Predictor
 from bcopt._types import Array, Name
-from bcopt.classifier import BayesNetClassifier
+from bcopt.classifier import BayesNetClassifier, checked_solver
 from bcopt.formulation import resolve
 from bcopt.milp.model import Component
 from bcopt.solver.backend import Solver
 
+# Discretizer, bins, whether the class's likelihood chooses the arcs, and the share of arcs seen.
+_VARIANTS = (
+    ("quantile", 5, True, 1.0),
+    ("quantile", 10, True, 0.5),
+    ("quantile", 8, False, 1.0),
+    ("mdlp", 5, True, 1.0),
+    ("uniform", 7, True, 0.5),
+)
+
 
 class BayesNetEnsemble(Predictor):
-    """The average of the log-scores of a few weighted networks."""
+    """The average of the log-scores of a few networks from `formulations.discriminative`.
+
+    The members differ in their bins, in the likelihood that chooses their arcs, and in the
+    random share of the arcs that they see.
+
+    Parameters
+    ----------
+    n_estimators : int
+    constraints : sequence of callables
+        Every member obeys each of them.
+    categorical, missing, solver, n_jobs, verbose, random_state
+        As for `BayesNetClassifier`. The solver's time limit covers all the members.
+
+    Attributes
+    ----------
+    estimators_ : list of BayesNetClassifier
+        The fitted members. There are fewer than asked for if a solve was cut short.
+    classes_, selected_features_, feature_importances_, solutions_
+        As for `BayesNetClassifier`, over all the members.
+
+    Examples
+    --------
+    >>> from bcopt import BayesNetEnsemble, load_table
+    >>> ensemble = BayesNetEnsemble().fit(*load_table("iris"))
+    >>> [member.solution_.status for member in ensemble.estimators_]
+    ['optimal', 'optimal', 'optimal', 'optimal', 'optimal']
+    """
 
     def __init__(
         self,
-        n_estimators: int = 4,
+        n_estimators: int = 5,
         *,
         constraints: Sequence[Component] = (),
         categorical: str | Collection[Name] = "auto",
@@ -41,26 +79,41 @@ class BayesNetEnsemble(Predictor):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn every member."""
-        shared = self.get_params(deep=False)
-        count = whole_number("n_estimators", shared.pop("n_estimators"), least=1)
-        formulation = resolve("tan").subject_to(*shared.pop("constraints"))
-        members = [
-            BayesNetClassifier(formulation, discretizer="quantile", bins=3 + i, **shared).fit(X, y)
-            for i in range(count)
-        ]
+        count = whole_number("n_estimators", self.n_estimators, least=1)
+        seeds = check_random_state(self.random_state).randint(2**31 - 1, size=count).tolist()
+        solver, members = checked_solver(self.solver), list[BayesNetClassifier]()
+        for seed, (discretizer, bins, conditional, share) in zip(seeds, cycle(_VARIANTS)):
+            formulation = resolve("discriminative").subject_to(*self.constraints)
+            # A variant that comes round again must not repeat its network.
+            share = share if len(members) < len(_VARIANTS) else 0.5
+            formulation.set_params(objective__conditional=conditional, search__subsample=share)
+            member = BayesNetClassifier(
+                formulation,
+                categorical=self.categorical,
+                discretizer=discretizer,
+                bins=bins,
+                missing=self.missing,
+                solver=solver,
+                n_jobs=self.n_jobs,
+                verbose=self.verbose,
+                random_state=seed,
+            )
+            members.append(member.fit(X, y))
+            if member.solution_.status != "optimal":
+                break
+            if solver.time_limit is not None:
+                left = solver.time_limit - sum(solution.seconds for solution in member.solutions_)
+                solver = copy(solver).set_params(time_limit=max(left, 0))
         self._frame(X, reset=True)
         self._adopt(members)
         return self
 
     def _adopt(self, members: list[BayesNetClassifier]) -> None:
-        self.estimators_, self.classes_, self._target = (
-            members,
-            members[0].classes_,
-            members[0]._target,
-        )
+        first, self.estimators_ = members[0], members
+        self.classes_, self._target = first.classes_, first._target
         self.solutions_ = [solution for member in members for solution in member.solutions_]
         selected = {name for member in members for name in member.selected_features_}
-        self.selected_features_ = [name for name in members[0].graph_ if name in selected]
+        self.selected_features_ = [name for name in first.graph_ if name in selected]
 
     @property
     def feature_importances_(self) -> Array:

@@ -2,7 +2,7 @@
 
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.dummy import DummyClassifier
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline, make_pipeline
@@ -10,6 +10,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
 BASELINES = {
+    "gradient_boosting": HistGradientBoostingClassifier(early_stopping=False),
     "logistic": LogisticRegression(max_iter=1000),
     "majority": DummyClassifier(),
     "random_forest": RandomForestClassifier(),
@@ -22,5 +23,6 @@ def baseline(name: str) -> Pipeline:
     columns = make_column_transformer(
         (numbers, make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore"),
+        sparse_threshold=0,
     )
     return make_pipeline(columns, BASELINES[name])
