@@ -61,21 +61,23 @@ def bnlearn(X, y):
 
 
 def pygobnilp(X, y, score, max_parents):
-    from gurobipy import setParam
-    from pygobnilp.gobnilp import Gobnilp
+    import gurobipy
 
-    class Learner(Gobnilp):
+    class Model(gurobipy.Model):
         def addConstr(self, *args, **kwargs):
             # gurobipy now takes a left side, a sense and a right side only in addLConstr.
             add = super().addLConstr if len(args) > 2 else super().addConstr
             return add(*args, **kwargs)
 
+    gurobipy.Model = Model
+    from pygobnilp.gobnilp import Gobnilp
+
     def learn(table):
-        learner = Learner()
+        learner = Gobnilp()
         learner.learn(table, score=score, palim=max_parents, end="MIP solution")
         values.append(learner.ObjVal)
 
-    setParam("Threads", 1)
+    gurobipy.setParam("Threads", 1)
     table, values = X.join(y), []
     learn(table.iloc[:, -4:])  # Numba compiles here
     return {"fit": cpu_seconds(lambda: learn(table)), "value": values[-1]}
