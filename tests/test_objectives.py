@@ -67,6 +67,18 @@ def test_tiny_huge_and_offset_objectives(acyclicity, scale, each, constant):
 
 
 @pytest.mark.parametrize("acyclicity", ENCODINGS)
+@pytest.mark.parametrize("penalty", [-1e12, -1e9, 1e9, 1e11])
+def test_one_huge_coefficient_does_not_hide_the_others(acyclicity, penalty):
+    feasible = [g for g in all_dags() if g.size() == 4 and g.has_edge("a", "b") == (penalty > 0)]
+    for seed in range(4):
+        plain = random_weights(seed)
+        objective = linear(plain | {("a", "b"): penalty})
+        clf = fit(Formulation(objective, [c.ArcCount(4, count_class=True)], acyclicity))
+        best = max(feasible, key=lambda g, plain=plain: value(g, plain))
+        assert set(clf.graph_.edges) == set(best.edges)
+
+
+@pytest.mark.parametrize("acyclicity", ENCODINGS)
 @pytest.mark.parametrize("seed", range(8))
 def test_then_chooses_among_the_optima(seed, acyclicity):
     first = dict(

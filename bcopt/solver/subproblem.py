@@ -20,7 +20,7 @@ class Objective(NamedTuple):
 
     @classmethod
     def scaled(cls, objective: Linear, program: Program) -> "Objective":
-        """Take out what all solutions share, and bring the largest cost between 1e4 and 1e5.
+        """Take out what all solutions share, and scale the rest.
 
         A solver's tolerances are absolute, so they would swallow tiny costs, or the small
         differences between costs that share a large offset.
@@ -38,8 +38,7 @@ class Objective(NamedTuple):
                 if np.ptp(ratios) < 0.1 * abs(ratios[0]):
                     cost[columns[movable]] -= ratios[0] * values[movable]
                     shift += ratios[0] * (lower[row] - values @ fixed[columns])
-        largest = np.abs(cost).max()
-        scale = 10.0 ** min(4 - np.floor(np.log10(largest)), 300) if largest else 1.0
+        scale = _scale(np.abs(cost))
         whole = scale >= 1 and not np.where(program.integer, cost % 1, cost).any()
         return cls(cost * scale, float(scale), float(shift), bool(whole))
 
@@ -49,6 +48,18 @@ class Objective(NamedTuple):
 
     def in_user_units(self, value: float) -> float:
         return float(value / self.scale + self.shift)
+
+
+def _scale(sizes: Array) -> float:
+    """Return the power of ten that brings the largest cost between 1e4 and 1e5.
+
+    If a few costs dwarf the rest, as a penalty does, it goes up to 1e10 to keep those in sight.
+    """
+    if not (largest := sizes.max()):
+        return 1.0
+    typical = np.median(sizes[sizes > 1e-14 * largest])
+    top, middle = np.floor(np.log10([largest, typical]))
+    return 10.0 ** min(max(4 - top, -middle), 9 - top, 300)
 
 
 class Subproblem:
