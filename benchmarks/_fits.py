@@ -39,15 +39,19 @@ def solved(model, X, y):
 
 
 def all_solved(problems):
-    """Fit and predict each `(model, X, y)`, and say whether all its solves were proved."""
+    """Fit and predict each `(model, X, y)`, and name those with a solve that was not proved."""
     BayesNetClassifier().fit(*load_table("iris"))
-    seconds, proved = {}, {}
+    seconds, unproved = {}, []
     for name, (model, X, y) in problems.items():
         start = time.process_time()
-        model.fit(X, y).predict_proba(X)
+        try:
+            model.fit(X, y).predict_proba(X)
+            if any(s.status != "optimal" or s.caveats for s in model.solutions_):
+                unproved.append(name)
+        except RuntimeError as error:
+            unproved.append(f"{name} ({error})")
         seconds[name] = time.process_time() - start
-        proved[name] = all(s.status == "optimal" and not s.caveats for s in model.solutions_)
-    return {"seconds": seconds, "proved": proved}
+    return {"seconds": seconds, "unproved": unproved}
 
 
 def is_valid(solution, max_parents=None, augmented=False, spanning=False):

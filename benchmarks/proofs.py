@@ -98,9 +98,8 @@ def defaults(folder):
             formulation = formulations.forest(X.shape[1] // 2) if method == "forest" else method
             problems[name] = BayesNetClassifier(formulation), X, y
         result = fresh(all_solved, problems)
-        seconds = result["seconds"]
+        seconds, unproved = result["seconds"], result["unproved"]
         slowest = max(seconds, key=seconds.get)
-        unproved = [name for name, proved in result["proved"].items() if not proved]
         count = f"{len(problems) - len(unproved)} of {len(problems)}"
         cost = sum(seconds.values()), slowest, seconds[slowest], result["MB"]
         row(method, count, *cost, ", ".join(unproved))
