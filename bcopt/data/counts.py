@@ -23,7 +23,9 @@ def number(keys: Array, span: int) -> tuple[Array, Array]:
     return np.flatnonzero(seen), (np.cumsum(seen) - 1).take(keys)
 
 
-def configurations(codes: Sequence[Array], sizes: Sequence[int] | Array, rows: int) -> tuple[Array, int]:
+def configurations(
+    codes: Sequence[Array], sizes: Sequence[int] | Array, rows: int
+) -> tuple[Array, int]:
     """Number the combinations of codes that occur, a gap being a value, and say how many do."""
     few = math.prod(int(size) + 1 for size in sizes) < 2**15  # narrow keys are quicker to form
     keys: Array = np.zeros(rows, dtype=np.int16 if few else np.intp)
