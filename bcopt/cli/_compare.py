@@ -23,7 +23,7 @@ def _protocol(text: str) -> Any:
         return text
     repeats, _, folds = text.rpartition("x")
     if not (folds.isdecimal() and int(folds) > 1 and (repeats or "1").isdecimal()):
-        raise ValueError(f"{text!r} is not bcom, itcan, a number of folds, or such as 3x5.")
+        raise click.BadParameter(f"{text!r} is not bcom, itcan, a number of folds, or such as 3x5.")
     return RepeatedStratifiedKFold(n_splits=int(folds), n_repeats=int(repeats or 1))
 
 

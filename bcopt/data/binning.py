@@ -8,6 +8,7 @@ from bcopt._types import Array
 # A new value often lies exactly midway between two training values. A cut just off the
 # middle keeps rounding, and so the column's units, from choosing that value's bin.
 _NUDGE = 1e-6
+_CUTS_AT_ONCE = 8192  # to stay in the cache
 
 
 def cut_points(x: Array, y: Array, discretizer: str, bins: int) -> Array:
@@ -39,27 +40,32 @@ def _quantile_boundaries(counts: Array, bins: int) -> Array:
 
 def _mdlp_boundaries(table: Array) -> Array:
     """Split recursively by Fayyad and Irani's (1993) rule, on counts of value by class."""
-    cumulative = np.vstack([np.zeros(table.shape[1]), np.cumsum(table, axis=0)])
-    found, segments = [], [(0, len(table))]
+    # The best cut never parts two neighbouring values whose rows are all of one class.
+    sole = np.where((table > 0).sum(axis=1) == 1, table.argmax(axis=1), -1)
+    ends = np.flatnonzero(np.append((sole[1:] != sole[:-1]) | (sole[1:] < 0), True))
+    cumulative = np.pad(np.cumsum(table.T, axis=1)[:, ends], ((0, 0), (1, 0)))
+    n_log_n = xlogy(*[np.arange(table.sum() + 1.0)] * 2)
+
+    def information(counts: Array) -> Array:
+        """Return the entropy of each column of counts, times its total."""
+        return n_log_n[counts.sum(axis=0)] - n_log_n[counts].sum(axis=0)
+
+    found, segments = [], [(0, len(ends))]
     while segments:
         start, stop = segments.pop()
         if stop - start < 2:
             continue
-        whole = cumulative[stop] - cumulative[start]
-        left = cumulative[start + 1 : stop] - cumulative[start]
-        best = int(np.argmin(_information(left) + _information(whole - left)))
-        parts = np.array([whole, left[best], whole - left[best]])
-        information, rows, present = _information(parts), parts.sum(1), (parts > 0).sum(1)
+        first, last, split = cumulative[:, [start]], cumulative[:, [stop]], []
+        for low in range(start + 1, stop, _CUTS_AT_ONCE):
+            inner = cumulative[:, low : min(low + _CUTS_AT_ONCE, stop)]
+            split.append(information(inner - first) + information(last - inner))
+        cut = start + 1 + int(np.argmin(np.concatenate(split)))
+        parts = np.hstack([last - first, cumulative[:, [cut]] - first, last - cumulative[:, [cut]]])
+        held, rows, present = information(parts), parts.sum(axis=0), (parts > 0).sum(axis=0)
         signs = np.array([1, -1, -1])
         description = np.log(float(3 ** int(min(present[0], 600)) - 2))
-        cost = np.log(rows[0] - 1) + description - signs @ (present * information / rows)
-        if signs @ information > cost + 1e-9:
-            found.append(start + best)
-            segments += [(start, start + best + 1), (start + best + 1, stop)]
+        cost = np.log(rows[0] - 1) + description - signs @ (present * held / rows)
+        if signs @ held > cost + 1e-9:
+            found.append(ends[cut - 1])
+            segments += [(start, cut), (cut, stop)]
     return np.array(sorted(found), dtype=int)
-
-
-def _information(counts: Array) -> Array:
-    """Return the entropy of each row of counts, times its total."""
-    total = counts.sum(axis=1)
-    return xlogy(total, total) - xlogy(counts, counts).sum(axis=1)

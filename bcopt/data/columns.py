@@ -114,7 +114,7 @@ def _factorize(series: pd.Series) -> tuple[Array, list[Any]]:
     if isinstance(series.dtype, pd.CategoricalDtype):
         return series.array.codes, series.dtype.categories.tolist()
     try:
-        codes, labels = pd.factorize(series.array)
+        codes, labels = pd.factorize(series)
     except TypeError as error:
         raise TypeError(f"Column {series.name!r} holds a value that is no label: {error}") from None
     return codes, [x.item() if isinstance(x, np.generic) else x for x in labels.tolist()]

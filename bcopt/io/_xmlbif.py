@@ -36,6 +36,7 @@ def xmlbif(model: Any) -> str:
     for name, own in zip(names, outcomes, strict=True):
         variable = SubElement(body, "VARIABLE", TYPE="nature")
         SubElement(variable, "NAME").text = name
+        SubElement(variable, "PROPERTY")  # pyAgrum 2 requires one
         for state in own:
             SubElement(variable, "OUTCOME").text = state
     for v, name in enumerate(names):

@@ -22,6 +22,7 @@ _STATUSES: dict[Any, Any] = {
     _Status.kInterrupt: "interrupted",
 }
 _DUAL, _PRIMAL = 1, 4
+_WIDE = 2_000  # columns
 _EFFORT = {"proof": {}, "quick": {"mip_max_nodes": 1}, "first": {"mip_max_improving_sols": 1}}
 # With an incumbent in hand, these cost several times what they save on bcopt's models.
 _WITH_A_START = {
@@ -100,7 +101,8 @@ class _Session:
         # Presolve costs more than it saves on a tight linear relaxation.
         self._options = options if self._integer else {"presolve": "off", **options}
         # From a cold start, the dual simplex takes time quadratic in the number of columns.
-        self._simplex = _PRIMAL if len(problem.cost) > 4 * len(problem.rows.lower) else _DUAL
+        wide = len(problem.cost) > max(4 * len(problem.rows.lower), _WIDE)
+        self._simplex = _PRIMAL if wide else _DUAL
         _set(self._highs, {"log_to_console": False})
         matrix = problem.rows.matrix
         _check(
@@ -141,6 +143,10 @@ class _Session:
             columns = np.arange(len(request.start), dtype=np.int32)
             highs.setSolution(len(columns), columns, request.start)
         interrupted = self._run_in_thread(request)
+        if highs.getModelStatus() == _Status.kUnknown and not interrupted:
+            # The primal simplex can give up a step short of the optimum. The dual finishes.
+            _set(highs, {"simplex_strategy": _DUAL})
+            interrupted = self._run_in_thread(request)
 
         found, info = highs.getModelStatus(), highs.getInfo()
         if found not in _STATUSES:

@@ -140,6 +140,5 @@ class Solution:
             "Rounds": self.rounds.to_html(),
             "Log": f"<pre>{escape(self.log)}</pre>",
         }
-        summary = pd.Series(self._summary()).to_frame().style.format(escape="html")
         details = (f"<details><summary>{x}</summary>{body}</details>" for x, body in parts.items())
-        return summary.hide(axis="columns").to_html() + "".join(details)
+        return f"<pre>{escape(repr(self))}</pre>{''.join(details)}"
