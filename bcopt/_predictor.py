@@ -1,7 +1,7 @@
 """What both estimators share: predictions and explanations from weighted networks."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,21 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bcopt._types import Array, Name
 from bcopt.data.schema import Column, Rows, as_frame, encode, unknown_name
+from bcopt.formulation import resolve
 from bcopt.network.network import Network
+from bcopt.solver.backend import Solver
+from bcopt.solver.highs import Highs
+from bcopt.solver.other import PyomoSolver
 
 _CELLS_AT_ONCE = 2**17
+
+
+def checked_solver(solver: Solver | str | None) -> Solver:
+    solver = PyomoSolver(solver) if isinstance(solver, str) else solver or Highs()
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver is Highs(), a PyomoSolver or its name, not {solver!r}.")
+    solver._check()
+    return solver
 
 
 class Member(NamedTuple):
@@ -37,6 +49,13 @@ class Predictor(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+    def set_params(self, **params: Any) -> Self:
+        """Set arguments, also those inside a named formulation or the default solver."""
+        for name, resolved in (("formulation", resolve), ("solver", checked_solver)):
+            if hasattr(self, name) and any(key.startswith(f"{name}__") for key in params):
+                params[name] = resolved(params.get(name, getattr(self, name)))
+        return super().set_params(**params)
 
     def predict(self, X: Any) -> Array:
         """Return the most probable class of each row."""

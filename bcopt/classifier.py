@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt._arguments import one_of, whole_number
-from bcopt._predictor import Member, Predictor
+from bcopt._predictor import Member, Predictor, checked_solver
 from bcopt._types import Array, Name
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import Rows, as_frame, encode_target, learn_columns
@@ -20,8 +20,6 @@ from bcopt.scores.contingency import DiscreteCMI, relevance
 from bcopt.search._run import run
 from bcopt.search._task import Task
 from bcopt.solver.backend import Solver
-from bcopt.solver.highs import Highs
-from bcopt.solver.other import PyomoSolver
 from bcopt.solver.solution import Solution
 from bcopt.structure import markov_blanket
 
@@ -187,14 +185,6 @@ class BayesNetClassifier(Predictor):
         return Dataset(
             frame, target, classes, labels, columns, rows, density, smoothing, seed, self.n_jobs
         )
-
-
-def checked_solver(solver: Solver | str | None) -> Solver:
-    solver = PyomoSolver(solver) if isinstance(solver, str) else solver or Highs()
-    if not isinstance(solver, Solver):
-        raise TypeError(f"solver is Highs(), a PyomoSolver or its name, not {solver!r}.")
-    solver._check()
-    return solver
 
 
 def _graph(data: Dataset, solution: Solution) -> nx.DiGraph:

@@ -10,9 +10,9 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt._arguments import whole_number
-from bcopt._predictor import Member, Predictor
+from bcopt._predictor import Member, Predictor, checked_solver
 from bcopt._types import Array, Name
-from bcopt.classifier import BayesNetClassifier, checked_solver
+from bcopt.classifier import BayesNetClassifier
 from bcopt.formulation import resolve
 from bcopt.milp.model import Component
 from bcopt.solver.backend import Solver

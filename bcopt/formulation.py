@@ -61,16 +61,12 @@ class Formulation(BaseEstimator):
 
     def without(self, constraint_type: type | Component) -> Self:
         """Return a copy without the constraints of one class, or without one function."""
-        kept = tuple(
-            c
-            for c in self._constraints()
-            if not (
-                isinstance(c, constraint_type)
-                if isinstance(constraint_type, type)
-                else c == constraint_type
-            )
-        )
-        return self._with(constraints=kept)
+        rules, unwanted = self._constraints(), constraint_type
+        if isinstance(unwanted, type):
+            return self._with(constraints=tuple(c for c in rules if not isinstance(c, unwanted)))
+        if unwanted not in rules:
+            raise ValueError(f"{unwanted!r} is neither a class nor one of the constraints {rules}.")
+        return self._with(constraints=tuple(c for c in rules if c != unwanted))
 
     def _with(self, **changes: Any) -> Self:
         # The parts that `set_params` can reach are copied, so that it changes one formulation.

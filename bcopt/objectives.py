@@ -53,13 +53,16 @@ class Dependence(BaseEstimator):
         self.class_arcs = class_arcs
 
     def __call__(self, m: View) -> Any:
-        weights = evaluate(self.measure, m.data).copy()
+        weights, constant = evaluate(self.measure, m.data).copy(), ~m.data._varied
         if not self.class_arcs:
             weights[-1] = weights[:, -1] = 0
-            # A constant must not serve as a bridge around a negative estimate.
-            weights[:-1][~m.data._varied, :-1] += 2 * weights.min()
         elif np.isnan(weights).any():
             raise ValueError("the measure must also give each attribute's value with the class.")
+        # A constant's zeros must not stand in for a negative arc that a constraint calls for.
+        if constant.any():
+            lowest = 2 * weights.min()
+            weights[:-1][constant, :-1] += lowest
+            weights[-1, :-1][constant] += lowest * self.class_arcs
         if self.class_arcs or not m._droppable:
             return m._weighted(weights)
         return m._weighted(weights) + Relevance()(m) - float(relevance(m.data).sum())

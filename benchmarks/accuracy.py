@@ -48,9 +48,7 @@ def main():
     results = bcopt.study.compare(
         models, tables, FOLDS, n_jobs=options.jobs, checkpoint=options.checkpoint
     )
-    print(
-        f"{results['error'].count()} fits failed. Statuses: {dict(results['status'].value_counts())}"
-    )
+    print(f"{results['error'].count()} fits failed. {results['status'].value_counts().to_dict()}")
     means = results.groupby(["table", "estimator"]).mean(numeric_only=True).unstack()
     accuracy, loss, seconds = (
         means[x][list(models)] for x in ("accuracy", "log_loss", "fit_seconds")

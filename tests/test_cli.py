@@ -246,3 +246,17 @@ def test_a_closed_pipe_ends_quietly():
     with open(writer) as pipe:
         result = subprocess.run(command, cwd=ROOT, stdout=pipe, stderr=subprocess.PIPE, timeout=60)
     assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_predict_does_not_need_an_ignored_identifier(tmp_path):
+    X, y = bcopt.load_table("iris")
+    X.assign(id=[f"r{i}" for i in X.index]).join(y).to_csv(tmp_path / "train.csv", index=False)
+    X.to_csv(tmp_path / "new.csv", index=False)
+    model = str(tmp_path / "model.json")
+    CliRunner().invoke(main, ["fit", str(tmp_path / "train.csv"), "--output", model])
+    outputs = [
+        CliRunner().invoke(main, ["predict", model, str(tmp_path / name)])
+        for name in ("train.csv", "new.csv")
+    ]
+    assert outputs[0].stdout == outputs[1].stdout
+    assert len(outputs[1].stdout.splitlines()) == 151

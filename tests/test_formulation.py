@@ -18,6 +18,36 @@ def test_changes_make_copies():
     assert base.objective.measure.k == 3
     assert list(map(type, changed.constraints)) == [c.Augmented, c.MaxParents, c.MaxDepth]
     assert len(base.constraints) == 3
+    with pytest.raises(ValueError, match="neither a class nor"):
+        base.without(c.ArcCount(3))
+
+
+def test_set_params_reaches_inside_names_and_defaults():
+    clf = BayesNetClassifier("itcan").set_params(formulation__search__cv=3, solver__gap=0.1)
+    assert (clf.formulation.search.cv, clf.solver.gap) == (3, 0.1)
+
+
+def test_a_component_may_use_the_name_rows():
+    def own(m):
+        m.block.rows = pyo.Constraint(expr=m.arc["a", "b"] == 1)
+        yield sum(m.arc[arc] for arc in m.attribute_arcs) <= 1
+
+    graph = fit(tan().without(c.ArcCount).subject_to(own)).graph_
+    assert list(graph.subgraph("abc").edges) == [("a", "b")]
+
+
+def test_fixed_variables_are_constraints():
+    with pytest.raises(InfeasibleError):
+        fit(tan().subject_to(lambda m: m.arc["a", "b"].fix(1), lambda m: m.arc["a", "b"].fix(0)))
+    assert fit(tan().subject_to(lambda m: m.used["a"].fix(0))).selected_features_ == ["b", "c"]
+
+
+def test_an_integer_variable_with_a_fractional_bound():
+    def few(m):
+        m.block.k = pyo.Var(domain=pyo.Integers, bounds=(0, 4 / 3))
+        yield sum(m.arc[arc] for arc in m.attribute_arcs) <= m.block.k
+
+    assert fit(tan().without(c.ArcCount).subject_to(few)).graph_.subgraph("abc").size() == 1
 
 
 def product(m):
@@ -50,6 +80,11 @@ def outside_its_block(m):
     return []
 
 
+def even_domain(m):
+    m.block.k = pyo.Var(within=pyo.RangeSet(0, 4, 2))
+    yield m.arc["a", "b"] == m.block.k
+
+
 def unbounded(m):
     m.block.free = pyo.Var()
     return m.block.free
@@ -68,6 +103,7 @@ def unbounded(m):
         (tan().subject_to(c.MaxParents(-1)), ValueError, "k must be"),
         (tan().subject_to(special_set), TypeError, "special_set.sos.*linear rows"),
         (tan().subject_to(outside_its_block), ValueError, "outside its own m.block"),
+        (tan().subject_to(even_domain), ValueError, "even_domain.k needs a domain"),
         (tan().maximize(unbounded), ValueError, "unbounded"),
         (tan(acyclicity="power"), ValueError, "nearest is 'powers'"),
         (tan(lambda data: {}), ValueError, "no finite value"),

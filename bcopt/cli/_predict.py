@@ -55,12 +55,15 @@ def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataF
     if len(named) < len(columns):
         raise ValueError("Two of the model's columns are spelled alike. Predict from Python.")
     labels = {name: c.levels for name, c in named.items() if isinstance(c, Categorical)}
+    # Training ignored a column without levels, such as an identifier, so it may be absent.
+    needed = [name for name in named if labels.get(name) != []] or list(named)
+    labels = {name: levels for name, levels in labels.items() if name in needed}
     if Path(data).is_file():
-        table = read_table(data, columns=list(named), labels=labels, numeric="all", **reading)
+        table = read_table(data, columns=needed, labels=labels, numeric="all", **reading)
     else:
         table = load_table(data)[0]
-        require_columns(list(table), named)
-        table = table[list(named)].assign(**{n: as_labels(table[n], labels[n], ()) for n in labels})
+        require_columns(list(table), needed)
+        table = table[needed].assign(**{n: as_labels(table[n], labels[n], ()) for n in labels})
     for name, known in labels.items():
         unseen = table[name][table[name].notna() & ~table[name].isin(known)]
         if known and len(unseen):
@@ -69,4 +72,4 @@ def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataF
                 f"{unseen.iloc[0]!r}, in {len(unseen):,} of {len(table):,} rows. "
                 "They count as unobserved."
             )
-    return table
+    return table.reindex(columns=list(named))

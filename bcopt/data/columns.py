@@ -30,7 +30,16 @@ class Categorical:
 
     def encode(self, series: pd.Series) -> Array:
         """Return codes; a value that training did not see is unobserved."""
-        return self._recode(*_factorize(series))
+        codes, labels = _factorize(series)
+        if labels and set(labels).isdisjoint(self.levels):
+            spelled = {str(level): level for level in self.levels}
+            for label in [label for label in labels if str(label) in spelled][:1]:
+                warnings.warn(
+                    f"Column {self.name!r} holds {label!r} where training had "
+                    f"{spelled[str(label)]!r}, so it counts as unobserved. Convert its type.",
+                    stacklevel=2,
+                )
+        return self._recode(codes, labels)
 
     def _recode(self, codes: Array, labels: list[Any]) -> Array:
         known = {level: code for code, level in enumerate(self.levels)}

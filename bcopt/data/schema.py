@@ -1,5 +1,6 @@
 """From a user's table to arrays, and the columns that do the same to later tables."""
 
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -85,9 +86,15 @@ def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
         order = np.argsort(classes)
     except TypeError:
         raise ValueError(f"The target {name!r} mixes labels that cannot be sorted.") from None
+    if name in frame.columns and len(classes) > 1 and _same(frame[name], codes, distinct):
+        warnings.warn(f"X has the target {name!r} as a column. Drop it from X.", stacklevel=2)
     while name in frame.columns:
         name = f"{name}_"
     return name, classes[order], np.argsort(order).astype(np.int16)[codes]
+
+
+def _same(column: pd.Series, codes: Array, labels: pd.Index) -> bool:
+    return len(codes) > 10 and np.array_equal(labels.get_indexer(column.astype(object)), codes)
 
 
 def learn_columns(

@@ -30,14 +30,19 @@ def exclude(model: Model, found: list[Array]) -> None:
     if cost.any():
         blind = np.zeros_like(m._mask)
     elif by_families:
-        blind = np.full_like(m._mask, _score_equivalent(scores, m._gains))
+        complete = len(m._families.complete(m._facts())) == len(m.nodes)
+        blind = np.full_like(m._mask, complete and _score_equivalent(scores, m._gains))
     else:
         blind = np.isclose(m._gains, m._gains.T, rtol=1e-9, atol=0)
+    # Where a constant column hangs makes no difference, unless the objective prices it.
+    matters = np.append(m.data._varied, True) | m._gains.any(axis=0)
+    counted = np.outer(matters, matters)
 
     def distinct(m: View) -> Iterator[Any]:
-        for arcs in found:
+        for arcs in (arcs & counted for arcs in found):
             same = arcs | (arcs.T & blind)
-            changes = total(m._variables(m._column[~same])) - total(m._variables(m._column[same]))
+            others = total(m._variables(m._column[counted & ~same]))
+            changes = others - total(m._variables(m._column[same]))
             colliders = _collider_changes(m, arcs) if by_families and blind.any() else 0
             yield changes + int(arcs.sum()) + colliders >= 1
 
@@ -46,6 +51,7 @@ def exclude(model: Model, found: list[Array]) -> None:
 
 def _score_equivalent(scores: dict[tuple[int, tuple[int, ...]], float], gains: Array) -> bool:
     """Say whether no reversal of a covered arc changes the objective (Chickering, 1995)."""
+    compared = False
     for (v, parents), score in scores.items():
         for u in parents:
             rest = tuple(w for w in parents if w != u)
@@ -55,7 +61,8 @@ def _score_equivalent(scores: dict[tuple[int, tuple[int, ...]], float], gains: A
                 forward, backward = score + root + gains[u, v], child + alone + gains[v, u]
                 if not math.isclose(forward, backward, rel_tol=1e-11):
                     return False
-    return True
+                compared = True
+    return compared
 
 
 def _collider_changes(m: View, arcs: Array) -> Any:

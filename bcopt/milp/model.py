@@ -15,7 +15,7 @@ from bcopt._types import Array
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import unknown_name
 from bcopt.milp import acyclicity as encodings
-from bcopt.milp.program import Linear
+from bcopt.milp.program import Linear, variable_bounds
 from bcopt.milp.view import AttributesMayDrop, View
 
 Component: TypeAlias = Callable[[View], Any]
@@ -30,6 +30,13 @@ def describe(component: Any) -> str:
     if isinstance(component, partial):
         return describe(component.func)
     return getattr(component, "__name__", None) or " ".join(repr(component).split())
+
+
+def _free_name(block: Any, stem: str) -> str:
+    name, copies = stem, 1
+    while name in _RESERVED or hasattr(block, name):
+        name = f"{stem}_{(copies := copies + 1)}"
+    return name
 
 
 class Model:
@@ -85,6 +92,11 @@ class Model:
             raise ValueError("A component has added or removed rows outside its own m.block.")
 
     def _changed(self) -> None:
+        # A fixed value becomes bounds, so that a later component cannot silently overrule it.
+        for variables in self.pyomo.component_objects(pyo.Var):
+            for x in [x for x in variables.values() if x.fixed]:
+                x.bounds = variable_bounds(x)[:2]
+                x.unfix()
         self.compiler.forget_bounds()
         self.view._known_facts = None
 
@@ -96,9 +108,7 @@ class Model:
             raise TypeError(f"The {role} {component!r} is not a function of the view m.{hint}")
         source = component.func if isinstance(component, partial) else component
         stem = name or re.sub(r"\W", "", getattr(source, "__name__", type(source).__name__))
-        name, copies = stem, 1
-        while name in _RESERVED or hasattr(self.pyomo, name):
-            name = f"{stem}_{(copies := copies + 1)}"
+        name = _free_name(self.pyomo, stem)
         self.view.block = block = pyo.Block(concrete=True)
         self.pyomo.add_component(name, block)
         before = self.compiler.size
@@ -121,24 +131,28 @@ class Model:
 
     def add_constraint(self, constraint: Component, name: str | None = None) -> None:
         with self._block(constraint, "constraint", name) as block:
-            result, rows = constraint(self.view), pyo.ConstraintList()
-            if result is None and not block.component_map() and not self._bounds_changed():
+            result, relations = constraint(self.view), []
+            if result is None and not (block.component_map() or self._restricted()):
                 raise TypeError("it returned nothing. Yield its relations.")
-            block.add_component("rows", rows)
             single = isinstance(result, RelationalExpression) or not isinstance(result, Iterable)
             for relation in [] if result is None else [result] if single else result:
                 if isinstance(relation, bool | np.bool_):
                     if not relation:
-                        rows.add(self.view.arc[self.view.target, self.view.target] >= 1)
+                        relations.append(self.view.arc[self.view.target, self.view.target] >= 1)
                 elif isinstance(relation, RelationalExpression):
-                    rows.add(relation)
+                    relations.append(relation)
                 else:
                     raise TypeError(f"it must yield relations (<=, >= or ==), not {relation}.")
-                if len(rows) > _limits.MODEL_ROWS:
-                    _limits.check(len(rows), _limits.MODEL_ROWS, "rows", "Sum rows together.")
+                if len(relations) > _limits.MODEL_ROWS:
+                    _limits.check(len(relations), _limits.MODEL_ROWS, "rows", "Sum rows together.")
+            # Only now is it known which names the component has taken.
+            block.add_component(_free_name(block, "rows"), rows := pyo.ConstraintList())
+            for relation in relations:
+                rows.add(relation)
 
-    def _bounds_changed(self) -> bool:
-        return any(arc.fixed or arc.bounds != (0, 1) for arc in self.view._open.values())
+    def _restricted(self) -> bool:
+        variables = self.pyomo.component_data_objects(pyo.Var)
+        return any(x.fixed or x.bounds in ((0, 0), (1, 1)) for x in variables)
 
     def _add_objective(self, name: str, objective: Component) -> None:
         with self._block(objective, "objective"):

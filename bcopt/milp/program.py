@@ -174,17 +174,21 @@ class Compiler:
 
     def bounds(self) -> tuple[Array, Array, Array]:
         """Return every column's lower bound, upper bound and whether it is integer."""
-        self._bounds += map(_bounds, self.variables[len(self._bounds) :])
+        self._bounds += map(variable_bounds, self.variables[len(self._bounds) :])
         lower, upper, integer = np.array(self._bounds, float).T.copy()
-        return lower, upper, integer.astype(bool)
+        whole = integer.astype(bool)
+        lower[whole], upper[whole] = np.ceil(lower[whole] - 1e-9), np.floor(upper[whole] + 1e-9)
+        return lower + 0.0, upper, whole
 
 
-def _bounds(variable: Any) -> tuple[float, float, bool]:
+def variable_bounds(variable: Any) -> tuple[float, float, bool]:
     lower, upper = variable.bounds
     lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
     if variable.fixed:
         lower, upper = max(lower, variable.value), min(upper, variable.value)
-    return lower, upper, variable.domain is Binary or variable.is_integer()
+    if (integer := variable.domain is Binary or variable.is_integer()) or variable.is_continuous():
+        return lower, upper, integer
+    raise ValueError(f"{variable.name} needs a domain of all the reals or integers in a range.")
 
 
 def weighted_sum(coefficients: Iterable[float], variables: Iterable[Any]) -> Any:

@@ -34,6 +34,13 @@ class _Indexed:
         return self._look_up(*key)
 
 
+def _binary(path: Any) -> Any:
+    """Declare a path variable binary once it is read, so that it is rounded for the recheck."""
+    if not isinstance(path, int):
+        path.domain = pyo.Binary
+    return path
+
+
 class View:
     """What a constraint or an objective receives, by custom as `m`.
 
@@ -129,14 +136,14 @@ class View:
     def _power(self, k: int, u: Name, v: Name) -> Any:
         if not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"In m.power[k, u, v], k is a whole number from 1, not {k!r}.")
-        return self._paths.power(int(k), self.data._position(u), self.data._position(v))
+        return _binary(self._paths.power(int(k), self.data._position(u), self.data._position(v)))
 
     def _reach(self, u: Name, v: Name) -> Any:
         pair = self.data._position(u), self.data._position(v)
         if pair[0] == pair[1]:
             return 0
-        paths = self._paths
-        return paths.reach_by_powers(*pair) if self._by_powers else paths.reach_by_recursion(*pair)
+        reach = self._paths.reach_by_powers if self._by_powers else self._paths.reach_by_recursion
+        return _binary(reach(*pair))
 
     def _family(self, child: Name, parents: Iterable[Name]) -> Any:
         if isinstance(parents, str) or not isinstance(parents, Iterable):

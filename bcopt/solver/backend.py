@@ -35,7 +35,7 @@ class Request(NamedTuple):
 class Outcome(NamedTuple):
     """What one run found. Duals come only with an optimal linear programme."""
 
-    status: Literal["optimal", "infeasible", "unbounded", "time_limit", "interrupted"]
+    status: Literal["optimal", "infeasible", "unbounded", "failed", "time_limit", "interrupted"]
     x: Array | None = None
     bound: float = np.inf
     column_duals: Array | None = None

@@ -144,13 +144,14 @@ class _Session:
             highs.setSolution(len(columns), columns, request.start)
         interrupted = self._run_in_thread(request)
         if highs.getModelStatus() == _Status.kUnknown and not interrupted:
-            # The primal simplex can give up a step short of the optimum. The dual finishes.
+            # The primal simplex can give up a step short of the optimum, and stay stuck there.
+            highs.clearSolver()
             _set(highs, {"simplex_strategy": _DUAL})
             interrupted = self._run_in_thread(request)
 
         found, info = highs.getModelStatus(), highs.getInfo()
         if found not in _STATUSES:
-            raise RuntimeError(f"HiGHS ended with status {highs.modelStatusToString(found)!r}.")
+            return Outcome("interrupted" if interrupted else "failed")
         status = _STATUSES[_Status.kInterrupt if interrupted else found]
         feasible = info.primal_solution_status == int(highspy.kSolutionStatusFeasible)
         solution = highs.getSolution()

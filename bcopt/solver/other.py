@@ -124,10 +124,8 @@ class _Session:
         condition = str(results.solver.termination_condition)
         if condition == "other" and "NO PRIMAL FEASIBLE" in log.getvalue():  # GLPK
             condition = "infeasible"
-        if condition not in _STATUSES:
-            raise RuntimeError(f"{settings.name} ended with the condition {condition!r}.")
-        status = _STATUSES[condition]
-        if status in ("infeasible", "unbounded") or not len(results.solution):
+        status = _STATUSES.get(condition, "failed")
+        if status in ("infeasible", "unbounded", "failed") or not len(results.solution):
             return Outcome(status)
         results.solver.status = "ok"  # or Pyomo refuses an incumbent that a limit left
         self._model.solutions.load_from(results)

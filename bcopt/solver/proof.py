@@ -133,8 +133,10 @@ class Proof:
             outcome = self._integer_round(cyclic)
             valid = self.offer(outcome.x)
             self._settle(outcome)
-            if outcome.x is None:
+            if outcome.status == "unbounded":
                 raise _Stop("unbounded")
+            if outcome.x is None:
+                raise RuntimeError(f"The solver failed. Its log ends:\n{self._journal.log[-600:]}")
             if valid:
                 if outcome.bound <= self.objective.cost @ outcome.x + self.tolerance:
                     self.bound = self.value  # what rounding took off is no gap

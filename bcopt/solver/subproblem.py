@@ -36,7 +36,9 @@ class Objective(NamedTuple):
             if (movable := free[columns]).any():
                 ratios = cost[columns[movable]] / values[movable]
                 if np.ptp(ratios) < 0.1 * abs(ratios[0]):
-                    cost[columns[movable]] -= ratios[0] * values[movable]
+                    excess = ratios - ratios[0]
+                    excess[np.abs(excess) < 1e-14 * abs(ratios[0])] = 0  # rounding, not preference
+                    cost[columns[movable]] = excess * values[movable]
                     shift += ratios[0] * (lower[row] - values @ fixed[columns])
         scale = _scale(np.abs(cost))
         whole = scale >= 1 and not np.where(program.integer, cost % 1, cost).any()

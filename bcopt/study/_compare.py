@@ -11,6 +11,8 @@ from sklearn.base import clone
 from sklearn.utils import check_consistent_length
 from tqdm import tqdm
 
+from bcopt.classifier import BayesNetClassifier
+from bcopt.formulation import Formulation
 from bcopt.study._checkpoint import Checkpoint
 from bcopt.study._protocols import make_splits
 from bcopt.study._trial import Scores, Table, Trial
@@ -41,12 +43,12 @@ def compare(
     Parameters
     ----------
     estimators : dict
-        scikit-learn classifiers by name. Each fit is made on a clone.
+        scikit-learn classifiers or formulations, by name. Each fit is made on a clone.
     tables : dict or tuple
         ``(X, y)`` pairs by name, or one pair, which is named ``"data"``.
-    protocol : {"bcom", "itcan"} or splitter, default="bcom"
-        10 runs of stratified 5-fold cross-validation, 50 random 70/30 splits, or any
-        scikit-learn splitter.
+    protocol : {"bcom", "itcan"}, int or splitter, default="bcom"
+        10 runs of stratified 5-fold cross-validation, 50 random 70/30 splits, a number of
+        stratified folds, or any scikit-learn splitter.
     random_state : int, default=0
         Seeds the splitter and every estimator whose own ``random_state`` is None.
     n_jobs : int, optional
@@ -80,7 +82,7 @@ def compare(
         raise ValueError("compare needs a dict of at least one named estimator, and a table.")
     if scheduler is not None and n_jobs is not None:
         raise ValueError("Give n_jobs or scheduler, not both: a cluster has its own workers.")
-    clones = {name: clone(estimator) for name, estimator in estimators.items()}
+    clones = {name: clone(_classifier(estimator)) for name, estimator in estimators.items()}
     data = {name: _table(name, pair) for name, pair in pairs.items()}
     labels, trials = _plan(clones, data, protocol, random_state)
 
@@ -107,6 +109,10 @@ def compare(
 
     rows = [[done[n].get(column) for column in _DTYPES] for n in range(len(trials))]
     return labels.join(pd.DataFrame(rows, columns=list(_DTYPES), dtype=object).astype(_DTYPES))
+
+
+def _classifier(estimator: Any) -> Any:
+    return BayesNetClassifier(estimator) if isinstance(estimator, str | Formulation) else estimator
 
 
 def _table(name: str, pair: Any) -> Table:

@@ -33,13 +33,14 @@ def make_splits(protocol: Any, X: Any, y: pd.Series, seed: int) -> list[Split]:
 def _splitter(protocol: Any, largest_class: int) -> Any:
     if protocol == "itcan":
         return ShuffleSplit(n_splits=50, test_size=0.3)
-    if protocol == "bcom":
+    if protocol == "bcom" or isinstance(protocol, int):
+        folds, repeats = (5, 10) if protocol == "bcom" else (protocol, 1)
         # scikit-learn refuses to stratify when no class can reach every fold.
-        repeated = RepeatedStratifiedKFold if largest_class >= 5 else RepeatedKFold
-        return repeated(n_splits=5, n_repeats=10)
+        repeated = RepeatedStratifiedKFold if largest_class >= folds else RepeatedKFold
+        return repeated(n_splits=folds, n_repeats=repeats)
     if hasattr(protocol, "get_n_splits"):
         return deepcopy(protocol)
     raise ValueError(
         "protocol must be 'bcom' (10 runs of 5-fold cross-validation), 'itcan' (50 random 70/30 "
-        f"splits) or a scikit-learn splitter, not {protocol!r}."
+        f"splits), a number of folds or a scikit-learn splitter, not {protocol!r}."
     )

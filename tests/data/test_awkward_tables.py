@@ -31,7 +31,9 @@ def assert_distribution(p):
 
 
 @EVERY_DENSITY
-@pytest.mark.parametrize("method", ["tan", "itcan", "bcom", "ban", "kdb"])
+@pytest.mark.parametrize(
+    "method", ["tan", "itcan", "bcom", "ban", "kdb", "discriminative"]
+)
 def test_constant_and_empty_columns_and_units_change_nothing(method, density):
     X, y = mixed()
     expected = fit(method, (X, y), density=density).predict_proba(X)
@@ -130,6 +132,15 @@ def test_an_identifier_is_named_and_ignored():
     with pytest.warns(UserWarning, match="'id'.*identifier"):
         clf = fit("tan", (named := X.assign(id=[f"r{i}" for i in X.index]), y))
     assert clf.predict_proba(named) == pytest.approx(fit("tan", (X, y)).predict_proba(X))
+
+
+def test_likely_slips_draw_a_warning():
+    X, y = chain_table()
+    with pytest.warns(UserWarning, match="has the target 'class' as a column"):
+        fit("tan", (X.join(y), y))
+    clf = fit("tan", (X.assign(a=y), y), categorical="all")
+    with pytest.warns(UserWarning, match="'a' holds '.' where training had"):
+        clf.predict(X.assign(a=y.astype(str)))
 
 
 def test_odd_names():

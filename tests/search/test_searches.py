@@ -67,6 +67,18 @@ def test_k_best_networks_count_each_equivalence_class_once(score, identity):
     assert objectives(clf) == pytest.approx(sorted(worth.values())[:-11:-1], abs=1e-7)
 
 
+def test_k_best_sees_direction_beside_a_few_family_variables():
+    weights = dict.fromkeys(random_weights(0), -10) | {("a", "b"): 3, ("b", "a"): 2}
+    method = Formulation(lambda m: linear(weights)(m) + 0.1 * m.family["c", []])
+    assert objectives(fit(k_best(method, 3))) == pytest.approx([3.1, 2.1, 0.1])
+
+
+def test_k_best_does_not_count_where_a_constant_hangs():
+    X, y = chain_table()
+    found = fit(k_best(k=4), (X.assign(z="same"), y)).solutions_
+    assert len({frozenset(frozenset(a) for a in s.arcs if "z" not in a) for s in found}) == 4
+
+
 def test_itcan_takes_the_heaviest_arcs_and_the_best_h():
     X, y = table = chain_table(4, rows=150, names="abcde")
     folds = StratifiedKFold(3, shuffle=True, random_state=1)

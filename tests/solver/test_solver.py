@@ -138,6 +138,22 @@ def test_a_row_is_met_whatever_its_scale(scale):
 
 
 @pytest.mark.parametrize("acyclicity", ENCODINGS)
+@pytest.mark.parametrize("big", [1e6, 1e7, 1e9])
+def test_a_big_coefficient_on_a_path_hides_nothing(big, acyclicity):
+    def either(m):
+        yield big * m.reach["c", "class"] + m.arc["a", "b"] <= big
+
+    method = Formulation(linear({("a", "b"): 1, ("c", "class"): 2}), [either], acyclicity)
+    assert fit(method).solution_.objective == 2
+
+
+def test_rounding_does_not_overrule_the_second_objective():
+    first, second = linear({("a", "b"): 0.3, ("b", "a"): 0.1 + 0.2}), linear({("a", "b"): 1})
+    one = [lambda m: m.arc["a", "b"] + m.arc["b", "a"] == 1]
+    assert fit(Formulation(first, one, then=second)).solution_.then == 1
+
+
+@pytest.mark.parametrize("acyclicity", ENCODINGS)
 @pytest.mark.parametrize("method", [tan, bcom, ban])
 def test_the_complete_model_gives_another_solver_the_same_optimum(method, acyclicity):
     table = chain_table(5, names="abcd")
