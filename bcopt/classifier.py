@@ -14,6 +14,7 @@ from bcopt._types import Array, Name
 from bcopt.data.dataset import Dataset
 from bcopt.data.schema import Rows, as_frame, encode_target, learn_columns
 from bcopt.formulation import Formulation, resolve
+from bcopt.milp.acyclicity import written_out
 from bcopt.milp.finish import finish
 from bcopt.network.fitting import fit_networks
 from bcopt.scores.contingency import DiscreteCMI, relevance
@@ -159,7 +160,9 @@ class BayesNetClassifier(Predictor):
         ``model.then``, deactivated. A search's own additions are not.
         """
         data = self._dataset(X, y)
-        model = resolve(self.formulation)._state(data)
+        formulation = resolve(self.formulation)
+        written_out(formulation.acyclicity, len(data.nodes))  # refuses before any work is done
+        model = formulation._state(data)
         finish(model, complete=True, tighten=checked_solver(self.solver).tighten)
         model.pyomo.legend = dict(enumerate(data.nodes))
         return model.pyomo

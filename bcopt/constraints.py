@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pyomo.core as pyo
 
+from bcopt import _limits
 from bcopt._arguments import whole_number
 from bcopt._types import Name
 from bcopt.data.dataset import Dataset
@@ -155,6 +156,8 @@ class MaxDepth:
         k, n = whole_number("k", self.k), len(m.attributes)
         if k >= n - 1:
             return
+        rows = (k + 1) * int(m._mask[:-1, :-1].sum())
+        _limits.check(rows, _limits.MODEL_ROWS, "rows", "Lower k, or use fewer attributes.")
         m.block.deep = pyo.Var(range(1, k + 1), range(n), bounds=(0, 1))
         deep = [
             [1] * n,

@@ -145,6 +145,7 @@ def test_a_component_may_bring_variables_and_suggest_a_start():
         (bcom(acyclicity="powers"), 300, "acyclicity='auto'"),
         (tan(acyclicity="order"), 300, "acyclicity='auto'"),
         (ban(max_parents=6), 60, "parent sets.*candidates"),
+        (tan().subject_to(c.MaxDepth(90)), 120, "Lower k"),
         (tan(), 1001, "attributes"),
     ],
 )
@@ -152,6 +153,11 @@ def test_limits_name_the_way_out(method, columns, message):
     X = pd.DataFrame(np.random.default_rng(0).integers(2, size=(20, columns)), dtype=bool)
     with pytest.raises(ValueError, match=f"Too many.*{message}|Too many {message}"):
         fit(method, (X, np.arange(20) % 2))
+
+
+def test_a_complete_model_that_is_too_large_is_refused_before_it_is_stated():
+    with pytest.raises(ValueError, match="complete model on 300 attributes"):
+        BayesNetClassifier(tan().subject_to(product)).build_model(np.eye(300), np.arange(300) % 2)
 
 
 def test_a_failed_fit_leaves_the_last_one_whole():

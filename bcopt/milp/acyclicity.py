@@ -30,6 +30,21 @@ def check_size(encoding: str, nodes: int) -> None:
     )
 
 
+def written_out(encoding: Any, nodes: int) -> Any:
+    """Return the encoding of a complete model, which can leave no cut to the solver."""
+    if encoding not in ("auto", "cuts"):
+        return encoding
+    if encoding == "auto" and rows_needed("powers", nodes) <= _limits.MODEL_ROWS:
+        return "powers"
+    _limits.check(
+        rows_needed("order", nodes),
+        _limits.MODEL_ROWS,
+        f"rows for a complete model on {nodes - 1} attributes",
+        "Use fewer attributes, or call fit, which adds only the rows that it needs.",
+    )
+    return "order"
+
+
 def powers(m: View) -> Iterator[Any]:
     """R[v, v] = 0, where R = A + A² + … + Aⁿ⁺¹: no walk returns to its start."""
     nodes = len(m.nodes)

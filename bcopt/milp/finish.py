@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyomo.core as pyo
 
-from bcopt import _limits, structure
+from bcopt import structure
 from bcopt.milp import acyclicity as encodings
 from bcopt.milp.model import Model
 from bcopt.milp.program import Families, Program, total
@@ -20,7 +20,10 @@ def finish(model: Model, *, complete: bool, tighten: bool) -> Program:
     A `complete` model leaves no cut to the solver, and keeps every arc and parent set.
     """
     m, compiler, prune = model.view, model.compiler, tighten and not complete
-    model.acyclicity = _encoding(model, complete)
+    if model.acyclicity in ("auto", "cuts"):
+        model.acyclicity = (
+            encodings.written_out(model.acyclicity, len(m.nodes)) if complete else "cuts"
+        )
     if m._droppable:
         model.add_constraint(used_links)
     model.compile_paths()
@@ -59,18 +62,6 @@ def finish(model: Model, *, complete: bool, tighten: bool) -> Program:
         families=families,
         levels=levels,
     )
-
-
-def _encoding(model: Model, complete: bool) -> Any:
-    if model.acyclicity not in ("auto", "cuts"):
-        return model.acyclicity
-    if not complete:
-        return "cuts"
-    nodes = len(model.view.nodes)
-    if model.acyclicity == "auto" and encodings.rows_needed("powers", nodes) <= _limits.MODEL_ROWS:
-        return "powers"
-    encodings.check_size("order", nodes)
-    return "order"
 
 
 def used_links(m: View) -> Iterator[Any]:

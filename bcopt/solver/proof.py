@@ -70,7 +70,7 @@ class Proof:
         except KeyboardInterrupt:
             status = "interrupted"
         if status == "time_limit" and self.x is None:
-            self._last_resort()
+            self._last_resort(suggestions)
         if status == "optimal" and self.bound <= self.value + 10 * self.tolerance:
             self.bound = self.value
         self._record()
@@ -196,14 +196,16 @@ class Proof:
             if kept or outcome.status != "optimal" or outcome.bound <= self.value + self.tolerance:
                 return
 
-    def _last_resort(self) -> None:
+    def _last_resort(self, suggestions: list[Array]) -> None:
         program, lp = self.program, self._relaxation
-        orders = [starts.by_gain(program, self.objective.cost)]
-        orders += [starts.by_solution(program, lp.x)] if lp and lp.x is not None else []
+        tries = [(arcs, True) for arcs in suggestions]
+        tries.append((starts.by_gain(program, self.objective.cost), False))
+        if lp and lp.x is not None:
+            tries.append((starts.by_solution(program, lp.x), False))
         self._journal.note("out of time with no structure, so looking for any")
-        for allowed in orders:
+        for allowed, exactly in tries:
             for integer in (False, True):
-                problem = self._open(starts.restrict(program, allowed, False), integer, [])
+                problem = self._open(starts.restrict(program, allowed, exactly), integer, [])
                 if self.offer(problem.run(Request(_GRACE, effort="first")).x):
                     return
 

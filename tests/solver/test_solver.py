@@ -51,6 +51,16 @@ def test_a_time_limit_keeps_the_best_structure(limit):
     assert_valid_but_unproved(clf, "time_limit")
 
 
+def test_out_of_time_a_suggested_structure_is_kept():
+    def suggest(m):
+        m.suggest([("class", v) for v in m.attributes] + [("x3", "x1")])
+        return []
+
+    with pytest.warns(UnprovedWarning):
+        clf = fit(hard().subject_to(suggest), WIDE, solver=Highs(time_limit=0))
+    assert [arc for arc in clf.solution_.arcs if "class" not in arc] == [("x3", "x1")]
+
+
 def test_the_limit_covers_all_solves():
     with pytest.warns(UnprovedWarning):
         clf = fit(itcan(), WIDE, solver=Highs(time_limit=0))
