@@ -22,8 +22,10 @@ _VARIANTS = (
     ("quantile", 5, True, 1.0),
     ("quantile", 10, True, 0.5),
     ("quantile", 8, False, 1.0),
-    ("mdlp", 5, True, 1.0),
+    ("mdlp", 5, True, 0.5),
     ("uniform", 7, True, 0.5),
+    ("quantile", 7, True, 0.5),
+    ("quantile", 16, True, 0.5),
 )
 
 
@@ -52,13 +54,13 @@ class BayesNetEnsemble(Predictor):
     --------
     >>> from bcopt import BayesNetEnsemble, load_table
     >>> ensemble = BayesNetEnsemble().fit(*load_table("iris"))
-    >>> [member.solution_.status for member in ensemble.estimators_]
-    ['optimal', 'optimal', 'optimal', 'optimal', 'optimal']
+    >>> {member.solution_.status for member in ensemble.estimators_}
+    {'optimal'}
     """
 
     def __init__(
         self,
-        n_estimators: int = 5,
+        n_estimators: int = 7,
         *,
         constraints: Sequence[Component] = (),
         categorical: str | Collection[Name] = "auto",

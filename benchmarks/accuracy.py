@@ -1,6 +1,7 @@
 """Accuracy, log loss and fit time beside scikit-learn's classifiers, on the same five folds."""
 
 import argparse
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -21,13 +22,14 @@ MODELS = {
 }
 VARIANTS = {
     "default with weights": BayesNetClassifier(weights=True),
-    **{d: BayesNetClassifier(density=d) for d in ("discrete", "student", "gaussian", "kde")},
+    **{d: BayesNetClassifier(density=d) for d in ("discrete", "student", "gaussian")},
 }
 
 
 def unavoidable_loss(y):
     """The log loss of the test rows whose class no training row has."""
-    shares = [np.mean(~y.iloc[test].isin(y.iloc[train])) for train, test in FOLDS.split(y, y)]
+    with warnings.catch_warnings(action="ignore"):  # of classes with fewer rows than folds
+        shares = [np.mean(~y.iloc[test].isin(y.iloc[train])) for train, test in FOLDS.split(y, y)]
     return -np.log(np.finfo(float).eps) * np.mean(shares)
 
 
