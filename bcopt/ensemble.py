@@ -1,5 +1,6 @@
 """A few weighted networks, with their log-scores averaged."""
 
+import warnings
 from collections.abc import Collection, Sequence
 from copy import copy
 from itertools import cycle
@@ -16,6 +17,7 @@ from bcopt.classifier import BayesNetClassifier
 from bcopt.formulation import resolve
 from bcopt.milp.model import Component
 from bcopt.solver.backend import Solver
+from bcopt.solver.solution import UnprovedWarning
 
 # Discretizer, bins, whether the class's likelihood chooses the arcs, and the share of arcs seen.
 _VARIANTS = (
@@ -100,7 +102,14 @@ class BayesNetEnsemble(Predictor):
                 verbose=self.verbose,
                 random_state=seed,
             )
-            members.append(member.fit(X, y))
+            try:
+                members.append(member.fit(X, y))
+            except (KeyboardInterrupt, TimeoutError):
+                if not members:
+                    raise
+                message = f"Cut short: only {len(members)} of {count} members are kept."
+                warnings.warn(message, UnprovedWarning, stacklevel=2)
+                break
             if member.solution_.status != "optimal":
                 break
             if solver.time_limit is not None:

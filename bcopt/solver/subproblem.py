@@ -65,7 +65,7 @@ def _scale(sizes: Array) -> float:
 
 
 class Subproblem:
-    """One solver session on the columns that the bounds leave free."""
+    """A solver at work on the columns that the bounds leave free."""
 
     def __init__(
         self,

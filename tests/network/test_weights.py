@@ -106,6 +106,20 @@ def test_the_ensembles_time_limit_covers_its_members():
     assert ensemble.score(*IRIS) > 0.9
 
 
+def test_ctrl_c_between_members_keeps_those_that_are_fitted():
+    seeds = set()
+
+    def press_at_the_third(m):
+        seeds.add(m.data._seed)
+        if len(seeds) == 3:
+            raise KeyboardInterrupt
+        return []
+
+    with pytest.warns(UnprovedWarning, match="2 of 7"):
+        ensemble = BayesNetEnsemble(constraints=[press_at_the_third]).fit(*IRIS)
+    assert ensemble.score(*IRIS) > 0.9
+
+
 def test_the_auto_density_follows_the_data():
     rng = np.random.default_rng(0)
     x, noise = rng.normal(size=(2, 1200))
