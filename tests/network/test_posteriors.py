@@ -92,6 +92,15 @@ def test_hierarchical_smoothing():
     assert clf.predict_proba(X) == pytest.approx(softmax(np.log(joint), axis=1))
 
 
+def test_under_auto_each_bin_shares_with_its_neighbours():
+    x = np.tile(np.arange(4.0), 30)  # stripes, on which tables beat a bell curve
+    clf = fit("tan", (x[:, None], x % 2), smoothing=1)
+    plain = (np.array([[30, 0, 30, 0], [0, 30, 0, 30]]) + 1) / 64
+    kernel = np.array([[11, 1, 0, 0], [1, 10, 1, 0], [0, 1, 10, 1], [0, 0, 1, 11]]) / 12
+    expected = softmax(np.log(plain @ kernel).T, axis=1)
+    assert clf.predict_proba(x[:4, None]) == pytest.approx(expected)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_summing_out_equals_brute_force(seed):
     rng = np.random.default_rng(seed)
