@@ -91,7 +91,8 @@ def exact_dag(folder):
 def rows(folder):
     """Fit and predict TAN on 8 synthetic numeric attributes. Growth is over the line above."""
     header("density", "rows", "s", "growth", "MB held by the work", "growth", "MB")
-    for density, most in {"discrete": 6, "gaussian": 6, "kde": 5, "flexible": 5}.items():
+    sizes = {"auto": 6, "discrete": 6, "gaussian": 6, "student": 6, "kde": 5, "flexible": 5}
+    for density, most in sizes.items():
         last = None
         for size in (10**power for power in range(3, most + 1)):
             result = fresh(traced, BayesNetClassifier(density=density), *synthetic_numeric(size, 8))
