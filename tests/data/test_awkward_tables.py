@@ -31,9 +31,7 @@ def assert_distribution(p):
 
 
 @EVERY_DENSITY
-@pytest.mark.parametrize(
-    "method", ["tan", "itcan", "bcom", "ban", "kdb", "discriminative"]
-)
+@pytest.mark.parametrize("method", ["tan", "itcan", "bcom", "ban", "kdb", "discriminative"])
 def test_constant_and_empty_columns_and_units_change_nothing(method, density):
     X, y = mixed()
     expected = fit(method, (X, y), density=density).predict_proba(X)
