@@ -89,13 +89,12 @@ class ClassReaches:
             yield from (
                 m.reach[m.target, v] == 1 for v in _names(m.attributes if every else wanted)
             )
-        elif wanted == 1 and not m._by_powers:
-            # Every path starts with an arc, so the first power decides.
+            return
+        if whole_number("attributes", wanted):
+            # Every path starts with an arc. For one attribute this row says it all.
             yield total(m._arcs_among([-1], range(len(m.attributes)))) >= 1
-        else:
-            yield sum(m.reach[m.target, v] for v in m.attributes) >= whole_number(
-                "attributes", wanted
-            )
+        if wanted > 1 or m._by_powers:
+            yield sum(m.reach[m.target, v] for v in m.attributes) >= int(wanted)
 
 
 @dataclass

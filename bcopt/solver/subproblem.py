@@ -126,6 +126,9 @@ class Subproblem:
             self._infeasible |= (empty & ((reduced.lower > slack) | (reduced.upper < -slack))).any()
         factor = np.divide(np.clip(largest, 1, 1e6), largest, np.zeros(len(empty)), where=~empty)
         self._factors.append(factor)
+        if (factor > 1).any():  # or scaling would magnify the rounding in what was moved
+            rounding = 1e-15 * np.abs(constant) * (factor > 1)
+            reduced = Block(reduced.matrix, reduced.lower - rounding, reduced.upper + rounding)
         matrix, lower, upper = reduced.take(~empty) if empty.any() else reduced
         factor = factor[~empty]
         matrix.data *= np.repeat(factor, np.diff(matrix.indptr))

@@ -157,6 +157,12 @@ def test_a_big_coefficient_on_a_path_hides_nothing(big, acyclicity):
     assert fit(method).solution_.objective == 2
 
 
+def test_a_tiny_term_beside_a_huge_fixed_one_stays_feasible():
+    costs = {("a", "b"): 2e-5, ("b", "c"): 130000.002}
+    method = Formulation(None, [lambda m: linear(costs)(m) >= sum(costs.values())])
+    assert set(fit(method).solution_.arcs) >= set(costs)
+
+
 def test_rounding_does_not_overrule_the_second_objective():
     first, second = linear({("a", "b"): 0.3, ("b", "a"): 0.1 + 0.2}), linear({("a", "b"): 1})
     one = [lambda m: m.arc["a", "b"] + m.arc["b", "a"] == 1]
