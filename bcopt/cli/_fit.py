@@ -75,9 +75,10 @@ def fit(
         progress(f"Cross-validating on {cv} folds")
         folds, seed = StratifiedKFold(cv, shuffle=True), settings.get("seed", 0)
         scores = run_study({method: model}, {Path(data).stem: (X, y)}, folds, random_state=seed)
-        click.echo(_scores(scores))
-    if report:
+    if report:  # before the scores, whose reader may have closed the pipe by now
         write_report(model, report, scores)
+    if scores is not None:
+        click.echo(_scores(scores))
 
 
 def _scores(scores: pd.DataFrame) -> str:
