@@ -191,8 +191,7 @@ class BayesNetClassifier(Predictor):
 
 
 def _graph(data: Dataset, solution: Solution) -> nx.DiGraph:
-    gains = np.zeros((len(data.nodes),) * 2)
-    gains.flat[solution._gains[0]] = solution._gains[1]
+    gains = solution.coefficients.to_numpy()
     graph = nx.DiGraph(target=data.target)
     graph.add_nodes_from(data.nodes)
     for parent, child in solution.arcs:

@@ -36,5 +36,14 @@ def markov_blanket(adjacency: Array, node: int) -> Array:
     return np.flatnonzero(blanket)
 
 
+def class_families(adjacency: Array) -> list[tuple[int, tuple[int, ...]]]:
+    """List the families that hold the class, which is last: its children's, and its own."""
+    children = np.append(adjacency[-1, :-1], adjacency[:, -1].any())
+    return [
+        (v, tuple(np.flatnonzero(adjacency[:, v]).tolist()))
+        for v in np.flatnonzero(children).tolist()
+    ]
+
+
 def _product(left: Array, right: Array) -> Array:
     return left.astype(np.float32) @ right.astype(np.float32) > 0

@@ -14,7 +14,7 @@ from bcopt.data.dataset import Dataset
 from bcopt.distributions import student
 from bcopt.distributions.student import Moments
 
-# Fixed strengths of hierarchical smoothing. With weights, they beat ones tuned for likelihood.
+# Strengths of hierarchical smoothing, fixed so that no candidate needs tuning of its own.
 CLASS_STRENGTH, PARENT_STRENGTH = 2.0, 20.0
 _F: Any = np.float32
 

@@ -9,6 +9,7 @@ from bcopt.data.dataset import Dataset
 from bcopt.network.factors import Factor, fit_factor, log_likelihood
 from bcopt.network.network import log_prior
 from bcopt.scores.families import Family
+from bcopt.structure import class_families
 
 
 class CrossValidation:
@@ -22,12 +23,7 @@ class CrossValidation:
 
     def accuracy(self, adjacency: Array) -> float:
         """Return the share of held-out rows that the structure gets right. Gaps back off."""
-        families = {
-            (v, tuple(np.flatnonzero(adjacency[:, v]).tolist()))
-            for v in np.flatnonzero(adjacency[-1]).tolist()
-        }
-        if adjacency[:, -1].any():
-            families.add((len(adjacency) - 1, tuple(np.flatnonzero(adjacency[:, -1]).tolist())))
+        families = set(class_families(adjacency))
         for family in sorted(families ^ self._current):
             self._add(family, 1 if family in families else -1)
         self._current = families
@@ -44,9 +40,7 @@ class CrossValidation:
             self._factors[family], self._scores, self._folds, strict=True
         ):
             if factor:
-                (np.add if sign > 0 else np.subtract)(
-                    scores, log_likelihood(factor, test._rows), out=scores
-                )
+                scores += sign * log_likelihood(factor, test._rows)
                 if factor.child == len(train.attributes):
                     scores -= sign * log_prior(train)
 

@@ -18,6 +18,7 @@ from bcopt.network import left_out
 from bcopt.network.factors import Factor, fit_factor, log_likelihood, strongest_first
 from bcopt.network.network import Network, log_prior
 from bcopt.network.validation import splits
+from bcopt.structure import class_families
 
 _CELLS, _LEAST_ROWS = 60_000, 2_000  # the rows scored are cells / classes; all rows are counted
 _TO_MEAN, _TO_ZERO = 10.0, 0.3  # the penalties on the weights
@@ -72,8 +73,11 @@ class Weighting:
         return found
 
     def structure(self, adjacency: Array) -> dict[Slot, Key]:
-        children = np.flatnonzero(np.append(adjacency[-1, :-1], adjacency[:, -1].any())).tolist()
-        families = (self.keys(v, np.flatnonzero(adjacency[:-1, v]).tolist()) for v in children)
+        target = len(self.data.attributes)
+        families = (
+            self.keys(v, [u for u in parents if u != target])
+            for v, parents in class_families(adjacency)
+        )
         return {slot: key for family in families for slot, key in family.items()}
 
     def column(self, key: Key) -> Array:
@@ -168,10 +172,10 @@ def _minimise(columns: Array, prior: Array, labels: Array, start: Array) -> tupl
     columns -= columns[:, labels, np.arange(len(labels))][:, None]
     flat = columns.reshape(len(columns), len(prior) * len(labels))
 
+    intercept = prior.astype(np.float32)[:, None]
+
     def scores(w: Array) -> Array:
-        return (w.astype(np.float32) @ flat).reshape(len(prior), -1) + prior.astype(np.float32)[
-            :, None
-        ]
+        return (w.astype(np.float32) @ flat).reshape(len(prior), -1) + intercept
 
     if not len(start):
         return start, scores(start)

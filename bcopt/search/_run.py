@@ -50,7 +50,8 @@ def _conflict(task: Task) -> InfeasibleError:
     """Drop the constraints one at a time, keeping those without which a structure exists."""
     formulation, data, within, droppable = task._latest
     rules, minimal = formulation._constraints(), True
-    own = [formulation.acyclicity] if callable(formulation.acyclicity) else []
+    if callable(formulation.acyclicity):
+        rules.append(formulation.acyclicity)
 
     def feasible(constraints: list[Any]) -> bool:
         nonlocal minimal
@@ -62,18 +63,18 @@ def _conflict(task: Task) -> InfeasibleError:
             minimal = False
         return True
 
-    task._seconds, kept = max(task._seconds, 1), rules + own
-    if feasible(kept):
+    task._seconds = max(task._seconds, 1)
+    if feasible(rules):
         return InfeasibleError(
             "No structure satisfies the constraints together with the objective's own rows and "
             "screened parents, or what the search asked for."
         )
     # The method's own come first, so a conflict among those that the user added is preferred.
-    for later in reversed(range(len(kept))):
-        place = len(kept) - later - 1
-        if not feasible(others := kept[:place] + kept[place + 1 :]):
-            kept = others
-    names = tuple(map(describe, kept))
+    needed: list[Any] = []
+    for place, rule in enumerate(rules):
+        if feasible(needed + rules[place + 1 :]):
+            needed.append(rule)
+    names = tuple(map(describe, needed))
     message = f"No acyclic structure satisfies {' together with '.join(names)}."
     if minimal and len(names) > 1:
         message += " Without any one of these, the others can be met."

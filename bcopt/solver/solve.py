@@ -12,11 +12,11 @@ from bcopt.solver.proof import Proof
 from bcopt.solver.solution import InfeasibleError, Solution
 
 
-def solve(model: Model, solver: Solver, journal: Journal, label: str = "") -> Solution:
+def solve(model: Model, solver: Solver, journal: Journal, label: str) -> Solution:
     """Return the best structure that the time allows, rechecked."""
     m, program = model.view, finish(model, complete=False, tighten=solver.tighten)
     encoding = model.acyclicity if isinstance(model.acyclicity, str) else describe(model.acyclicity)
-    journal.note(f"{label or 'solving'}: acyclicity by {encoding}, {solver._version()}")
+    journal.note(f"{label}: acyclicity by {encoding}, {solver._version()}")
     proofs = [first := Proof(program, model.objectives[0], solver, journal)]
     status = _checked(first.run(m._suggestions), first)
     if status == "optimal" and len(model.objectives) > 1:

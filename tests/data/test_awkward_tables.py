@@ -96,8 +96,7 @@ def test_a_lone_value_can_have_its_own_bin(discretizer):
     assert codes[18] != codes[19]
 
 
-def test_mdlp_finds_the_published_cuts_on_iris():
-    # Fayyad and Irani's method, as Weka and R's discretization package give it.
+def test_mdlp_finds_the_well_known_cuts_on_iris():
     X, y = load_iris(return_X_y=True, as_frame=True)
     codes = dataset(X, y, density="discrete").discrete
     for v, cuts in zip(X, [[5.55, 6.15], [2.95, 3.35], [2.45, 4.75], [0.8, 1.75]], strict=True):
