@@ -2,7 +2,6 @@
 
 from inspect import isfunction
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from bcopt.classifier import BayesNetClassifier
 from bcopt.ensemble import BayesNetEnsemble
 from bcopt.formulation import Formulation, resolve
+from bcopt.io._atomic import write_text
 from bcopt.report._layout import FONT, lay_out
 from bcopt.report._models import progress_steps
 from bcopt.report._style import BLUE, ORANGE
@@ -40,6 +40,7 @@ def write_report(
 
     Examples
     --------
+    >>> from pathlib import Path
     >>> from tempfile import TemporaryDirectory
     >>> from bcopt import load_table
     >>> model = BayesNetClassifier().fit(*load_table("iris"))
@@ -72,7 +73,7 @@ def write_report(
         font=FONT,
         chart=_CHART,
     )
-    Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    write_text(path, page)
 
 
 def _section(member: BayesNetClassifier) -> dict[str, Any]:
