@@ -73,7 +73,11 @@ def main():
     for each in pd.read_csv(Path(options.folder, "instances.csv")).itertuples():
         if not options.names or each.instance.split("_")[0] in options.names:
             problem = options.folder, each.instance, each.score, each.max_parents
-            found = fresh(work, *problem, options.limit or each.solve_cap_s)
+            try:
+                found = fresh(work, *problem, options.limit or each.solve_cap_s)
+            except RuntimeError as error:  # past a size limit, or the instance has no data
+                row(each.instance, str(error).split("Error: ")[-1].split(". ")[0].strip())
+                continue
             values = f"{found['objective']:.4f}", f"{found['objective'] - each.best_found:+.3f}"
             cost = f"{found['gap']:.3%}", found["seconds"], found["MB"]
             row(each.instance, found["status"], *values, *cost)
