@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 from command import header, row
-from measure import fresh
+from measure import cause, fresh
 
 import bcopt
 
@@ -76,7 +76,7 @@ def main():
             try:
                 found = fresh(work, *problem, options.limit or each.solve_cap_s)
             except RuntimeError as error:  # past a size limit, or the instance has no data
-                row(each.instance, str(error).split("Error: ")[-1].split(". ")[0].strip())
+                row(each.instance, cause(error))
                 continue
             values = f"{found['objective']:.4f}", f"{found['objective'] - each.best_found:+.3f}"
             cost = f"{found['gap']:.3%}", found["seconds"], found["MB"]

@@ -33,6 +33,11 @@ def run(command):
     return done.stdout
 
 
+def cause(error):
+    """Return the first sentence of the exception that ended a process of `fresh`."""
+    return str(error).split("Error: ")[-1].split(". ")[0].strip()
+
+
 def cpu_seconds(work):
     """Return the median CPU time of five calls, or of as many as start within three seconds."""
     times = []

@@ -3,7 +3,7 @@
 import numpy as np
 from command import header, main, row
 from fits import all_solved, is_valid, solved
-from measure import fresh
+from measure import cause, fresh
 from tables import synthetic, uci
 
 from bcopt import BayesNetClassifier, Highs, formulations
@@ -63,7 +63,11 @@ def margin(folder):
 def _report(problems, limit):
     header("method", "table", "status", "gap", "valid", "solves s", "fit CPU s", "MB", "caveats")
     for method, formulation, name, table, rules in problems:
-        result = fresh(solved, BayesNetClassifier(formulation, solver=Highs(limit)), *table)
+        try:
+            result = fresh(solved, BayesNetClassifier(formulation, solver=Highs(limit)), *table)
+        except RuntimeError as error:  # the coefficients alone passed the limit
+            row(method, name, cause(error))
+            continue
         solution = result["solution"]
         answer = solution.status, f"{solution.gap:.2%}", is_valid(solution, **rules)
         cost = result["solves"], result["fit"], result["MB"]
@@ -86,7 +90,7 @@ def _until_unproved(model):
         try:
             result = fresh(solved, model, *synthetic(ROWS, attributes))
         except RuntimeError as error:  # too many rows to write, or no structure in time
-            yield str(error).splitlines()[-1].split(". ")[0]
+            yield cause(error)
             return
         if result["solution"].status != "optimal":
             yield f"gap {result['solution'].gap:.1%} ({result['MB']:.0f} MB)"
