@@ -17,7 +17,7 @@ from bcopt.formulation import resolve
 from bcopt.milp.model import Component
 from bcopt.predictor import Predictor, adopt, learned_of
 from bcopt.solver.choice import Solver, checked_solver
-from bcopt.solver.solution import UnprovedWarning
+from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning
 
 
 class _Variant(NamedTuple):
@@ -40,7 +40,6 @@ _VARIANTS = (
     _Variant("quantile", 7, True, _HALF),
     _Variant("quantile", 16, True, _HALF),
 )
-_CAUSES = {"interrupted": "Interrupted", "time_limit": "The time limit was reached"}
 
 
 class BayesNetEnsemble(Predictor):
@@ -128,7 +127,8 @@ class BayesNetEnsemble(Predictor):
             if last.status != "interrupted":
                 last.status = status
             last.caveats += (f"the ensemble was cut short at {len(members)} of {count} members",)
-            message = f"{_CAUSES[status]}: only {len(members)} of {count} members are kept."
+            cause = UNPROVED_CAUSES[status]
+            message = f"{cause}: only {len(members)} of {count} members are kept."
             warnings.warn(message, UnprovedWarning, stacklevel=2)
         adopt_members(self, members)
         return self

@@ -7,11 +7,9 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedKFold
+from accuracy import FOLDS
 
 import bcopt
-
-FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 
 
 def with_noise(X, rows_per_value):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bcopt.aliases import Arc, Name
-from bcopt.arguments import unknown_name
+from bcopt.arguments import known_nodes
 from bcopt.milp.view import View
 
 
@@ -28,8 +28,7 @@ class Exactly:
     def __call__(self, m: View) -> Iterator[Any]:
         arcs = dict.fromkeys((parent, child) for parent, child in self.arcs)
         named = dict.fromkeys([*self.nodes, *(v for arc in arcs for v in arc)])
-        if unknown := [name for name in named if name not in m.nodes]:
-            raise unknown_name(unknown[0], m.nodes)
+        known_nodes(named, m.nodes)
         if m.target is not None and m.target not in named:
             raise ValueError(f"the structure lacks the class {m.target!r}. Add its arcs.")
         for child in m.nodes:

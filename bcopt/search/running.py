@@ -11,7 +11,7 @@ from bcopt.data.nodes import Nodes
 from bcopt.formulation import Formulation
 from bcopt.search.solves import Solves
 from bcopt.search.task import Structure, Task
-from bcopt.solver.solution import InfeasibleError, Solution, UnprovedWarning
+from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
 
 
 def run(
@@ -61,6 +61,6 @@ def _mark_unproved(chosen: Solution, status: str) -> None:
     if chosen.status == "optimal":
         chosen.caveats += ("this solve was proved, but the search was cut short",)
     chosen.status = status
-    cause = "The time limit was reached" if status == "time_limit" else "Interrupted"
+    cause = UNPROVED_CAUSES[status]
     message = f"{cause}: the best structure found is kept, unproved (gap {chosen.gap:.2%})."
     warnings.warn(message, UnprovedWarning, stacklevel=4)

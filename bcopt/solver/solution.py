@@ -28,6 +28,8 @@ class UnprovedWarning(UserWarning):
     """A fit kept a structure that it has not proved optimal."""
 
 
+# How an UnprovedWarning begins, by the status. A study knows of a Ctrl-C by these words.
+UNPROVED_CAUSES = {"interrupted": "Interrupted", "time_limit": "The time limit was reached"}
 STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts")
 ROUND_COLUMNS = ("objective", "kind", "seconds", "incumbent", "bound", "cuts")
 

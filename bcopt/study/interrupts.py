@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from bcopt.solver.solution import UnprovedWarning
+from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning
 
 # How the warning of a fit begins, when it has kept its best structure at Ctrl-C.
-_INTERRUPTED = "Interrupted"
+_INTERRUPTED = UNPROVED_CAUSES["interrupted"]
 
 
 @contextmanager

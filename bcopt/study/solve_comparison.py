@@ -13,19 +13,19 @@ from bcopt.clock import PHASES
 from bcopt.data.counts import Counts
 from bcopt.data.dataset import Dataset, counts_of, settings_of
 from bcopt.formulation import Formulation
+from bcopt.solver.solution import STATISTICS
 from bcopt.solving import solve
 from bcopt.study.instances import as_problem, check_instance, formulation_for
 from bcopt.study.runner import Runner, beside
 from bcopt.study.scoring import proof_of
 from bcopt.study.trial import Findings, Trial
 
-_STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts")
 _SIZES = ("arcs", "variables", "rows")
 _TIMES = ("seconds", *(f"{phase}_seconds" for phase in PHASES))
 _DTYPES: dict[str, type] = {
     "status": object,
     "caveats": object,
-    **dict.fromkeys(("objective", "bound", "gap", *_STATISTICS, *_SIZES, *_TIMES), float),
+    **dict.fromkeys(("objective", "bound", "gap", *STATISTICS, *_SIZES, *_TIMES), float),
     "error": object,
     "warning": object,
 }
