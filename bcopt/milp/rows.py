@@ -93,6 +93,14 @@ class RowBlock(NamedTuple):
         entries = coefficients, self.matrix.indices, self.matrix.indptr
         return self._replace(matrix=csr_array(entries, self.matrix.shape))
 
+    def in_units(self, units: Array) -> "RowBlock":
+        """Return the same rows on columns that are measured in `units`, one for each column."""
+        return self.with_coefficients(self.matrix.data * units[self.matrix.indices])
+
+    def entries_of(self, row: int) -> slice:
+        """Return where one row's entries stand in the matrix's `indices` and `data`."""
+        return slice(*self.matrix.indptr[row : row + 2])
+
     def activity(self, x: Array) -> Array:
         """Return matrix · x, where the columns that `x` lacks are 0."""
         return self.matrix @ padded(x, self.width)[: self.width]
@@ -111,6 +119,10 @@ class RowBlock(NamedTuple):
     def largest(self) -> Array:
         """Return each row's largest absolute coefficient, or 0."""
         return self.per_row(np.abs(self.matrix.data), np.maximum)
+
+    def smallest(self) -> Array:
+        """Return each row's smallest absolute coefficient, or infinity."""
+        return self.per_row(np.abs(self.matrix.data), np.minimum, empty=np.inf)
 
 
 NO_ROWS = RowBlock(csr_array((0, 1)), np.empty(0), np.empty(0))

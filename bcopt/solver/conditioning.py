@@ -28,7 +28,7 @@ def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program,
         program = _with_implied_bounds(program)
     rows = _with_small_big_ms(rows, program)
     units = _units(rows, program)
-    rows = rows.with_coefficients(rows.matrix.data * units[rows.matrix.indices])
+    rows = rows.in_units(units)
     lower, upper = program.lower / units, program.upper / units
     program = replace(program, lower=lower, upper=upper, units=units, stated=rows)
     _refuse_wide_rows(program)
@@ -38,8 +38,7 @@ def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program,
 def badly_scaled(parts: list[Part], row: int | None = None) -> ValueError:
     """Return the error that names a row's component, or that of the widest row."""
     rows = RowBlock.stack([part.rows for part in parts])
-    largest = rows.largest()
-    smallest = rows.per_row(np.abs(rows.matrix.data), np.minimum, empty=np.inf)
+    largest, smallest = rows.largest(), rows.smallest()
     remedy = "Bring the coefficients closer in size, big-M constants above all."
     if not rows.height:
         return ValueError(f"The solver cannot be trusted with this objective. {remedy}")
@@ -76,10 +75,9 @@ def _with_small_big_ms(rows: RowBlock, program: Program) -> RowBlock:
     """Shrink each binary coefficient that is larger than it needs to be to switch its row off."""
     matrix, lower, upper = RowBlock.stack([rows])
     is_binary = _binary(program)
-    smallest = rows.per_row(np.abs(matrix.data), np.minimum, empty=np.inf)
     one_sided = np.isinf(lower) != np.isinf(upper)
-    for row in np.flatnonzero(one_sided & (rows.largest() > _HARMLESS * smallest)).tolist():
-        entries = slice(*matrix.indptr[row : row + 2])
+    for row in np.flatnonzero(one_sided & (rows.largest() > _HARMLESS * rows.smallest())).tolist():
+        entries = rows.entries_of(row)
         sign, side = (1.0, upper) if np.isfinite(upper[row]) else (-1.0, lower)
         columns, values = matrix.indices[entries], sign * matrix.data[entries]
         limit = sign * side[row]

@@ -98,8 +98,7 @@ class RowGenerator:
         point = Point(builder, support(self._program, x), x * units)
         with blamed_on(f"the lazy rule {describe(rule.function)}"):
             rows = gather(map(builder.compiler.row, lazy_relations_in(rule.function(point))))
-        units = padded(units, rows.width, 1)
-        rows = rows.with_coefficients(rows.matrix.data * units[rows.matrix.indices])
+        rows = rows.in_units(padded(units, rows.width, 1))
         x = self.with_products(x)
         broken = recheck.broken_rows(rows, x) if whole else _clearly_broken(rows, x)
         new = np.array([broken[i] and self._is_new(rows, i) for i in range(rows.height)], bool)
@@ -112,7 +111,7 @@ class RowGenerator:
         return not broken.any()
 
     def _is_new(self, rows: RowBlock, i: int) -> bool:
-        entries = slice(*rows.matrix.indptr[i : i + 2])
+        entries = rows.entries_of(i)
         parts = (
             rows.matrix.indices[entries],
             rows.matrix.data[entries],

@@ -54,7 +54,7 @@ def _remove_offsets(cost: Array, program: Program, fixed: Array) -> float:
     lowest, highest = (rows.per_row(ratios, end, np.nan) for end in (np.fmin, np.fmax))
     sides, worth = rows.lower - rows.activity(fixed), 0.0
     for row in np.flatnonzero(highest - lowest < _COMMON * np.abs(highest)).tolist():
-        entries = slice(*matrix.indptr[row : row + 2])
+        entries = rows.entries_of(row)
         movable = free[matrix.indices[entries]]
         columns, values = matrix.indices[entries][movable], matrix.data[entries][movable]
         own = cost[columns] / values  # an earlier row may have changed these

@@ -97,7 +97,7 @@ class _PyomoSession:
         model.rows.add(model.spare <= 1)
         matrix, lower, upper = problem.rows
         for i in range(len(lower)):
-            entries = slice(*matrix.indptr[i : i + 2])
+            entries = problem.rows.entries_of(i)
             variables = [self._x[j] for j in matrix.indices[entries]]
             body = weighted_sum(matrix.data[entries].tolist(), variables)
             model.rows.add((float(lower[i]), body, float(upper[i])))

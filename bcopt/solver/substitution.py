@@ -22,8 +22,8 @@ class Substitution:
         self._program = program
         columns, children, sets, covered = program.families
         family, place = np.nonzero((sets != NONE) & covered[children, None])
-        self._family, self._parent = columns[family], sets[family, place]
-        self._arc_of_family = program.arc[self._parent, children[family]]
+        self._family = columns[family]
+        self._arc_of_family = program.arc[sets[family, place], children[family]]
         self._arcs = np.setdiff1d(program.arc[:, covered], [ZERO])
         self._covered_family = covered[children]
         self._row_of_family = family
