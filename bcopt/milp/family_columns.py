@@ -54,12 +54,12 @@ def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> 
     book = builder.families
     if not book.children:
         return {}
-    facts, width = builder.facts(), builder.register.count
+    rows, facts, width = builder.rows(), builder.facts(), builder.register.count
     costs = [objective.dense(width) for objective in objectives]
-    loose = pruning.loose_arcs(builder, facts, costs)
+    loose = pruning.loose_arcs(builder, rows, facts, costs)
     # A lazy rule may put any variable that was read into a row.
     in_a_row = (facts.lower == facts.upper) | bool(builder.rules)
-    in_a_row[builder.rows().matrix.indices] = True
+    in_a_row[rows.matrix.indices] = True
 
     kept = {}
     for v in book.children:

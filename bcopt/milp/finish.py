@@ -38,7 +38,7 @@ def finish(
     costs = [objective.dense(stated_columns) for objective in model.objectives]
     facts = _with_family_limits(builder.facts(), families)
     if tighten:
-        useless = pruning.useless_arcs(builder, facts, costs)
+        useless = pruning.useless_arcs(builder, stated, facts, costs)
         facts.upper[builder.arc[useless]], facts.allowed[useless] = 0, False
 
     implied = _implied_rows(builder, model.statement.acyclicity, facts, families, tighten)

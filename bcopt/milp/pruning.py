@@ -6,18 +6,19 @@ from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.builder import Builder
 from bcopt.milp.facts import Facts, removable
+from bcopt.milp.rows import RowBlock
 
 # With a second objective, a set must lose by this share of the scores. One that ties on the first
 # objective may win on the second.
 _TIE = 1e-9
 
 
-def loose_arcs(builder: Builder, facts: Facts, costs: list[Array]) -> Array:
+def loose_arcs(builder: Builder, rows: RowBlock, facts: Facts, costs: list[Array]) -> Array:
     """Mark the arcs whose removal can break no row, those still to be generated included."""
     none = np.zeros(builder.arc.shape, dtype=bool)
     if not all(rule.monotone for rule in builder.rules):
         return none
-    may_fall = removable(builder.rows(), builder.register.count)
+    may_fall = removable(rows, builder.register.count)
     # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
     paths = np.fromiter(builder.paths.read.values(), dtype=int)
     wanted = ~may_fall[paths] | (facts.lower[paths] > 0)
@@ -28,11 +29,11 @@ def loose_arcs(builder: Builder, facts: Facts, costs: list[Array]) -> Array:
     return may_fall[builder.arc] & ~facts.required
 
 
-def useless_arcs(builder: Builder, facts: Facts, costs: list[Array]) -> Array:
+def useless_arcs(builder: Builder, rows: RowBlock, facts: Facts, costs: list[Array]) -> Array:
     """Mark the arcs that no row needs and that the objectives do not want."""
     first, last = costs[0][builder.arc], costs[-1][builder.arc]
     unwanted = (first < 0) | ((first == 0) & (last <= 0))
-    return unwanted & loose_arcs(builder, facts, costs)
+    return unwanted & loose_arcs(builder, rows, facts, costs)
 
 
 def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, has_second: bool) -> Array:

@@ -83,10 +83,11 @@ def exclusion(program: Program, x: Array) -> RowBlock:
     """Return a row that cuts off the binary values of an answer that only tolerances favour."""
     deciding = program.integer & (program.lower < program.upper)
     deciding[program.stated_columns :] = False
+    is_continuous = continuous_columns(program)
     # If a row on binary columns alone is broken, every answer that agrees on those goes too.
     for row in np.flatnonzero(broken_rows(program.stated, x)).tolist():
         columns = program.stated.matrix[[row]].indices
-        if not continuous_columns(program)[columns].any():
+        if not is_continuous[columns].any():
             deciding &= np.isin(np.arange(program.width), columns)
             break
     columns = np.flatnonzero(deciding)
