@@ -130,7 +130,7 @@ estimator_options = _group(
         "mutual information.",
         click.Choice(MEASURES),
     ),
-    time_limit=_option("For all the solves of one fit.", click.FloatRange(0), "SECONDS"),
+    time_limit=_option("For one whole fit, coefficients included.", click.FloatRange(0), "SECONDS"),
     seed=_option("Seeds splits and samples.  [default: 0]", click.IntRange(0, _LARGEST_SEED), "N"),
     set=_option(
         "Any other argument of the estimator, such as solver__gap=0.01. Repeat it.",
