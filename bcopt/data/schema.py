@@ -182,6 +182,8 @@ def learn_columns(
             column, rows.values[v], rows.codes[v] = Numeric.learn(
                 name, series, labels, uneven, options.missing, discretizer, options.bins
             )
+            x = pd.to_numeric(series).to_numpy(dtype=float, na_value=np.nan)
+            suspicions.row_counter(name, x, np.unique(x[~np.isnan(x)]))
         elif name in own_cuts:
             raise ValueError(f"discretizer has cut points for {name!r}, which is categorical.")
         else:
