@@ -12,7 +12,7 @@ from bcopt.data.dataset import Dataset, nodes_of
 from bcopt.data.nodes import Nodes
 from bcopt.milp.acyclicity import written_out
 from bcopt.milp.finish import complete
-from bcopt.milp.model import Acyclicity, Component, Model, Statement
+from bcopt.milp.model import Acyclicity, Component, Model, Specification
 
 
 class Formulation(BaseEstimator):
@@ -117,19 +117,21 @@ class Formulation(BaseEstimator):
         return list(self.constraints)
 
 
-def statement_of(formulation: Formulation, source: Dataset | Nodes) -> Statement:
+def specification_of(formulation: Formulation, source: Dataset | Nodes) -> Specification:
     """Return the model that a formulation defines on a table, or on bare nodes."""
     nodes, data = (nodes_of(source), source) if isinstance(source, Dataset) else (source, None)
     objectives = [formulation.objective or no_objective]
     if formulation.then is not None:
         objectives.append(formulation.then)
-    return Statement(nodes, data, objectives, formulation._constraints(), formulation.acyclicity)
+    return Specification(
+        nodes, data, objectives, formulation._constraints(), formulation.acyclicity
+    )
 
 
 def complete_model(formulation: Formulation, data: Dataset, tighten: bool) -> Any:
     """Return the formulation's Pyomo model, with no row left to the solve."""
     written_out(formulation.acyclicity, len(data.nodes))  # refuses before any work is done
-    return complete(Model(statement_of(formulation, data), complete=True), tighten)
+    return complete(Model(specification_of(formulation, data), complete=True), tighten)
 
 
 def _copy(part: Any) -> Any:

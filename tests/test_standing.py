@@ -103,7 +103,7 @@ def test_built_in_components_import_only_what_a_user_can():
     [
         "from bcopt.data.dataset import counts_of",
         "from bcopt import parent_sets",
-        "import bcopt.milp.rows",
+        "import bcopt.milp.program",
         "from bcopt.search.solves import Solves",
     ],
 )

@@ -10,9 +10,9 @@ from bcopt import limits, parent_sets
 from bcopt.aliases import Array
 from bcopt.arguments import unknown_name
 from bcopt.milp.builder import Builder
+from bcopt.milp.columns import IndexedColumns
 from bcopt.milp.facts import Facts
-from bcopt.milp.register import IndexedColumns
-from bcopt.milp.rows import ZERO, RowBlock
+from bcopt.milp.program import ZERO, Constraints
 
 NAMES = ("auto", "powers", "order", "cuts")
 
@@ -46,7 +46,7 @@ def _order_rows(nodes: int) -> int:
     return comb(nodes, 3) + nodes**2
 
 
-def order(builder: Builder, block: Any) -> RowBlock:
+def order(builder: Builder, block: Any) -> Constraints:
     """Arcs follow a linear order. For u < v < w, with B[u, v] = 1 if u comes before v:
 
     A[u, v] ≤ B[u, v],   A[v, u] ≤ 1 − B[u, v],   0 ≤ B[u, v] + B[v, w] − B[u, w] ≤ 1
@@ -58,14 +58,14 @@ def order(builder: Builder, block: Any) -> RowBlock:
         before[pair] = columns.column(pair)
     forward, backward = np.triu(arc) != ZERO, np.triu(arc.T) != ZERO
     blocks = [
-        RowBlock.alike(np.column_stack([arc[forward], before[forward]]), [1, -1], -np.inf, 0),
-        RowBlock.alike(np.column_stack([arc.T[backward], before[backward]]), [1, 1], -np.inf, 1),
+        Constraints.alike(np.column_stack([arc[forward], before[forward]]), [1, -1], -np.inf, 0),
+        Constraints.alike(np.column_stack([arc.T[backward], before[backward]]), [1, 1], -np.inf, 1),
     ]
     if nodes > 2:
         u, v, w = parent_sets.choices(nodes, 3).T
         triangles = np.column_stack([before[u, v], before[v, w], before[u, w]])
-        blocks.append(RowBlock.alike(triangles, [1, 1, -1], 0, 1))
-    return RowBlock.stack(blocks)
+        blocks.append(Constraints.alike(triangles, [1, 1, -1], 0, 1))
+    return Constraints.stack(blocks)
 
 
 def capacity(size: Any, max_parents: Any) -> Any:
@@ -74,7 +74,7 @@ def capacity(size: Any, max_parents: Any) -> Any:
     return k * size - k * (k + 1) // 2
 
 
-def subsets(builder: Builder, block: Any, facts: Facts) -> RowBlock:
+def subsets(builder: Builder, block: Any, facts: Facts) -> Constraints:
     """Limit the arcs within each set of attributes that Kruskal's algorithm forms on the gains.
 
     These rows hold for every acyclic graph. With one parent and symmetric weights they make the
@@ -84,7 +84,9 @@ def subsets(builder: Builder, block: Any, facts: Facts) -> RowBlock:
     arc, allowed, limit = builder.arc[:n, :n], facts.allowed[:n, :n], facts.max_parents[:n]
     weights = np.where(allowed, builder.gains[:n, :n], -np.inf)
     both_gain = np.triu((weights > 0) & (weights.T > 0)) & (limit.max() > 1)
-    pairs = RowBlock.alike(np.column_stack([arc[both_gain], arc.T[both_gain]]), [1, 1], -np.inf, 1)
+    pairs = Constraints.alike(
+        np.column_stack([arc[both_gain], arc.T[both_gain]]), [1, 1], -np.inf, 1
+    )
     if limit.max() >= n - 1 or not weights[allowed].any():
         return pairs
 
@@ -100,8 +102,8 @@ def subsets(builder: Builder, block: Any, facts: Facts) -> RowBlock:
         columns = np.concatenate([*between, [total[label[a]], total[label[b]], within]])
         rows.append((columns, np.append(np.ones(len(columns) - 1), -1), 0.0))
         total[label[a]], label[right] = within, label[a]
-    sums = RowBlock.at_most(rows)
-    return RowBlock.stack([pairs, sums._replace(lower=sums.upper)])
+    sums = Constraints.at_most(rows)
+    return Constraints.stack([pairs, sums._replace(lower=sums.upper)])
 
 
 def _spanning_edges(weights: Array) -> list[tuple[int, int]]:

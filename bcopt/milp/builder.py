@@ -8,20 +8,12 @@ import pyomo.core as pyo
 
 from bcopt.aliases import Array
 from bcopt.data.nodes import Nodes
+from bcopt.milp.columns import ColumnRegister, IndexedColumns, Products, domain_of
 from bcopt.milp.expressions import ColumnSum, Compiler
 from bcopt.milp.facts import Facts, infer
 from bcopt.milp.families import FamilyBook
 from bcopt.milp.paths import Paths
-from bcopt.milp.products import Products
-from bcopt.milp.register import ColumnRegister, IndexedColumns, domain_of
-from bcopt.milp.rows import ZERO, RowBlock
-
-
-class Part(NamedTuple):
-    """The rows of one component, with the words by which an error names it."""
-
-    owner: str
-    rows: RowBlock
+from bcopt.milp.program import ZERO, Constraints, Part
 
 
 class LazyRule(NamedTuple):
@@ -98,7 +90,7 @@ class Builder:
         counted = (columns != ZERO) & (values != 0)
         return self.compiler.placeholder(ColumnSum(columns[counted], values[counted]))
 
-    def record(self, name: str, owner: str, rows: RowBlock) -> None:
+    def record(self, name: str, owner: str, rows: Constraints) -> None:
         """Take a component's rows, and charge it with the columns made since the last one."""
         # Without a Pyomo variable, a component cannot have changed a bound.
         if rows.height or self.register.variables or self.register.count > self._charged:
@@ -107,7 +99,7 @@ class Builder:
         if rows.height:
             self.parts.append(Part(owner, rows))
 
-    def charge(self, name: str, rows: RowBlock) -> None:
+    def charge(self, name: str, rows: Constraints) -> None:
         grown = [self.register.count - self._charged, rows.height, rows.matrix.nnz]
         self.sizes[name] = np.add(grown, self.sizes.get(name, 0)).tolist()
         self._charged = self.register.count
@@ -126,8 +118,8 @@ class Builder:
             if variable.bounds != (0, 1) and variable.parent_block() in shared:
                 self._narrowed[column] = domain_of(variable)[:2]
 
-    def rows(self) -> RowBlock:
-        return RowBlock.stack([part.rows for part in self.parts], self.register.count)
+    def rows(self) -> Constraints:
+        return Constraints.stack([part.rows for part in self.parts], self.register.count)
 
     def facts(self) -> Facts:
         """Return what the finished components imply."""

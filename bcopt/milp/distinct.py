@@ -7,8 +7,7 @@ import numpy as np
 from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.builder import Builder
-from bcopt.milp.program import FamilyColumns
-from bcopt.milp.rows import Inequality, RowBlock
+from bcopt.milp.program import Constraints, FamilyColumns, Inequality
 from bcopt.parent_sets import NONE, POSITION, SetIndex
 
 _EQUAL_ARCS = 1e-9  # two coefficients that differ by less than this share are the same
@@ -17,7 +16,7 @@ _EQUAL_SCORES = 1e-11  # the same for sums of scores, which share a large offset
 
 def unlike_rows(
     builder: Builder, families: FamilyColumns, cost: Array, found: list[Array], varied: Array
-) -> RowBlock:
+) -> Constraints:
     """Require a difference from each adjacency matrix that is more than an unseen orientation.
 
     An objective on arcs cannot see the direction of a pair whose two coefficients are equal. A
@@ -52,7 +51,7 @@ def unlike_rows(
             terms += _collider_agreement(families, arcs)
         columns, coefficients, most = zip(*terms, strict=True)
         rows.append((np.concatenate(columns), np.concatenate(coefficients), sum(most) - 1))
-    return RowBlock.at_most(rows)
+    return Constraints.at_most(rows)
 
 
 def _score_equivalent(families: FamilyColumns, scores: Array, gains: Array) -> bool:

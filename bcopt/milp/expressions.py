@@ -17,9 +17,9 @@ from pyomo.core.base.var import VarData
 
 from bcopt import limits
 from bcopt.aliases import Array
+from bcopt.milp.columns import ColumnRegister, domain_of
 from bcopt.milp.families import FamilyBook, FamilySum
-from bcopt.milp.register import ColumnRegister, domain_of
-from bcopt.milp.rows import ZERO, RowBlock
+from bcopt.milp.program import ZERO, Constraints
 
 _Polynomial = dict[tuple[int, ...], float]  # a coefficient for each product of columns
 _NONLINEAR = (
@@ -207,7 +207,7 @@ class Compiler:
         return ColumnSum(find(terms.child, terms.sets), terms.values)
 
 
-def gather(rows: Iterable[tuple[float, Linear, float]]) -> RowBlock:
+def gather(rows: Iterable[tuple[float, Linear, float]]) -> Constraints:
     """Gather compiled rows. Short rows pass through lists, and long sums stay arrays."""
     lengths, lowers, uppers = [], [], []
     done: list[ColumnSum] = []
@@ -222,7 +222,7 @@ def gather(rows: Iterable[tuple[float, Linear, float]]) -> RowBlock:
             done += [waiting.entries(), *body.sums]
             waiting = Linear()
     entries = Linear(sums=[*done, waiting.entries()]).entries()
-    return RowBlock.of(lengths, *entries, lowers, uppers)
+    return Constraints.of(lengths, *entries, lowers, uppers)
 
 
 def is_relation(value: Any) -> bool:

@@ -10,8 +10,8 @@ import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.register import Domains
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.columns import Domains
+from bcopt.milp.program import Constraints
 
 _PASSES = 3  # enough to follow a fixed `used` through to its arcs and their parent sets
 _MARGIN = 1e-6  # of a coefficient: a row that misses by less is left to the solver
@@ -34,7 +34,7 @@ class Facts(NamedTuple):
         return parent_sets.count_among(sets, np.arange(len(self.allowed)) < self.attributes)
 
 
-def infer(rows: RowBlock, domains: Domains, arc: Array, attributes: int) -> Facts:
+def infer(rows: Constraints, domains: Domains, arc: Array, attributes: int) -> Facts:
     """Fix the binary columns that a row leaves no choice, and find the limits on parents."""
     lower, upper, _ = domains
     sizes = np.abs(rows.matrix.data)
@@ -47,7 +47,7 @@ def infer(rows: RowBlock, domains: Domains, arc: Array, attributes: int) -> Fact
     return Facts(lower, upper, allowed, required, *limits, attributes)
 
 
-def activity_range(rows: RowBlock, lower: Array, upper: Array) -> tuple[Array, Array]:
+def activity_range(rows: Constraints, lower: Array, upper: Array) -> tuple[Array, Array]:
     """Return the least and the most that each row can add up to."""
     coefficients, columns = rows.matrix.data, rows.matrix.indices
     at_lower, at_upper = coefficients * lower.take(columns), coefficients * upper.take(columns)
@@ -55,7 +55,7 @@ def activity_range(rows: RowBlock, lower: Array, upper: Array) -> tuple[Array, A
     return least, rows.per_row(np.maximum(at_lower, at_upper, out=at_upper))
 
 
-def _fix_forced(rows: RowBlock, domains: Domains, largest: Array, rounding: Array) -> bool:
+def _fix_forced(rows: Constraints, domains: Domains, largest: Array, rounding: Array) -> bool:
     """Fix each binary column whose step would break a row, and say whether there was one."""
     lower, upper, integer = domains
     least, most = activity_range(rows, lower, upper)
@@ -76,7 +76,7 @@ def _fix_forced(rows: RowBlock, domains: Domains, largest: Array, rounding: Arra
 
 
 def _parent_limits(
-    rows: RowBlock, lower: Array, upper: Array, arc: Array, attributes: int
+    rows: Constraints, lower: Array, upper: Array, arc: Array, attributes: int
 ) -> tuple[Array, Array]:
     """Find the rows that say: of all the open arcs into one node, at most so many."""
     columns, coefficients = rows.matrix.indices, rows.matrix.data
@@ -111,7 +111,7 @@ def _parent_limits(
     return limits(arc[:attributes]), limits(arc)
 
 
-def removable(rows: RowBlock, width: int) -> Array:
+def removable(rows: Constraints, width: int) -> Array:
     """Say for each column whether lowering it can never break a row."""
     has_lower, has_upper = (rows.per_entry(np.isfinite(side)) for side in (rows.lower, rows.upper))
     result = np.ones(width, dtype=bool)

@@ -9,9 +9,9 @@ import numpy as np
 
 from bcopt import limits, parent_sets
 from bcopt.aliases import Array
+from bcopt.milp.columns import IndexedColumns
 from bcopt.milp.facts import Facts
-from bcopt.milp.register import IndexedColumns
-from bcopt.milp.rows import ZERO, RowBlock
+from bcopt.milp.program import ZERO, Constraints
 from bcopt.parent_sets import NONE, SetIndex
 
 _FEWER = (
@@ -152,7 +152,7 @@ def _possible(facts: Facts, child: int, candidates: Collection[int] | None) -> A
     return parent_sets.joined([parent_sets.subsets(*x) for x in _choices(facts, child, candidates)])
 
 
-def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> RowBlock:
+def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraints:
     """Make family[v, S] equal 1 exactly when the parents of v are S; `arcs` lead into v.
 
     With a variable for every possible S:
@@ -176,7 +176,7 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> RowBlock:
     if covered:
         if len(in_no_set):
             rows.append((in_no_set, np.ones(len(in_no_set)), 0.0))
-        block = RowBlock.at_most(rows)
+        block = Constraints.at_most(rows)
         return block._replace(lower=block.upper)
     for u, held in zip(tails, holds, strict=True):
         rows.append((np.append(columns[~held], arcs[u]), np.append(ones[~held], 1), 1.0))
@@ -184,4 +184,4 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> RowBlock:
     for column, parents in zip(columns, parent_sets.to_tuples(sets), strict=True):
         agreement = np.where(np.isin(np.arange(len(arcs)), parents), 1, -1)
         rows.append((np.append(arcs, column), np.append(agreement, -1), len(parents) - 1.0))
-    return RowBlock.at_most(rows)
+    return Constraints.at_most(rows)

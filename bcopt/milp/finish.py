@@ -8,15 +8,14 @@ import pyomo.core as pyo
 
 from bcopt import structure
 from bcopt.aliases import Array
-from bcopt.milp import acyclicity, pruning
+from bcopt.milp import acyclicity, presolve
 from bcopt.milp.builder import Builder
 from bcopt.milp.distinct import unlike_rows
 from bcopt.milp.facts import Facts
-from bcopt.milp.family_columns import settle_families
 from bcopt.milp.model import Model, describe
 from bcopt.milp.paths import ACYCLIC
-from bcopt.milp.program import FamilyColumns, Objective, Program
-from bcopt.milp.rows import ZERO, RowBlock, padded
+from bcopt.milp.presolve import settle_families
+from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Objective, Program, padded
 from bcopt.milp.to_pyomo import free_name, write_rows
 
 
@@ -34,32 +33,32 @@ def finish(
     if unlike:
         cost = model.objectives[0].dense(builder.register.count)
         _add(builder, "distinct", unlike_rows(builder, families, cost, [*unlike], _varied(model)))
-    stated_columns, stated = builder.register.count, builder.rows()
-    costs = [objective.dense(stated_columns) for objective in model.objectives]
+    model_columns, stated = builder.register.count, builder.rows()
+    costs = [objective.dense(model_columns) for objective in model.objectives]
     facts = _with_family_limits(builder.facts(), families)
     if tighten:
-        useless = pruning.useless_arcs(builder, stated, facts, costs)
+        useless = presolve.useless_arcs(builder, stated, facts, costs)
         facts.upper[builder.arc[useless]], facts.allowed[useless] = 0, False
 
-    implied = _implied_rows(builder, model.statement.acyclicity, facts, families, tighten)
+    implied = _implied_rows(builder, model.specification.acyclicity, facts, families, tighten)
     lower, upper, integer = builder.register.domains()
-    lower[:stated_columns], upper[:stated_columns] = facts.lower, facts.upper
+    lower[:model_columns], upper[:model_columns] = facts.lower, facts.upper
     builder.register.closed = True
     program = Program(
         lower,
         upper,
         integer,
         units=np.ones(len(lower)),
-        stated=stated,
+        constraints=stated,
         implied=implied,
-        stated_columns=stated_columns,
+        model_columns=model_columns,
         parts=builder.parts,
         arc=builder.arc,
         max_parents=facts.max_parents[: builder.attributes],
         families=families,
-        written_out=model.statement.acyclicity not in ("auto", "cuts", "powers"),
+        written_out=model.specification.acyclicity not in ("auto", "cuts", "powers"),
     )
-    components = zip(costs, model.objectives, model.statement.objectives, strict=True)
+    components = zip(costs, model.objectives, model.specification.objectives, strict=True)
     return program, [
         Objective(padded(cost, len(lower)), linear.constant, f"the objective {describe(component)}")
         for cost, linear, component in components
@@ -69,7 +68,7 @@ def finish(
 def complete(model: Model, tighten: bool) -> Any:
     """Return the Pyomo model with every row written, and every arc and parent set kept."""
     builder = model.builder
-    encoding = acyclicity.written_out(model.statement.acyclicity, len(builder.nodes))
+    encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
     families = _link(model, prune=False)
     facts = _with_family_limits(builder.facts(), families)
     _implied_rows(builder, encoding, facts, families, tighten)
@@ -97,13 +96,13 @@ def _add_caveats(model: Model, unlike: Sequence[Array]) -> None:
 
 def _has_scores_alone(model: Model) -> bool:
     """Say whether the model only maximises one list of scores for each child."""
-    builder, statement, first = model.builder, model.statement, model.objectives[0]
+    builder, specification, first = model.builder, model.specification, model.objectives[0]
     children = [terms.child for terms in first.family_sums]
     one_list_each = len(set(children)) == len(children) == len(builder.families.restricted)
     maximised = all(terms.factor > 0 for terms in first.family_sums)
-    other_terms = first.columns or first.sums or statement.objectives[1:]
-    other_rows = statement.constraints or builder.parts or builder.rules
-    narrowed = other_rows or statement.within is not None
+    other_terms = first.columns or first.sums or specification.objectives[1:]
+    other_rows = specification.constraints or builder.parts or builder.rules
+    narrowed = other_rows or specification.within is not None
     return one_list_each and maximised and not other_terms and not narrowed
 
 
@@ -120,15 +119,19 @@ def _link(model: Model, prune: bool) -> FamilyColumns:
     return families
 
 
-def _used_links(builder: Builder) -> RowBlock:
+def _used_links(builder: Builder) -> Constraints:
     """used[v] ≥ A[u, v] + A[v, u] for every u, and used[v] is at most the sum of them all."""
     n, arc = builder.attributes, builder.arc
     used = np.array([builder.used.column(v) for v in range(n)])
     is_open = arc != ZERO
     v, u = np.nonzero((is_open | is_open.T)[:n])
-    each = RowBlock.alike(np.column_stack([arc[u, v], arc[v, u], used[v]]), [1, 1, -1], -np.inf, 0)
+    each = Constraints.alike(
+        np.column_stack([arc[u, v], arc[v, u], used[v]]), [1, 1, -1], -np.inf, 0
+    )
     around = np.column_stack([used, arc[:n], arc.T[:n]])
-    return RowBlock.stack([each, RowBlock.alike(around, [1] + [-1] * 2 * len(arc), -np.inf, 0)])
+    return Constraints.stack(
+        [each, Constraints.alike(around, [1] + [-1] * 2 * len(arc), -np.inf, 0)]
+    )
 
 
 def _with_family_limits(facts: Facts, families: FamilyColumns) -> Facts:
@@ -141,7 +144,7 @@ def _with_family_limits(facts: Facts, families: FamilyColumns) -> Facts:
 
 def _implied_rows(
     builder: Builder, encoding: Any, facts: Facts, families: FamilyColumns, tighten: bool
-) -> list[RowBlock]:
+) -> list[Constraints]:
     blocks = []
 
     def add(name: str, write: Any, *arguments: Any) -> None:
@@ -161,7 +164,7 @@ def _implied_rows(
     return blocks
 
 
-def _add(builder: Builder, name: str, rows: RowBlock) -> None:
+def _add(builder: Builder, name: str, rows: Constraints) -> None:
     block = _new_block(builder, name)
     builder.record(block.local_name, f"the rows {name}", rows)
     if builder.complete:
@@ -175,6 +178,6 @@ def _new_block(builder: Builder, stem: str) -> Any:
 
 
 def _varied(model: Model) -> Array:
-    data, names = model.statement.data, model.builder.nodes.names
+    data, names = model.specification.data, model.builder.nodes.names
     constants = set() if data is None else set(data.constants)
     return np.array([name not in constants for name in names])

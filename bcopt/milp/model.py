@@ -1,4 +1,4 @@
-"""Stating a model: each constraint and objective in a block of its own."""
+"""Building a model: each constraint and objective in a block of its own."""
 
 import re
 import warnings
@@ -16,18 +16,17 @@ from bcopt.data.dataset import Dataset
 from bcopt.data.nodes import Nodes
 from bcopt.milp import acyclicity as encodings
 from bcopt.milp.builder import Builder
+from bcopt.milp.columns import own_variables
 from bcopt.milp.expressions import Linear, gather, is_relation
-from bcopt.milp.guards import Snapshots, refuse_relaxed, refuse_what_is_not_compiled
-from bcopt.milp.register import own_variables
 from bcopt.milp.to_pyomo import as_expression, as_relation, free_name
-from bcopt.milp.variables import AttributesMayDrop
-from bcopt.milp.view import View
+from bcopt.milp.view import AttributesMayDrop, View
 
 Component: TypeAlias = Callable[[View], Any]
 Acyclicity: TypeAlias = str | Component
+_UNDERSTOOD = (pyo.Var, pyo.Block, pyo.Expression, pyo.Param, pyo.Set, pyo.RangeSet, pyo.SetOf)
 
 
-class Statement(NamedTuple):
+class Specification(NamedTuple):
     """Everything that defines one model."""
 
     nodes: Nodes
@@ -43,16 +42,16 @@ class Statement(NamedTuple):
 class Model:
     """A stated model: the builder that holds its rows, and its compiled objectives."""
 
-    def __init__(self, statement: Statement, complete: bool = False) -> None:
-        encodings.check(statement.acyclicity, len(statement.nodes))
+    def __init__(self, specification: Specification, complete: bool = False) -> None:
+        encodings.check(specification.acyclicity, len(specification.nodes))
         try:
-            self._state(statement, complete)
+            self._state(specification, complete)
         except AttributesMayDrop:
-            self._state(statement._replace(droppable=True), complete)
+            self._state(specification._replace(droppable=True), complete)
 
-    def _state(self, statement: Statement, complete: bool) -> None:
-        nodes, data, objectives, constraints, acyclicity, within, start, droppable = statement
-        self.statement = statement
+    def _state(self, specification: Specification, complete: bool) -> None:
+        nodes, data, objectives, constraints, acyclicity, within, start, droppable = specification
+        self.specification = specification
         self.builder = Builder(nodes, within, acyclicity == "powers", droppable, complete)
         self.view = View(self.builder, data, start)
         self.objectives: list[Linear] = []
@@ -221,3 +220,54 @@ def short_name(component: Any) -> str:
     if isinstance(component, partial):
         return short_name(component.func)
     return re.sub(r"\W", "", getattr(component, "__name__", type(component).__name__))
+
+
+class Snapshots:
+    """Notices when a component changes something that an earlier one's rows were compiled from."""
+
+    def __init__(self) -> None:
+        self._taken: list[tuple[str, Any, list[Any]]] = []
+
+    def compare(self) -> None:
+        for earlier, part, contents in self._taken:
+            now = _contents(part)
+            if len(now) != len(contents) or any(map(_differ, now, contents)):
+                raise ValueError(
+                    f"it changes {part.name}, but the rows of {earlier} are already compiled. "
+                    "Give that component the final value."
+                )
+
+    def add(self, block: Any, owner: str) -> None:
+        for part in block.component_objects((pyo.Param, pyo.Expression, pyo.Constraint)):
+            self._taken.append((owner, part, _contents(part)))
+
+
+def _contents(part: Any) -> list[Any]:
+    if part.ctype is pyo.Param:
+        return [each.value for each in part.sparse_values()] if part.mutable else []
+    return [each.expr for each in part.values() if getattr(each, "active", True)]
+
+
+def _differ(now: Any, before: Any) -> bool:
+    return now != before if isinstance(now, int | float) else now is not before
+
+
+def refuse_relaxed(variables: Any) -> None:
+    """Refuse another domain for variables that the model knows to be binary."""
+    for variable in variables.values():
+        if variable.domain is not pyo.Binary:
+            raise ValueError(f"it changes the domain of {variable.name}, which must stay binary.")
+
+
+def refuse_what_is_not_compiled(model: Any, compiled_rows: int) -> None:
+    rows = 0
+    for part in model.component_objects(active=True):
+        if part.ctype is pyo.Constraint:
+            rows += sum(row.active for row in part.values())
+        elif part.ctype not in _UNDERSTOOD and part is not model.component("objective"):
+            raise TypeError(f"{part.name} is a {part.ctype.__name__}. Write it as linear rows.")
+    if rows != compiled_rows:
+        raise ValueError(
+            "A component has added or removed rows outside its own m.block, or in a lazy rule. "
+            "Yield the rows instead."
+        )

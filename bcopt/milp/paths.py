@@ -15,8 +15,8 @@ import pyomo.core as pyo
 
 from bcopt import limits
 from bcopt.aliases import Array
-from bcopt.milp.register import ColumnRegister, IndexedColumns
-from bcopt.milp.rows import ZERO, Inequality, RowBlock
+from bcopt.milp.columns import ColumnRegister, IndexedColumns
+from bcopt.milp.program import ZERO, Constraints, Inequality
 
 ANY_LENGTH = 0  # in place of a power's k, it means R
 ACYCLIC = "acyclic"  # the name of the rows R[v, v] = 0
@@ -51,10 +51,10 @@ class Paths:
         variable.domain = pyo.Binary
         return variable
 
-    def take_rows(self) -> dict[str, RowBlock]:
+    def take_rows(self) -> dict[str, Constraints]:
         """Return the rows written since the last call, by their name in the model."""
         pending, self._pending = self._pending, defaultdict(list)
-        blocks = {name: RowBlock.at_most(rows) for name, rows in pending.items()}
+        blocks = {name: Constraints.at_most(rows) for name, rows in pending.items()}
         if ACYCLIC in blocks:
             blocks[ACYCLIC] = blocks[ACYCLIC]._replace(lower=blocks[ACYCLIC].upper)
         return blocks

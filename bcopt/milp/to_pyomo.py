@@ -8,7 +8,7 @@ from pyomo.core.expr import LinearExpression, MonomialTermExpression
 
 from bcopt.milp.builder import Builder
 from bcopt.milp.expressions import Linear
-from bcopt.milp.rows import ZERO, RowBlock
+from bcopt.milp.program import ZERO, Constraints
 
 # Made on demand, so these names must stay free. Pyomo's own are found with hasattr.
 _RESERVED = {"closed_arc", "family", "product", "used", "objective", "then", "legend"}
@@ -38,7 +38,7 @@ def as_relation(builder: Builder, lower: float, body: Linear, upper: float) -> A
     return _bounded(lower, _terms(builder, columns.tolist(), values.tolist()), upper)
 
 
-def write_rows(builder: Builder, block: Any, name: str, rows: RowBlock) -> None:
+def write_rows(builder: Builder, block: Any, name: str, rows: Constraints) -> None:
     """Append rows to the list of that name on a block."""
     if block.component(name) is None:
         block.add_component(name, pyo.ConstraintList())

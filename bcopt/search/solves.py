@@ -8,7 +8,7 @@ from typing import Any
 from bcopt.aliases import Arc, Array
 from bcopt.clock import Stopwatch, announce
 from bcopt.formulation import no_objective
-from bcopt.milp.model import Model, Statement, describe
+from bcopt.milp.model import Model, Specification, describe
 from bcopt.solver.choice import Solver, backend_of
 from bcopt.solver.journal import Journal
 from bcopt.solver.solution import InfeasibleError, Solution
@@ -24,19 +24,21 @@ class Solves:
         limit = math.inf if solver.time_limit is None else solver.time_limit
         self.deadline = perf_counter() + limit
         self._backend, self._verbose = backend_of(solver), verbose
-        self._latest: Statement | None = None
+        self._latest: Specification | None = None
         self._starts: set[frozenset[Arc]] = set()
 
-    def solve(self, statement: Statement, label: str, unlike: Sequence[Array] = ()) -> Solution:
+    def solve(
+        self, specification: Specification, label: str, unlike: Sequence[Array] = ()
+    ) -> Solution:
         stopwatch = Stopwatch(self.deadline)
         announce(f"{label}: computing the coefficients and stating the model")
         with stopwatch.phase("stating"):
-            model = Model(statement)
-        self._latest = model.statement
+            model = Model(specification)
+        self._latest = model.specification
         journal = Journal(stopwatch, self._verbose)
         solution = solve_model(model, self._backend, journal, label, unlike)
-        if statement.start is not None:
-            self._starts.add(frozenset(statement.start))
+        if specification.start is not None:
+            self._starts.add(frozenset(specification.start))
         return solution
 
     def was_improved_on(self, solution: Solution) -> bool:

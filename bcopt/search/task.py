@@ -9,7 +9,7 @@ import networkx as nx
 from bcopt.aliases import Arc
 from bcopt.data.dataset import Dataset, nodes_of, settings_of
 from bcopt.data.nodes import Nodes
-from bcopt.formulation import Formulation, statement_of
+from bcopt.formulation import Formulation, specification_of
 from bcopt.network.validation import CrossValidation, folds_of
 from bcopt.search.solves import Solves
 from bcopt.solver.solution import Solution
@@ -87,14 +87,16 @@ class Task:
         """
         if self.solutions and self.solutions[-1].status == "interrupted":
             raise KeyboardInterrupt
-        statement = statement_of(formulation, self._source if data is None else data)
-        nodes, default_start = statement.nodes, None if self.solutions else self.start
-        statement = statement._replace(
+        specification = specification_of(formulation, self._source if data is None else data)
+        nodes, default_start = specification.nodes, None if self.solutions else self.start
+        specification = specification._replace(
             within=None if within is None else nodes.adjacency(within),
             start=default_start if start is None else _arcs_of(start),
         )
         found = [nodes.adjacency(solution.arcs) for solution in unlike]
-        solution = self._solves.solve(statement, label or f"solve {len(self.solutions) + 1}", found)
+        solution = self._solves.solve(
+            specification, label or f"solve {len(self.solutions) + 1}", found
+        )
         self.solutions.append(solution)
         return solution
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints
 
 
 class Problem(NamedTuple):
@@ -17,7 +17,7 @@ class Problem(NamedTuple):
     lower: Array
     upper: Array
     integer: Array
-    rows: RowBlock
+    rows: Constraints
 
 
 class Request(NamedTuple):

@@ -55,7 +55,7 @@ def suits_branching(proof: Proof) -> bool:
 
 def _arcs_and_families(program: Program) -> Array:
     """Mark those columns, and the ones that only serve the encoding."""
-    marks = np.arange(program.width) >= program.stated_columns
+    marks = np.arange(program.width) >= program.model_columns
     marks[program.arc] = marks[program.families.columns] = True
     return marks
 

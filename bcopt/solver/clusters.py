@@ -9,8 +9,7 @@ import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.program import FamilyColumns
-from bcopt.milp.rows import Inequality
+from bcopt.milp.program import FamilyColumns, Inequality
 from bcopt.solver.support import PRESENT, VIOLATION, heaviest_pairs
 
 _HIGHEST_J = 3  # larger ones are seldom violated

@@ -6,9 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.builder import Part
-from bcopt.milp.program import Objective, Program
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints, Objective, Part, Program
 
 _HARMLESS = 2.0**10  # coefficients within this factor of each other are left as they were written
 # A solver drops a coefficient below 1e-9, and rows are scaled so that their largest is at least 1.
@@ -21,7 +19,7 @@ _EPSILON = float(np.finfo(float).eps)
 
 def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program, list[Objective]]:
     """Return the same model with big-M constants shrunk, and continuous columns in better units."""
-    rows, sizes = program.stated, np.abs(program.stated.matrix.data)
+    rows, sizes = program.constraints, np.abs(program.constraints.matrix.data)
     if not len(sizes) or sizes.max() <= _HARMLESS * sizes.min():
         return program, objectives
     for _ in range(_BOUND_PASSES):
@@ -30,14 +28,14 @@ def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program,
     units = _units(rows, program)
     rows = rows.in_units(units)
     lower, upper = program.lower / units, program.upper / units
-    program = replace(program, lower=lower, upper=upper, units=units, stated=rows)
+    program = replace(program, lower=lower, upper=upper, units=units, constraints=rows)
     _refuse_wide_rows(program)
     return program, [each._replace(cost=each.cost * units) for each in objectives]
 
 
 def badly_scaled(parts: list[Part], row: int | None = None) -> ValueError:
     """Return the error that names a row's component, or that of the widest row."""
-    rows = RowBlock.stack([part.rows for part in parts])
+    rows = Constraints.stack([part.rows for part in parts])
     largest, smallest = rows.largest(), rows.smallest()
     remedy = "Bring the coefficients closer in size, big-M constants above all."
     if not rows.height:
@@ -53,7 +51,7 @@ def badly_scaled(parts: list[Part], row: int | None = None) -> ValueError:
 
 def _with_implied_bounds(program: Program) -> Program:
     """Give each continuous column the bounds that its rows imply, which tell how big is big."""
-    rows, columns = program.stated, program.stated.matrix.indices
+    rows, columns = program.constraints, program.constraints.matrix.indices
     lower, upper = program.lower.copy(), program.upper.copy()
     for sign, side in ((1, rows.upper), (-1, rows.lower)):
         values = sign * rows.matrix.data
@@ -71,9 +69,9 @@ def _with_implied_bounds(program: Program) -> Program:
     return replace(program, lower=lower, upper=upper)
 
 
-def _with_small_big_ms(rows: RowBlock, program: Program) -> RowBlock:
+def _with_small_big_ms(rows: Constraints, program: Program) -> Constraints:
     """Shrink each binary coefficient that is larger than it needs to be to switch its row off."""
-    matrix, lower, upper = RowBlock.stack([rows])
+    matrix, lower, upper = Constraints.stack([rows])
     is_binary = _binary(program)
     one_sided = np.isinf(lower) != np.isinf(upper)
     for row in np.flatnonzero(one_sided & (rows.largest() > _HARMLESS * rows.smallest())).tolist():
@@ -92,10 +90,10 @@ def _with_small_big_ms(rows: RowBlock, program: Program) -> RowBlock:
             rounding = 2 * _EPSILON * abs(limit)  # what the user's own limit may be off by
             matrix.data[entries] = sign * shrunk
             side[row] = sign * math.fsum([*(shrunk * worst), -excess, min(rounding, excess)])
-    return RowBlock(matrix, lower, upper)
+    return Constraints(matrix, lower, upper)
 
 
-def _units(rows: RowBlock, program: Program) -> Array:
+def _units(rows: Constraints, program: Program) -> Array:
     """Give each continuous column a power of two that makes it as strong as its neighbours."""
     free, columns = program.lower < program.upper, rows.matrix.indices
     digits, exponents = np.log2(np.abs(rows.matrix.data)), np.zeros(program.width)
@@ -123,7 +121,7 @@ def _refuse_wide_rows(program: Program) -> None:
 
     A tiny binary coefficient does no harm, since the recheck sees what the solver ignores.
     """
-    rows, columns = program.stated, program.stated.matrix.indices
+    rows, columns = program.constraints, program.constraints.matrix.indices
     sizes = np.where((program.lower < program.upper)[columns], np.abs(rows.matrix.data), np.nan)
     is_binary = _binary(program)[columns]
     strongest_binary = rows.per_row(np.where(is_binary, sizes, np.nan), np.fmax, np.nan)

@@ -13,8 +13,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from bcopt.aliases import Array
 from bcopt.milp.acyclicity import capacity
-from bcopt.milp.program import Program
-from bcopt.milp.rows import Inequality, RowBlock
+from bcopt.milp.program import Constraints, Inequality, Program
 from bcopt.solver.clusters import Clusters
 from bcopt.solver.support import VIOLATION, arc_lengths, heaviest_pairs, support
 from bcopt.structure import strong_components
@@ -26,7 +25,7 @@ _MOST_CYCLES = 2_000  # that are traced in one round; past these, few are new
 _ARC_CUTS, _FAMILY_CUTS, _LEAST_CUTS = 3, 1, 10
 
 
-def separate(program: Program, clusters: Clusters, x: Array) -> dict[str, RowBlock]:
+def separate(program: Program, clusters: Clusters, x: Array) -> dict[str, Constraints]:
     """Return the deepest violated rows, by kind. A whole solution with a cycle always has one."""
     found: dict[bytes, tuple[float, str, Inequality]] = {}
     for nodes, arcs in cyclic_parts(program, x):
@@ -39,10 +38,10 @@ def separate(program: Program, clusters: Clusters, x: Array) -> dict[str, RowBlo
     per_node = _FAMILY_CUTS if len(program.families.columns) else _ARC_CUTS
     for _, kind, row in deepest[: per_node * len(program.arc) + _LEAST_CUTS]:
         by_kind[kind].append(row)
-    return {kind: RowBlock.at_most(rows) for kind, rows in by_kind.items()}
+    return {kind: Constraints.at_most(rows) for kind, rows in by_kind.items()}
 
 
-def tied_subsets(program: Program, x: Array, reduced_costs: Array) -> RowBlock:
+def tied_subsets(program: Program, x: Array, reduced_costs: Array) -> Constraints:
     """Return the violated rows of the sets within which a relaxation can rewire at no cost.
 
     Among many tied arcs, a cut against one cycle only moves the relaxation to the next. These
@@ -53,7 +52,7 @@ def tied_subsets(program: Program, x: Array, reduced_costs: Array) -> RowBlock:
     labels = strong_components((reduced_costs[arc] > -_TIED) & (program.upper[arc] > 0))
     sets = (np.flatnonzero(labels == label) for label in np.flatnonzero(np.bincount(labels) > 2))
     rows = (_subset_row(program, members) for members in sets)
-    return RowBlock.at_most([row for row in rows if x[row[0]].sum() > row[2] + VIOLATION])
+    return Constraints.at_most([row for row in rows if x[row[0]].sum() > row[2] + VIOLATION])
 
 
 def cyclic_parts(program: Program, x: Array) -> Iterator[tuple[Array, Array]]:
@@ -82,7 +81,7 @@ def violated_cycles(arcs: Array) -> Iterator[list[int]]:
             yield cycle[::-1]
 
 
-def level_rows(program: Program, first_column: int) -> RowBlock:
+def level_rows(program: Program, first_column: int) -> Constraints:
     """Return n · level[v] ≥ n · level[u] + 1 − n (1 − A[u, v]) for each open arc.
 
     These barely tighten a relaxation, but they leave no whole solution a cycle. With parent
@@ -90,7 +89,7 @@ def level_rows(program: Program, first_column: int) -> RowBlock:
     """
     n, (u, v) = len(program.arc), np.nonzero(program.upper[program.arc] > 0)
     columns = np.column_stack([first_column + u, first_column + v, program.arc[u, v]])
-    return RowBlock.alike(columns, [n, -n, n], -np.inf, n - 1.0)
+    return Constraints.alike(columns, [n, -n, n], -np.inf, n - 1.0)
 
 
 def _candidates(

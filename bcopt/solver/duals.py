@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Program
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints, Program
 from bcopt.solver.relaxation import Duals
 
 
@@ -16,7 +15,7 @@ def without_losers(program: Program, x: Array, losses: Array, room: float) -> Pr
     return _fixing(program, x, program.integer & at_bound & (np.abs(losses) > room))
 
 
-def optimal_face(program: Program, duals: Duals, noise: float) -> tuple[Program, RowBlock]:
+def optimal_face(program: Program, duals: Duals, noise: float) -> tuple[Program, Constraints]:
     """Return the bounds and rows that the relaxation's optima meet, by complementary slackness.
 
     They keep every priced column at its bound and every priced row tight.

@@ -11,8 +11,7 @@ from bcopt.milp.builder import Builder, LazyRule
 from bcopt.milp.expressions import gather
 from bcopt.milp.model import Model, blamed_on, describe, lazy_relations_in, short_name
 from bcopt.milp.paths import ACYCLIC
-from bcopt.milp.program import Program
-from bcopt.milp.rows import NO_ROWS, RowBlock, padded
+from bcopt.milp.program import NO_CONSTRAINTS, Constraints, Program, padded
 from bcopt.solver import cuts, path_rows, recheck
 from bcopt.solver.journal import Journal
 from bcopt.solver.support import VIOLATION, support
@@ -46,8 +45,8 @@ class RowGenerator:
     """Writes the rows of the powers, of paths and of lazy rules, and keeps them for the solve."""
 
     def __init__(self, model: Model, program: Program, journal: Journal) -> None:
-        self.blocks: list[RowBlock] = []  # all the rows so far
-        self.required = NO_ROWS  # those of the lazy rules, which answers must meet
+        self.blocks: list[Constraints] = []  # all the rows so far
+        self.required = NO_CONSTRAINTS  # those of the lazy rules, which answers must meet
         self.builder, self._view = model.builder, model.view
         self._program, self._journal = program, journal
         self._seen: set[bytes] = set()
@@ -104,13 +103,13 @@ class RowGenerator:
         new = np.array([broken[i] and self._is_new(rows, i) for i in range(rows.height)], bool)
         if new.any():
             definitions = builder.products.take_rows()
-            rows = RowBlock.stack([rows.take(new), *filter(None, [definitions])])
+            rows = Constraints.stack([rows.take(new), *filter(None, [definitions])])
             self._keep(short_name(rule.function), rows)
-            self.required = RowBlock.stack([self.required, rows])
+            self.required = Constraints.stack([self.required, rows])
             builder.charge(rule.block.name, rows)
         return not broken.any()
 
-    def _is_new(self, rows: RowBlock, i: int) -> bool:
+    def _is_new(self, rows: Constraints, i: int) -> bool:
         entries = rows.entries_of(i)
         parts = (
             rows.matrix.indices[entries],
@@ -123,7 +122,7 @@ class RowGenerator:
         self._seen.add(key)
         return is_new
 
-    def _keep(self, kind: str, rows: RowBlock) -> None:
+    def _keep(self, kind: str, rows: Constraints) -> None:
         self.blocks.append(rows)
         self._journal.cuts[kind] += rows.height
 
@@ -134,6 +133,6 @@ def _with_products(builder: Builder, x: Array) -> Array:
     return longer
 
 
-def _clearly_broken(rows: RowBlock, x: Array) -> Array:
+def _clearly_broken(rows: Constraints, x: Array) -> Array:
     activity, margin = rows.activity(x), VIOLATION * rows.largest()
     return (activity < rows.lower - margin) | (activity > rows.upper + margin)

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from bcopt.aliases import Array
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints
 from bcopt.solver.backend import Outcome, Problem, Request
 
 _Status = highspy.HighsModelStatus
@@ -131,7 +131,7 @@ class HighsSession:
             )
         )
 
-    def add_rows(self, rows: RowBlock) -> None:
+    def add_rows(self, rows: Constraints) -> None:
         matrix, lower, upper = rows
         entries = matrix.nnz, matrix.indptr, matrix.indices, matrix.data
         _check(self._highs.addRows(len(lower), lower, upper, *entries))

@@ -48,7 +48,7 @@ class ScaledObjective(NamedTuple):
 
 def _remove_offsets(cost: Array, program: Program, fixed: Array) -> float:
     """Subtract each equality that the costs nearly follow, and return what that is worth."""
-    rows = program.stated.take(program.stated.lower == program.stated.upper)
+    rows = program.constraints.take(program.constraints.lower == program.constraints.upper)
     matrix, free = rows.matrix, program.lower < program.upper
     ratios = np.where(free.take(matrix.indices), cost.take(matrix.indices) / matrix.data, np.nan)
     lowest, highest = (rows.per_row(ratios, end, np.nan) for end in (np.fmin, np.fmax))

@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import breadth_first_order, dijkstra, maximum_flow
 from bcopt import structure
 from bcopt.aliases import Array
 from bcopt.milp.paths import ANY_LENGTH, Paths
-from bcopt.milp.rows import Inequality
+from bcopt.milp.program import Inequality
 from bcopt.solver.support import VIOLATION, arc_lengths
 
 _FLOW_UNITS = 100_000  # SciPy's maximum flow takes whole capacities

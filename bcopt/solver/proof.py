@@ -8,8 +8,7 @@ import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.clock import announce
-from bcopt.milp.program import Objective, Program
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints, Objective, Program
 from bcopt.solver import cuts, path_rows, recheck
 from bcopt.solver.backend import Backend, Outcome, Request
 from bcopt.solver.clusters import Clusters
@@ -49,7 +48,7 @@ class Proof:
         self.x: Array | None = None
         self.value, self.bound = -np.inf, float(self.objective.cost @ self._best_corner())
         self.root: Duals | None = None  # the latest optimal relaxation of the whole program
-        self.cuts: list[RowBlock] = []
+        self.cuts: list[Constraints] = []
         self.relaxation_bounds: list[float] = []
         self.progress: list[tuple[float, float, float]] = []
         self.rounds: list[tuple[str, float, float, float, int]] = []
@@ -104,7 +103,7 @@ class Proof:
         whole = recheck.rounded(self.program, x)
         return whole if whole is not None and is_acyclic(whole[self.program.arc] > 0) else None
 
-    def separate(self, x: Array) -> list[RowBlock]:
+    def separate(self, x: Array) -> list[Constraints]:
         """Let the generator write the rows that `x` breaks, and return the violated cuts."""
         program, paths, tighten = self.program, self.generator.builder.paths, self.backend.tighten
         with self.journal.stopwatch.phase("separation"):
@@ -120,20 +119,20 @@ class Proof:
                     found = self._acyclicity_cuts(x)
             if tighten and paths.read:
                 rows = list(path_rows.reach_cuts(paths, program.arc, support(program, x), x))
-                found |= {"reach": RowBlock.at_most(rows)} if rows else {}
+                found |= {"reach": Constraints.at_most(rows)} if rows else {}
         self.journal.cuts.update({kind: rows.height for kind, rows in found.items()})
         return list(found.values())
 
-    def model_rows(self) -> list[RowBlock]:
-        return [self.program.stated, *self.program.implied, *self.generator.blocks]
+    def model_rows(self) -> list[Constraints]:
+        return [self.program.constraints, *self.program.implied, *self.generator.blocks]
 
-    def relaxation(self, bounds: tuple[Array, Array], blocks: list[RowBlock]) -> Relaxation:
+    def relaxation(self, bounds: tuple[Array, Array], blocks: list[Constraints]) -> Relaxation:
         cost = self.objective.cost
         return Relaxation(
             self.backend, self.journal, cost, bounds, blocks, self._groups, self._substitution
         )
 
-    def subproblem(self, bounds: tuple[Array, Array], blocks: list[RowBlock]) -> Subproblem:
+    def subproblem(self, bounds: tuple[Array, Array], blocks: list[Constraints]) -> Subproblem:
         return Subproblem(self.backend, self.journal, self.objective.cost, bounds, blocks)
 
     def rivals(self) -> Program:
@@ -159,8 +158,10 @@ class Proof:
                 program, implied = face, [*implied, tight_rows]
         cost = np.where(program.lower < program.upper, self.objective.cost, 0)
         columns, least = np.flatnonzero(cost), cost @ self.x - self.tolerance
-        level = RowBlock.of([len(columns)], columns, cost[columns], least, np.inf)
-        return replace(program, stated=RowBlock.stack([program.stated, level]), implied=implied)
+        level = Constraints.of([len(columns)], columns, cost[columns], least, np.inf)
+        return replace(
+            program, constraints=Constraints.stack([program.constraints, level]), implied=implied
+        )
 
     def settle(self, outcome: Outcome) -> None:
         """Take the bound of a run on the whole program, and stop if that run was the last."""
@@ -209,13 +210,13 @@ class Proof:
     def _clusters(self) -> Clusters:
         return Clusters(self.program.families)
 
-    def _acyclicity_cuts(self, x: Array) -> dict[str, RowBlock]:
+    def _acyclicity_cuts(self, x: Array) -> dict[str, Constraints]:
         program, root = self.program, self.root
         found = cuts.separate(program, self._clusters, x)
         on_arcs_alone = self.backend.tighten and not len(program.families.columns)
         if on_arcs_alone and "subset" in found and root is not None and x is root.x:
             tied = cuts.tied_subsets(program, x, root.reduced_costs)
-            found["subset"] = RowBlock.stack([found["subset"], tied])
+            found["subset"] = Constraints.stack([found["subset"], tied])
         return found
 
     def _best_corner(self) -> Array:
@@ -229,9 +230,11 @@ class Proof:
         if ((x < program.lower) | (x > program.upper)).any():
             return None
         for _ in range(_POLISHES if self._has_continuous else 1):
-            longer, blocks = generator.with_products(x), [program.stated, generator.required]
+            longer, blocks = generator.with_products(x), [program.constraints, generator.required]
             if polish or any(recheck.broken_rows(rows, longer).any() for rows in blocks):
-                best = recheck.polished(program, RowBlock.stack(blocks), longer, self._solve_linear)
+                best = recheck.polished(
+                    program, Constraints.stack(blocks), longer, self._solve_linear
+                )
                 if best is None:
                     return None
                 x = best[: program.width]
@@ -239,7 +242,7 @@ class Proof:
                 return x
         return None
 
-    def _solve_linear(self, bounds: tuple[Array, Array], rows: RowBlock) -> Outcome:
+    def _solve_linear(self, bounds: tuple[Array, Array], rows: Constraints) -> Outcome:
         outcome = self.subproblem(bounds, [rows]).run_once(Request(np.inf, quiet=True))
         if outcome.status in ("unbounded", "interrupted"):
             raise Stop(outcome.status)
@@ -256,9 +259,9 @@ def _pricing_groups(program: Program) -> Array:
     return groups
 
 
-def _lies_on(face: Program, tight_rows: RowBlock, x: Array) -> bool:
+def _lies_on(face: Program, tight_rows: Constraints, x: Array) -> bool:
     """Say whether rounding has left `x` on a face, as far as its stated columns show."""
-    stated = slice(face.stated_columns)
+    stated = slice(face.model_columns)
     within = (face.lower[stated] <= x[stated]).all() and (x[stated] <= face.upper[stated]).all()
-    known = tight_rows.per_row(tight_rows.matrix.indices >= face.stated_columns) == 0
+    known = tight_rows.per_row(tight_rows.matrix.indices >= face.model_columns) == 0
     return bool(within and not (recheck.broken_rows(tight_rows, x) & known).any())

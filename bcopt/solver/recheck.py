@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Program
-from bcopt.milp.rows import RowBlock, padded
+from bcopt.milp.program import Constraints, Program, padded
 from bcopt.solver.backend import Outcome
 from bcopt.solver.conditioning import badly_scaled
 
@@ -28,7 +27,7 @@ def rounded(program: Program, x: Array) -> Array | None:
     )
 
 
-def broken_rows(rows: RowBlock, x: Array) -> Array:
+def broken_rows(rows: Constraints, x: Array) -> Array:
     """Mark the rows that `x` breaks by more than floating-point rounding."""
     activity = rows.activity(x)
     excess = np.maximum(rows.lower - activity, activity - rows.upper)
@@ -37,9 +36,9 @@ def broken_rows(rows: RowBlock, x: Array) -> Array:
 
 def polished(
     program: Program,
-    rows: RowBlock,
+    rows: Constraints,
     x: Array,
-    solve: Callable[[tuple[Array, Array], RowBlock], Outcome],
+    solve: Callable[[tuple[Array, Array], Constraints], Outcome],
 ) -> Array | None:
     """Return `x` with the best continuous values for its integer ones, or None if there are none.
 
@@ -59,7 +58,7 @@ def polished(
     for zoom in _ZOOMS:
         activity, slack = rows.activity(x), _rounding(rows, x) / 2
         sides = zoom * (rows.lower - activity - slack), zoom * (rows.upper - activity + slack)
-        outcome = solve((zoom * (lower - x), zoom * (upper - x)), RowBlock(rows.matrix, *sides))
+        outcome = solve((zoom * (lower - x), zoom * (upper - x)), Constraints(rows.matrix, *sides))
         if outcome.status == "infeasible":
             return None
         if outcome.x is None:
@@ -75,28 +74,28 @@ def polished(
 def continuous_columns(program: Program) -> Array:
     """Mark the continuous columns of the stated model that are free to move."""
     movable = ~program.integer & (program.lower < program.upper)
-    movable[program.stated_columns :] = False
+    movable[program.model_columns :] = False
     return movable
 
 
-def exclusion(program: Program, x: Array) -> RowBlock:
+def exclusion(program: Program, x: Array) -> Constraints:
     """Return a row that cuts off the binary values of an answer that only tolerances favour."""
     deciding = program.integer & (program.lower < program.upper)
-    deciding[program.stated_columns :] = False
+    deciding[program.model_columns :] = False
     is_continuous = continuous_columns(program)
     # If a row on binary columns alone is broken, every answer that agrees on those goes too.
-    for row in np.flatnonzero(broken_rows(program.stated, x)).tolist():
-        columns = program.stated.matrix[[row]].indices
+    for row in np.flatnonzero(broken_rows(program.constraints, x)).tolist():
+        columns = program.constraints.matrix[[row]].indices
         if not is_continuous[columns].any():
             deciding &= np.isin(np.arange(program.width), columns)
             break
     columns = np.flatnonzero(deciding)
     if (program.lower[columns] < 0).any() or (program.upper[columns] > 1).any():
         raise badly_scaled(program.parts)
-    return RowBlock.at_most([(columns, 2 * x[columns] - 1, x[columns].sum() - 1)])
+    return Constraints.at_most([(columns, 2 * x[columns] - 1, x[columns].sum() - 1)])
 
 
-def _rounding(rows: RowBlock, x: Array) -> Array:
+def _rounding(rows: Constraints, x: Array) -> Array:
     sizes = np.abs(rows.matrix.data)
     in_the_sum = _SUM_ERROR * rows.with_coefficients(sizes).activity(np.abs(x))
     in_the_limit = _CONSTANT_ERROR * rows.per_row(sizes)

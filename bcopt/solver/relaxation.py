@@ -12,7 +12,7 @@ import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.milp.facts import activity_range
-from bcopt.milp.rows import NO_ROWS, RowBlock, padded
+from bcopt.milp.program import NO_CONSTRAINTS, Constraints, padded
 from bcopt.solver.backend import Backend, Outcome, Request
 from bcopt.solver.journal import Journal
 from bcopt.solver.subproblem import Subproblem
@@ -36,7 +36,7 @@ class Duals(NamedTuple):
     x: Array
     bound: float
     reduced_costs: Array
-    rows: RowBlock
+    rows: Constraints
     row_duals: Array
 
 
@@ -49,7 +49,7 @@ class Relaxation(Subproblem):
         journal: Journal,
         cost: Array,
         bounds: tuple[Array, Array],
-        blocks: Sequence[RowBlock],
+        blocks: Sequence[Constraints],
         groups: Array,
         substitution: Substitution,
     ) -> None:
@@ -73,13 +73,13 @@ class Relaxation(Subproblem):
         self._column_age = np.zeros(len(self.columns))
         self._add_deferred_rows_of(first)
 
-    def reduced(self, blocks: Sequence[RowBlock]) -> RowBlock:
+    def reduced(self, blocks: Sequence[Constraints]) -> Constraints:
         return super().reduced(self._substitution.rows(blocks))
 
     def expanded(self, columns: Array, values: Array) -> Array:
         return self._substitution.restored(super().expanded(columns, values))
 
-    def add(self, blocks: Sequence[RowBlock], droppable: bool = False) -> None:
+    def add(self, blocks: Sequence[Constraints], droppable: bool = False) -> None:
         if not blocks:
             return
         known = len(self.lower)
@@ -87,7 +87,7 @@ class Relaxation(Subproblem):
         self._groups = padded(self._groups, len(self.lower), NOT_PRICED)
         self._optional = padded(self._optional, len(self.lower))
         if len(self.lower) > known:
-            self.rows = RowBlock.stack([self.rows], len(self.lower))
+            self.rows = Constraints.stack([self.rows], len(self.lower))
             self._activate(np.arange(known, len(self.lower)))
         self._append(new, droppable)
 
@@ -102,7 +102,7 @@ class Relaxation(Subproblem):
             self._session.set_bounds(moved, lower[columns], upper[columns])
         self._activate(np.flatnonzero(self._waiting() & (lower > 0)))
 
-    def cuts(self) -> RowBlock:
+    def cuts(self) -> Constraints:
         """Return the droppable rows that are in use."""
         return self.rows.take(self._row_age >= 0)
 
@@ -137,7 +137,7 @@ class Relaxation(Subproblem):
             return self.run_once(request, integer)
         return outcome
 
-    def _could_break(self, rows: RowBlock) -> Array:
+    def _could_break(self, rows: Constraints) -> Array:
         """Mark the rows that the columns in use are able to break."""
         least, most = activity_range(rows, self.lower, np.where(self._waiting(), 0, self.upper))
         return (least < rows.lower) | (most > rows.upper)
@@ -211,11 +211,11 @@ class Relaxation(Subproblem):
             self._session.add_columns(self.cost[columns], *bounds, self.rows.matrix[:, columns])
         self._add_deferred_rows_of(columns[self._optional[columns]])
 
-    def _append(self, new: RowBlock, droppable: bool) -> None:
+    def _append(self, new: Constraints, droppable: bool) -> None:
         if not new.height:
             return
-        new = RowBlock.stack([new], len(self.lower))
-        self.rows = RowBlock.stack([self.rows, new])
+        new = Constraints.stack([new], len(self.lower))
+        self.rows = Constraints.stack([self.rows, new])
         ages = np.full(new.height, 0 if droppable else -np.inf)
         self._row_age = np.concatenate([self._row_age, ages])
         if self._session:
@@ -234,12 +234,12 @@ class Relaxation(Subproblem):
             self._session.drop_columns(np.flatnonzero(stale))
             self.columns, self._column_age = self.columns[~stale], self._column_age[~stale]
 
-    def _defer_short_rows(self) -> RowBlock:
+    def _defer_short_rows(self) -> Constraints:
         rows = self.rows
         short = (rows.lengths <= _SHORT) & (rows.lower < rows.upper)
         bounded = np.isfinite(self.upper - self.lower).all()
         if not (self._selects and bounded and short.sum() > DEFERRED_FROM):
-            return NO_ROWS
+            return NO_CONSTRAINTS
         self.rows = rows.take(~short)
         return rows.take(short)
 

@@ -7,8 +7,7 @@ on the relaxation, which is often enough. Integer rounds follow while their answ
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Program
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints, Program
 from bcopt.solver import cuts, recheck
 from bcopt.solver.backend import Outcome, Request
 from bcopt.solver.branching import Branching, suits_branching
@@ -96,7 +95,9 @@ def _has_stalled(proof: Proof) -> bool:
 
 
 def _integer_rounds(proof: Proof, starts: Starts) -> None:
-    excluded: list[RowBlock] = []  # they may remove optima, so a second objective never sees them
+    excluded: list[
+        Constraints
+    ] = []  # they may remove optima, so a second objective never sees them
     while not proof.closed:
         proof.begin_round("integer programme")
         known = len(proof.generator.blocks)
@@ -128,7 +129,7 @@ def _integer_rounds(proof: Proof, starts: Starts) -> None:
 
 
 def _integer_run(
-    proof: Proof, rivals: Program, excluded: list[RowBlock]
+    proof: Proof, rivals: Program, excluded: list[Constraints]
 ) -> tuple[Outcome, list[Array]]:
     """Run the solver once, keeping the structures that it passes and listing its other answers."""
     blocks, refused = [*proof.model_rows(), *proof.cuts, *excluded], []
@@ -141,7 +142,7 @@ def _integer_run(
 
     request = Request(
         proof.seconds(),
-        start=None if proof.x is None else proof.x[: rivals.stated_columns],
+        start=None if proof.x is None else proof.x[: rivals.model_columns],
         gap=proof.allowed_gap,
         on_solution=on_solution,
         on_bound=proof.lower_bound,

@@ -32,13 +32,15 @@ def solve_model(
     with journal.stopwatch.phase("stating"):
         program, objectives = conditioned(*finish(model, backend.tighten, unlike))
     tools = Tools(backend, journal, RowGenerator(model, program, journal))
-    acyclicity = model.statement.acyclicity
+    acyclicity = model.specification.acyclicity
     encoding = describe(acyclicity) if callable(acyclicity) else acyclicity.replace("auto", "cuts")
     journal.note(f"{label}: acyclicity by {encoding}, {backend.version}")
 
     first = Proof(program, objectives[0], tools)
     # Without tightening, only the start that the solve was given counts. It is the first.
-    given = len(model.builder.suggestions) if backend.tighten else model.statement.start is not None
+    given = (
+        len(model.builder.suggestions) if backend.tighten else model.specification.start is not None
+    )
     status, proofs = _maximise(first, objectives[0], model.builder.suggestions[:given])
     stages = [proofs]
     if status == "optimal" and len(objectives) > 1:

@@ -97,7 +97,7 @@ class Starts:
     ) -> None:
         """Solve within some bounds, and again whenever the answer breaks a row not yet written."""
         proof, generated = self._proof, self._proof.generator.blocks
-        relaxation = proof.relaxation(bounds, [self._program.stated, proof.generator.required])
+        relaxation = proof.relaxation(bounds, [self._program.constraints, proof.generator.required])
         for _ in range(_RETRIES):
             known = len(generated)
             outcome = self._best_within(relaxation, deadline, effort)
@@ -144,5 +144,5 @@ def _restricted(program: Program, allowed: Array, exactly: bool) -> tuple[Array,
     columns, children, sets, _ = program.families
     is_closed = np.vstack([~allowed, np.zeros(len(allowed), dtype=bool)])  # the last is for padding
     upper[columns[is_closed[sets, children[:, None]].any(axis=1)]] = 0
-    lower[program.stated_columns :] = upper[program.stated_columns :] = 0
+    lower[program.model_columns :] = upper[program.model_columns :] = 0
     return lower, upper

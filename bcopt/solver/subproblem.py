@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.rows import RowBlock, padded
+from bcopt.milp.program import Constraints, padded
 from bcopt.solver.backend import Backend, Outcome, Problem, Request
 from bcopt.solver.journal import Journal
 
@@ -26,7 +26,7 @@ class Subproblem:
         journal: Journal,
         cost: Array,
         bounds: tuple[Array, Array],
-        blocks: Sequence[RowBlock],
+        blocks: Sequence[Constraints],
     ) -> None:
         self.backend, self.journal = backend, journal
         self.lower, self.upper = bounds
@@ -37,9 +37,9 @@ class Subproblem:
         self.infeasible = bool((self.lower > self.upper).any())
         self.rows = self.reduced(blocks)
 
-    def reduced(self, blocks: Sequence[RowBlock]) -> RowBlock:
+    def reduced(self, blocks: Sequence[Constraints]) -> Constraints:
         """Move the fixed columns to the sides, drop empty rows, and scale extreme ones."""
-        rows = RowBlock.stack(blocks, len(self.lower))
+        rows = Constraints.stack(blocks, len(self.lower))
         self._widen(rows.width)
         matrix, constant, before = rows.matrix, rows.activity(self.fixed), rows.largest()
         matrix.data *= self.free.take(matrix.indices)
@@ -53,7 +53,7 @@ class Subproblem:
             # Scaling a row up would magnify the rounding in what was moved.
             rounding = _ROUNDING * np.maximum(np.abs(constant), before) * (factor > 1)
             lower, upper = (lower - rounding) * factor, (upper + rounding) * factor
-        rows = RowBlock(matrix, lower, upper)
+        rows = Constraints(matrix, lower, upper)
         return rows.take(~empty) if empty.any() else rows
 
     def problem(self, columns: Array, integer: Array | None = None) -> Problem:

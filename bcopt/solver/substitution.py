@@ -10,8 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Program
-from bcopt.milp.rows import ZERO, RowBlock
+from bcopt.milp.program import ZERO, Constraints, Program
 from bcopt.parent_sets import NONE
 
 
@@ -49,10 +48,10 @@ class Substitution:
         lower[self._arcs] = upper[self._arcs] = 0
         return lower, upper
 
-    def rows(self, blocks: Sequence[RowBlock]) -> Sequence[RowBlock]:
+    def rows(self, blocks: Sequence[Constraints]) -> Sequence[Constraints]:
         if not len(self._arcs):
             return blocks
-        rows = RowBlock.stack(blocks, self._program.width)
+        rows = Constraints.stack(blocks, self._program.width)
         if self._matrix is None or self._matrix.shape[0] != rows.width:
             kept = np.delete(np.arange(rows.width), self._arcs)
             ends = np.append(kept, self._arc_of_family), np.append(kept, self._family)

@@ -9,8 +9,8 @@ from oracle import solve_bare
 
 from bcopt import Formulation, parent_sets
 from bcopt.data.nodes import Nodes
-from bcopt.formulation import statement_of
-from bcopt.milp import pruning
+from bcopt.formulation import specification_of
+from bcopt.milp import presolve
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model
 
@@ -36,7 +36,7 @@ def test_dominated_sets_are_those_of_the_definition(has_second, scale):
             )
             for i, own in enumerate(SETS)
         ]
-        found = pruning.dominated(parent_sets.from_lists(SETS), gain, loose, pinned, has_second)
+        found = presolve.dominated(parent_sets.from_lists(SETS), gain, loose, pinned, has_second)
         assert found.tolist() == expected
 
 
@@ -47,7 +47,7 @@ def test_an_absent_subset_replaces_nothing():
 
 def test_with_a_second_objective_sets_that_all_gain_nothing_stay():
     sets, none = parent_sets.from_lists(SETS), np.zeros(len(SETS), dtype=bool)
-    assert not pruning.dominated(sets, 0.0 * none, np.ones(4, dtype=bool), none, True).any()
+    assert not presolve.dominated(sets, 0.0 * none, np.ones(4, dtype=bool), none, True).any()
 
 
 def arcs(m):
@@ -70,7 +70,7 @@ def lazy(monotone):
 def is_open(objective, constraints=(), then=None):
     """Say whether the arc from a to b is left, when tightening has done what it may."""
     method = Formulation(objective, constraints, then=then)
-    program, _ = finish(Model(statement_of(method, Nodes(list("abc"), None))), tighten=True)
+    program, _ = finish(Model(specification_of(method, Nodes(list("abc"), None))), tighten=True)
     return program.upper[program.arc[0, 1]] > 0
 
 

@@ -11,7 +11,7 @@ from enumeration import all_graphs
 from bcopt import Formulation
 from bcopt.constraints import MaxParents
 from bcopt.data.nodes import Nodes
-from bcopt.formulation import statement_of
+from bcopt.formulation import specification_of
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model
 from bcopt.milp.program import FamilyColumns
@@ -43,7 +43,9 @@ class Space:
 
         rules = [MaxParents(k, of=v) for v, k in zip(NODES, self.limits, strict=True)]
         method = Formulation(objective if has_variable else None, rules)
-        self.program, _ = finish(Model(statement_of(method, Nodes(NODES, "class"))), tighten=False)
+        self.program, _ = finish(
+            Model(specification_of(method, Nodes(NODES, "class"))), tighten=False
+        )
         self.clusters = Clusters(self.program.families)
         graphs = all_graphs(NODES).adjacency
         self.acyclic = self.points(graphs[(graphs[:, :-1].sum(axis=1) <= self.limits).all(axis=1)])

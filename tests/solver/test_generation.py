@@ -12,7 +12,8 @@ from pyomo.repn import generate_standard_repn
 
 from bcopt import BayesNetClassifier, Formulation, Highs, solve
 from bcopt import constraints as c
-from bcopt.milp import builder, paths, register
+from bcopt.milp import builder, paths
+from bcopt.milp import columns as register
 
 NAMES = [f"x{i}" for i in range(8)]
 

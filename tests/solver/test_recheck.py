@@ -9,10 +9,10 @@ from scipy.optimize import LinearConstraint, milp
 
 from bcopt import Formulation
 from bcopt.data.nodes import Nodes
-from bcopt.formulation import statement_of
+from bcopt.formulation import specification_of
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints
 from bcopt.solver import recheck
 from bcopt.solver.backend import Outcome
 
@@ -24,7 +24,7 @@ def program_of(rows, domain=pyo.Reals, bounds=(0, 2)):
         m.block.z = pyo.Var(domain=domain, bounds=bounds)
         return rows(m.arc["a", "b"], m.arc["b", "a"], m.block.z)
 
-    statement = statement_of(Formulation(None, [constraint]), Nodes(["a", "b"], None))
+    statement = specification_of(Formulation(None, [constraint]), Nodes(["a", "b"], None))
     return finish(Model(statement), tighten=False)[0]
 
 
@@ -39,7 +39,7 @@ def highest_z(bounds, rows):
 
 
 def polished(program, x, solve=highest_z):
-    return recheck.polished(program, program.stated, x, solve)
+    return recheck.polished(program, program.constraints, x, solve)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_rounding(given, expected):
 )
 def test_a_row_may_miss_by_rounding_alone(coefficients, limit, x, broken, scale, sign):
     sides = sorted([-sign * np.inf, sign * scale * limit])
-    rows = RowBlock.of([2], [1, 2], sign * scale * np.array(coefficients), *sides)
+    rows = Constraints.of([2], [1, 2], sign * scale * np.array(coefficients), *sides)
     assert recheck.broken_rows(rows, np.array([0.0, *x])).tolist() == [broken]
 
 

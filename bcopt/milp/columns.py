@@ -8,6 +8,7 @@ import numpy as np
 import pyomo.core as pyo
 
 from bcopt.aliases import Array
+from bcopt.milp.program import Constraints, Inequality
 
 _ROUNDING = 1e-9  # a bound this near a whole number is that number
 
@@ -118,3 +119,35 @@ def too_late(name: str) -> ValueError:
         f"{name} is first read in a lazy rule. A rule may use the arcs, and what was read while "
         "the model was stated, so read it first, in the function that calls m.lazy."
     )
+
+
+class Products:
+    """Keeps p = x₁ · … · xₖ exactly, by the rows p ≤ xᵢ and p ≥ Σ xᵢ − (k − 1)."""
+
+    def __init__(self, columns: IndexedColumns) -> None:
+        self._columns = columns
+        self._factors: dict[int, tuple[int, ...]] = {}
+        self._pending: list[Inequality] = []
+
+    def column(self, factors: tuple[int, ...]) -> int:
+        product = self._columns.column(factors)
+        if product not in self._factors:
+            self._factors[product] = factors
+            self._pending += [([product, x], [1, -1], 0) for x in factors]
+            self._pending.append(([*factors, product], [1] * len(factors) + [-1], len(factors) - 1))
+        return product
+
+    def take_rows(self) -> Constraints | None:
+        """Return the rows of the products that are new since the last call."""
+        rows, self._pending = self._pending, []
+        return Constraints.at_most(rows) if rows else None
+
+    def fill(self, x: Array, first: int) -> None:
+        """Set each product from column `first` on to the product of its factors."""
+        for product, factors in self._factors.items():
+            if product >= first:
+                x[product] = np.prod(x[list(factors)])
+
+    def columns_of(self, factors: set[int]) -> list[int]:
+        """Return the products that have no factor but these."""
+        return [product for product, own in self._factors.items() if factors.issuperset(own)]

@@ -1,4 +1,4 @@
-"""Deciding which parent sets become variables, once the whole model is known."""
+"""Removing the parent sets and arcs that no optimum needs, where the whole model proves it safe."""
 
 from typing import NamedTuple
 
@@ -6,13 +6,16 @@ import numpy as np
 
 from bcopt import clock, parent_sets
 from bcopt.aliases import Array
-from bcopt.milp import pruning
 from bcopt.milp.builder import Builder
 from bcopt.milp.expressions import ColumnSum, Linear
+from bcopt.milp.facts import Facts, removable
 from bcopt.milp.families import check_kept, links
-from bcopt.milp.program import FamilyColumns
-from bcopt.milp.rows import RowBlock
+from bcopt.milp.program import Constraints, FamilyColumns
 from bcopt.parent_sets import NONE, SetIndex
+
+# With a second objective, a set must lose by this share of the scores. One that ties on the first
+# objective may win on the second.
+_TIE = 1e-9
 
 
 class _Kept(NamedTuple):
@@ -25,7 +28,7 @@ class _Kept(NamedTuple):
 
 def settle_families(
     builder: Builder, objectives: list[Linear], prune: bool
-) -> tuple[FamilyColumns, RowBlock]:
+) -> tuple[FamilyColumns, Constraints]:
     """Give columns to the sets that remain, and return them with the rows that link them.
 
     The objectives' family sums become ordinary terms.
@@ -37,7 +40,7 @@ def settle_families(
         named = book.named(v)
         dropped = book.columns(v, named[SetIndex(own.sets).find(named) == NONE])
         if len(dropped):
-            blocks.append(RowBlock.of([len(dropped)], dropped, 1.0, 0, 0))
+            blocks.append(Constraints.of([len(dropped)], dropped, 1.0, 0, 0))
         columns.append(book.columns(v, own.sets))
         blocks.append(links(columns[-1], own.sets, builder.arc[:, v], own.covered))
         covered[v] = own.covered
@@ -47,7 +50,9 @@ def settle_families(
         objective.family_sums = []
     children = np.repeat(list(kept), [len(own.sets) for own in kept.values()]).astype(int)
     sets = parent_sets.joined([own.sets for own in kept.values()])
-    return FamilyColumns(np.concatenate(columns), children, sets, covered), RowBlock.stack(blocks)
+    return FamilyColumns(np.concatenate(columns), children, sets, covered), Constraints.stack(
+        blocks
+    )
 
 
 def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> dict[int, _Kept]:
@@ -56,7 +61,7 @@ def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> 
         return {}
     rows, facts, width = builder.rows(), builder.facts(), builder.register.count
     costs = [objective.dense(width) for objective in objectives]
-    loose = pruning.loose_arcs(builder, rows, facts, costs)
+    loose = loose_arcs(builder, rows, facts, costs)
     # A lazy rule may put any variable that was read into a row.
     in_a_row = (facts.lower == facts.upper) | bool(builder.rules)
     in_a_row[rows.matrix.indices] = True
@@ -79,7 +84,7 @@ def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> 
             gain[places] += costs[0][columns]
             pinned = np.zeros(len(sets), dtype=bool)
             pinned[places] = in_a_row[columns]
-            needed = ~pruning.dominated(sets, gain, loose[:, v], pinned, len(objectives) > 1)
+            needed = ~dominated(sets, gain, loose[:, v], pinned, len(objectives) > 1)
         kept[v] = _Kept(sets[needed], [each[needed] for each in values], covered)
         check_kept(sum(len(own.sets) for own in kept.values()))
     return kept
@@ -93,3 +98,37 @@ def _values(objective: Linear, child: int, index: SetIndex, count: int) -> Array
             places = index.find(terms.sets)
             total += np.bincount(places[places != NONE], terms.values[places != NONE], count)
     return total
+
+
+def loose_arcs(builder: Builder, rows: Constraints, facts: Facts, costs: list[Array]) -> Array:
+    """Mark the arcs whose removal can break no row, those still to be generated included."""
+    none = np.zeros(builder.arc.shape, dtype=bool)
+    if not all(rule.monotone for rule in builder.rules):
+        return none
+    may_fall = removable(rows, builder.register.count)
+    # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
+    paths = np.fromiter(builder.paths.read.values(), dtype=int)
+    wanted = ~may_fall[paths] | (facts.lower[paths] > 0)
+    for cost in costs:
+        wanted |= cost[paths] > 0
+    if (wanted & (facts.upper[paths] > 0)).any():
+        return none
+    return may_fall[builder.arc] & ~facts.required
+
+
+def useless_arcs(builder: Builder, rows: Constraints, facts: Facts, costs: list[Array]) -> Array:
+    """Mark the arcs that no row needs and that the objectives do not want."""
+    first, last = costs[0][builder.arc], costs[-1][builder.arc]
+    unwanted = (first < 0) | ((first == 0) & (last <= 0))
+    return unwanted & loose_arcs(builder, rows, facts, costs)
+
+
+def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, has_second: bool) -> Array:
+    """Mark each of a child's sets for which a subset gains as much and can be swapped in.
+
+    The swap is safe if neither set is `pinned`, by standing in a row, and the parents that it
+    removes are all `loose`.
+    """
+    margin = _TIE * np.abs(gain).max(initial=0) + np.finfo(float).tiny if has_second else 0.0
+    gain = np.where(pinned, -np.inf, gain)
+    return parent_sets.dominated(sets, gain, loose, margin) & ~pinned
