@@ -16,7 +16,7 @@ from bcopt.formulation import Formulation, complete_model, resolve
 from bcopt.inspection.fitted import FittedNetwork
 from bcopt.network.learned import POOLINGS
 from bcopt.network.updating import updated
-from bcopt.predictor import Predictor, adopt, checked_frame, learned_of
+from bcopt.predictor import Predictor, adopt, checked_frame, learned_of, left_out, pass_on
 from bcopt.search.running import run
 from bcopt.search.solves import Solves
 from bcopt.solver.choice import Solver, checked_solver
@@ -53,7 +53,8 @@ class BayesNetClassifier(Predictor):
         How numeric columns are modelled. "student" is a shrunken regression with heavy tails.
         "auto" cross-validates that against bins, or with `weights` uses both.
     categorical : "auto", "all" or list of names
-        Text, Boolean and category columns are always categorical. This names any others.
+        Boolean and category columns are always categorical, and so is text that does not spell
+        numbers. This names any others.
     discretizer : {"mdlp", "quantile", "uniform"} or dict
         Under the "auto" density, a column in which MDLP finds no cut gets quantile bins. A dict
         gives your own cut points for some columns, and leaves the others to MDLP.
@@ -80,6 +81,9 @@ class BayesNetClassifier(Predictor):
     local_factors : bool
         Whether a weighted network also compares a row with training rows, family by family, to
         follow curved boundaries. The fitted model then holds those rows' values.
+    keep : "all" or list of names
+        Columns to use although they look like an identifier, near-unique text or the target
+        itself. Any other such column is left out, with a warning, and new rows need not have it.
 
     Attributes
     ----------
@@ -128,6 +132,7 @@ class BayesNetClassifier(Predictor):
         verbose: bool = False,
         random_state: Any = 0,
         local_factors: bool = True,
+        keep: str | Collection[Name] = (),
     ) -> None:
         self.formulation = formulation
         self.density = density
@@ -143,6 +148,7 @@ class BayesNetClassifier(Predictor):
         self.verbose = verbose
         self.random_state = random_state
         self.local_factors = local_factors
+        self.keep = keep
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the structure, then the factors.
@@ -150,7 +156,7 @@ class BayesNetClassifier(Predictor):
         Parameters
         ----------
         X : table
-            A DataFrame, an array, a sparse matrix or a list of rows.
+            A pandas, polars or Arrow table, an array, a sparse matrix or a list of rows.
         y : sequence
             Each row's class.
         sample_weight : array, optional
@@ -239,7 +245,9 @@ class BayesNetClassifier(Predictor):
         # Nothing is kept until all has gone well, so a failed fit leaves the last one whole.
         adopt(self, [learned])
         self.graph_, self.solution_, self.solutions_ = graph, found[0][0], solutions
-        self.selected_features_ = [data.attributes[v] for v in blanket]
+        names, unused = learned.names, left_out(learned)
+        self.selected_features_ = [names[v] for v in blanket if names[v] not in unused]
+        pass_on(self.solution_.status)
         return self
 
     @property
@@ -284,10 +292,22 @@ class BayesNetClassifier(Predictor):
             self.density, self.smoothing, self.random_state, self.n_jobs, self.verbose
         )
         options = ColumnOptions.checked(
-            self.categorical, self.missing, self.discretizer, self.bins, self.density == "auto"
+            self.categorical,
+            self.missing,
+            self.discretizer,
+            self.bins,
+            self.density == "auto",
+            self.keep,
         )
         return encode_dataset(
-            X, _required(y), sample_weight, self.class_weight, options, settings, classes
+            X,
+            _required(y),
+            sample_weight,
+            self.class_weight,
+            options,
+            settings,
+            classes,
+            scale_up=True,
         )
 
 

@@ -13,9 +13,10 @@ from sklearn.utils import check_random_state
 from bcopt.aliases import Name
 from bcopt.arguments import whole_number
 from bcopt.classifier import BayesNetClassifier
+from bcopt.data.cleaning import CleaningWarning
 from bcopt.formulation import resolve
 from bcopt.milp.model import Component
-from bcopt.predictor import Predictor, adopt, learned_of
+from bcopt.predictor import Predictor, adopt, learned_of, pass_on
 from bcopt.solver.choice import Solver, checked_solver
 from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning
 
@@ -57,7 +58,7 @@ class BayesNetEnsemble(Predictor):
     solver : Highs, PyomoSolver or str, optional
         Its time limit is one deadline for all the members. A member is started only if the time
         that is left would have been enough for the one before it.
-    categorical, missing, class_weight, n_jobs, verbose, random_state, local_factors
+    categorical, missing, class_weight, n_jobs, verbose, random_state, local_factors, keep
         As for `BayesNetClassifier`.
 
     Attributes
@@ -89,6 +90,7 @@ class BayesNetEnsemble(Predictor):
         verbose: bool = False,
         random_state: Any = 0,
         local_factors: bool = True,
+        keep: str | Collection[Name] = (),
     ) -> None:
         self.n_estimators = n_estimators
         self.constraints = constraints
@@ -100,6 +102,7 @@ class BayesNetEnsemble(Predictor):
         self.verbose = verbose
         self.random_state = random_state
         self.local_factors = local_factors
+        self.keep = keep
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn every member.
@@ -131,6 +134,7 @@ class BayesNetEnsemble(Predictor):
             message = f"{cause}: only {len(members)} of {count} members are kept."
             warnings.warn(message, UnprovedWarning, stacklevel=2)
         adopt_members(self, members)
+        pass_on(status)
         return self
 
     def _fit_members(
@@ -143,12 +147,16 @@ class BayesNetEnsemble(Predictor):
         for number, seed in enumerate(seeds.tolist()):
             started = monotonic()
             try:
-                members.append(self._member(number, seed, solver).fit(X, y, sample_weight))
+                with warnings.catch_warnings():
+                    if members:  # the first has said what was left out
+                        warnings.simplefilter("ignore", CleaningWarning)
+                    members.append(self._member(number, seed, solver).fit(X, y, sample_weight))
             except (KeyboardInterrupt, TimeoutError) as error:
                 if not members:
                     raise
                 return members, "time_limit" if isinstance(error, TimeoutError) else "interrupted"
-            if members[-1].solution_.status != "optimal":
+            # A member that an option has stopped early is no reason to do without the others.
+            if members[-1].solution_.status in ("time_limit", "interrupted"):
                 return members, members[-1].solution_.status
 
             # Fitting a member's factors cannot be cut short, so none starts that would not end.
@@ -182,6 +190,7 @@ class BayesNetEnsemble(Predictor):
             verbose=self.verbose,
             random_state=seed,
             local_factors=self.local_factors,
+            keep=self.keep,
         )
 
 

@@ -6,6 +6,7 @@ CLASSES = 1_000
 SCORED_SETS = 20_000_000  # parent sets held in arrays, at about 20 bytes each
 PARENT_SETS = 500_000  # those of them that become variables
 MODEL_ROWS = 1_000_000
+UNPACKED_BYTES = 2**30  # of a compressed file; a million rows of 100 numbers have about half
 SUMMED_CELLS = 65_536  # past this, gaps back off instead of being summed out
 
 

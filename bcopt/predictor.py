@@ -1,5 +1,6 @@
 """What both estimators share: predictions and explanations from weighted networks."""
 
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
@@ -9,13 +10,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bcopt.aliases import Array, Name
-from bcopt.data.schema import as_frame
+from bcopt.data.categorical import Categorical
+from bcopt.data.cleaning import could_count_rows
+from bcopt.data.schema import as_frame, with_fitted_types
 from bcopt.data.spelling import unknown_label
 from bcopt.formulation import resolve
 from bcopt.network.learned import Learned, contrast_of, rival_classes
 from bcopt.solver.choice import checked_solver
 
 _REMAINDER = "(mixture)"  # the column of `explain` for what belongs to no one network
+
+# True where a fit is one of many, as in a study, so that Ctrl-C must end more than that fit.
+ONE_OF_MANY = ContextVar("ONE_OF_MANY", default=False)
 
 
 class Predictor(ClassifierMixin, BaseEstimator):
@@ -167,15 +173,41 @@ def adopt(model: Predictor, learned: list[Learned]) -> None:
         del model.feature_names_in_
 
 
+def pass_on(status: str) -> None:
+    """End the larger job, if there is one, when a fit has ended with this status at Ctrl-C."""
+    if status == "interrupted" and ONE_OF_MANY.get():
+        raise KeyboardInterrupt
+
+
+def left_out(learned: Learned) -> set[Name]:
+    """Return the names of the columns that cleaning has left out of a fit."""
+    return {c.name for c in learned.columns if isinstance(c, Categorical) and c.is_left_out}
+
+
 def checked_frame(model: Predictor, X: Any) -> pd.DataFrame:
     """Check a table's columns as scikit-learn does, and also where the names are not text."""
     learned, frame = learned_of(model)[0], as_frame(X)
+    if hasattr(X, "columns") and learned.named and list(frame.columns) != learned.names:
+        frame = _apart_from_left_out(frame, learned)
     names = list(frame.columns) if hasattr(X, "columns") else None
     shown = frame if names and _all_text(names) else np.empty((0, frame.shape[1]))
     validate_data(model, shown, reset=False, skip_check_array=True)
     if names and learned.named and names != learned.names:
         raise ValueError(f"The columns must be those of the fit, in order: {learned.names}.")
-    return frame
+    return with_fitted_types(learned.columns, frame)
+
+
+def _apart_from_left_out(frame: pd.DataFrame, learned: Learned) -> pd.DataFrame:
+    """Give new rows the fit's columns, if they differ only in ones that training left out.
+
+    The fit has not met a row counter that `load_table` left out, so that is known by its values.
+    """
+    unused = left_out(learned)
+    extra = {x for x, cells in frame.items() if x not in learned.names and could_count_rows(cells)}
+    used = [name for name in frame.columns if name not in unused and name not in extra]
+    if used != [name for name in learned.names if name not in unused]:
+        return frame
+    return frame.reindex(columns=pd.Index(learned.names, dtype=object, tupleize_cols=False))
 
 
 def _check_formulation_arguments(params: dict[str, Any]) -> None:

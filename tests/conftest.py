@@ -30,6 +30,9 @@ def uci(shared):
         table = pd.read_csv(
             shared / "data" / f"{name}.csv", dtype=text, keep_default_na=False, na_values=[""]
         )
-        return table.drop(columns="class"), table["class"]
+        # As plain text, codes such as "1" and "2" would be read as numbers.
+        codes = [name for name in text if table[name].str.contains(r"\d").any()]
+        X = table.astype(dict.fromkeys(codes, "category")).drop(columns="class")
+        return X, table["class"]
 
     return load

@@ -135,7 +135,11 @@ def assert_same_predictions(original, variants):
     for path in variants:
         run(f"fit '{path}' -o variant.json")
         assert run(f"predict variant.json '{original}'").stdout == expected, path
-        assert run(f"predict original.json '{path}'").stdout == expected, path
+        lines = run(f"predict original.json '{path}'").stdout.splitlines()
+        if path.suffix == ".csv":  # an empty row has a line of its own
+            rows = path.read_bytes().strip().splitlines()[-len(lines) :]
+            lines = [line for line, row in zip(lines, rows, strict=True) if row.strip(b",")]
+        assert lines == expected.splitlines(), path
 
 
 def test_every_clinic_file_gives_the_same_predictions(shared):
@@ -304,11 +308,45 @@ formulation = tan().set_params(search=search)
 def test_ctrl_c_ends_a_command_and_stores_only_what_was_finished():
     Path("cut.py").write_text(CUT_SHORT)
     result = run("fit iris -f cut.py --cv 2 -o m.json", code=1)
-    assert "Cross-validating" not in result.stderr and not Path("m.json").exists()
-    assert "interrupted, not proved" in result.stdout
+    assert "Cross-validating" not in result.stderr and "interrupted, not proved" in result.stdout
+    assert bcopt.load("m.json").solution_.status == "interrupted"
+    older = {}
+    for name in ("m.json", "m.interrupted.json", "m.interrupted-2.json"):
+        if older:
+            assert name in run("-q fit iris -f cut.py -o m.json", code=1).stderr
+        assert all(Path(file).read_bytes() == content for file, content in older.items())
+        older[name] = Path(name).read_bytes()
+        assert len(bcopt.load(name).predict(bcopt.load_table("iris")[0])) == 150
     run("compare iris -f naive_bayes -f cut.py -f tan --protocol 2 -o fits.csv", code=1)
     assert pd.read_csv("fits.partial.csv")["estimator"].tolist() == ["naive_bayes"]
     assert not Path("fits.csv").exists()
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.xlsx", "new.parquet"])
+@pytest.mark.parametrize("empty", [[0], [1, 2], [3]])
+def test_predict_writes_a_line_for_each_row(name, empty, iris):
+    if name == "new.xlsx" and empty == [3]:
+        empty = [0, 2]  # a sheet has no end but its last filled row
+    rows = iris[0].iloc[[0, 60, 70, 140]].reset_index(drop=True)
+    rows.loc[empty] = np.nan
+    getattr(rows, {"csv": "to_csv", "xlsx": "to_excel"}.get(name[4:], "to_parquet"))(name, index=False)
+    run("fit iris -f naive_bayes -o m.json")
+    expected = bcopt.load("m.json").predict_proba(rows)
+    np.testing.assert_allclose(predictions(f"m.json {name}").iloc[:, 1:], expected)
+
+
+def test_fit_says_once_what_it_leaves_out_and_keep_overrules_it(iris):
+    X, y = iris
+    names = [f"plant {n}x" for n in range(150)]
+    table = X.assign(line=range(1, 151), tag=names, kind=y.mask(y.index % 50 == 3))
+    Path("t.csv").write_text(table.to_csv(index=False) + f"{X.iloc[:, 0].sum():.1f},,,,,Total,\n")
+    said = run("fit t.csv --ensemble --set n_estimators=2 --cv 2 -o m.json").stderr
+    for words in ("'line' counts", "'tag' is near-unique", "3 of 150 rows", "line 152"):
+        assert said.count(words) == 1
+    assert "plant" not in Path("m.json").read_text() and len(predictions("m.json t.csv")) == 151
+    said = run("fit t.csv --keep line --keep tag -o m.json").stderr
+    assert "Column" not in said and {"line", "tag"} <= set(bcopt.load("m.json").selected_features_)
+    assert "totals" not in run("fit t.csv --keep-rows").stderr
 
 
 def test_compare_prints_caveats():

@@ -1,19 +1,21 @@
 """``bcopt compare``."""
 
+from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import click
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
 from sklearn.model_selection import RepeatedStratifiedKFold
 
 from bcopt import load_folder, load_table, study
 from bcopt.atomic import write_text
 from bcopt.cli import options
-from bcopt.cli.console import phase, progress, shows_bar, warn
+from bcopt.cli.console import is_shown, phase, progress, shows_bar, warn
 from bcopt.cli.csv_output import as_csv
 from bcopt.cli.methods import estimators
+from bcopt.data.cleaning import labelled_rows
 from bcopt.io.datasets import table_name
 
 
@@ -35,6 +37,7 @@ def compare(
     models = estimators(methods, settings, baselines=True)
     with phase("Reading the tables"):
         tables = _tables(data, reading)
+    pass_keep(models.values(), reading, [X for X, _ in tables.values()])
     progress(f"Comparing {', '.join(models)} on {', '.join(tables)}")
     running = {"n_jobs": jobs, "scheduler": scheduler, "checkpoint": checkpoint}
     try:
@@ -62,7 +65,7 @@ def _keep(finished: pd.DataFrame, checkpoint: Path | None, output: Path | None) 
     if len(finished) and checkpoint:
         progress(f"{len(finished)} finished fits are in {checkpoint}. The same command resumes.")
     elif len(finished) and output:
-        partial = output.with_stem(f"{output.stem}.partial")
+        partial = options.unfinished(output, "partial")
         write_text(partial, as_csv(finished))
         progress(f"Wrote {len(finished)} finished fits to {partial}")
 
@@ -90,8 +93,9 @@ def run_study(models: dict[str, Any], tables: Any, protocol: Any, **options: Any
     for column, verb in verbs.items():
         for (table, method), messages in results.groupby(["table", "estimator"])[column]:
             if count := messages.count():
-                first = messages.dropna().iloc[0]
-                warn(f"{count} of {len(messages)} fits of {method} to {table} {verb}: {first}")
+                lines = chain(*map(str.splitlines, messages.dropna()))
+                if new := next((line for line in lines if not is_shown(line)), None):
+                    warn(f"{count} of {len(messages)} fits of {method} to {table} {verb}: {new}")
     return results
 
 
@@ -102,7 +106,8 @@ def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]
             found = {table_name(source): loaded_table(source, reading)}
         elif reading:
             raise click.UsageError(
-                f"--{min(reading)} does not apply to the folder {source}. List its files instead."
+                f"--{min(reading).replace('_', '-')} does not apply to the folder {source}. "
+                "List its files instead."
             )
         else:
             found = load_folder(source)
@@ -113,8 +118,17 @@ def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]
 
 
 def loaded_table(source: str, reading: dict[str, Any]) -> tuple[pd.DataFrame, pd.Series]:
-    """Load a table, and mark its text as categories if the user has said which columns are."""
+    """Load a table. Nothing can be learned from a row without a label, even with --keep-rows."""
     X, y = load_table(source, **reading)
-    if reading.get("categorical"):  # or the classifier would warn of numbers that are held as text
-        X = X.astype({name: "category" for name in X if not is_numeric_dtype(X[name])})
-    return X, y
+    labelled = labelled_rows(y.set_axis(pd.RangeIndex(1, len(y) + 1, name="row")))
+    return X[labelled], y[labelled]
+
+
+def pass_keep(models: Iterable[Any], reading: dict[str, Any], tables: list[pd.DataFrame]) -> None:
+    """Tell bcopt's estimators of the attributes in --keep, which they might leave out too."""
+    keep = reading.get("keep", ())
+    if keep != "all":
+        keep = [name for name in keep if all(name in X for X in tables)]
+    for model in models:
+        if keep and "keep" in model.get_params():
+            model.set_params(keep=keep)

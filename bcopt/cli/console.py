@@ -15,6 +15,7 @@ import click
 # then redrawn as often.
 _TICK_SECONDS = 0.5
 _CLEAR_LINE = "\r\x1b[K"  # of a terminal, where a phase may be showing
+_SHOWN = "bcopt.warnings"  # the key of those given, in the command's context
 
 
 class Commands(click.Group):
@@ -60,10 +61,15 @@ def describe(error: BaseException) -> str:
 def warn(message: object) -> None:
     """Show a warning, unless this command already has."""
     context = click.get_current_context(silent=True)  # None in another thread
-    shown = context.meta.setdefault("bcopt.warnings", set()) if context else set()
+    shown = context.meta.setdefault(_SHOWN, set()) if context else set()
     if (line := f"Warning: {_one_line(message)}") not in shown:
         shown.add(line)
         click.echo(_CLEAR_LINE + line if sys.stderr.isatty() else line, err=True)
+
+
+def is_shown(message: object) -> bool:
+    """Whether this command has already given a warning."""
+    return f"Warning: {_one_line(message)}" in click.get_current_context().meta.get(_SHOWN, ())
 
 
 def progress(message: str) -> None:

@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedKFold
 
 from bcopt import BayesNetClassifier, save, write_model
 from bcopt.cli import options
-from bcopt.cli.compare_command import loaded_table, run_study
+from bcopt.cli.compare_command import loaded_table, pass_keep, run_study
 from bcopt.cli.console import phase, progress
 from bcopt.cli.methods import estimators
 from bcopt.cli.show_command import summary, write_report
@@ -37,6 +37,7 @@ def fit(
     model = estimators([method], settings)[method]
     with phase(f"Reading {data}"):
         X, y = loaded_table(data, reading)
+    pass_keep([model], reading, [X])
     if program:
         if not isinstance(model, BayesNetClassifier):
             raise click.UsageError("--write-model needs one formulation, not an ensemble.")
@@ -49,12 +50,14 @@ def fit(
         f"{y.nunique():,} classes in {y.name!r}"
     )
     try:
-        with phase("Fitting", hidden=log), stopping_at_ctrl_c(at_once=False):
+        with phase("Fitting", hidden=log), stopping_at_ctrl_c():
             model.set_params(verbose=log).fit(X, y).set_params(verbose=False)
     except KeyboardInterrupt:
         if hasattr(model, "solutions_"):
+            if output:
+                save(model.set_params(verbose=False), path := options.interrupted(output))
+                click.echo(f"Wrote the best model so far to {path}", err=True)
             click.echo(summary(model))
-            progress("An interrupted fit is not saved. To bound its time, give --time-limit.")
         raise
     if output:
         save(model, output)

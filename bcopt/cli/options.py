@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable
 from functools import wraps
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,18 @@ def refuse_overwriting(*paths: str | Path | None) -> None:
     files = [Path(path).resolve() for path in paths if path is not None]
     if twice := [file for file in files if files.count(file) > 1]:
         raise click.UsageError(f"{twice[0]} is given twice, and would be overwritten.")
+
+
+def unfinished(output: Path, word: str) -> Path:
+    """Name a file beside `output` for what Ctrl-C has left, so that it replaces no older one."""
+    marks = chain([word], (f"{word}-{number}" for number in count(2)))
+    paths = (output.with_stem(f"{output.stem}.{mark}") for mark in marks)
+    return next(path for path in paths if not path.exists())
+
+
+def interrupted(output: Path) -> Path:
+    """Return `output`, unless an interrupted result would replace a file there."""
+    return unfinished(output, "interrupted") if output.is_file() else output
 
 
 def literal(text: str) -> Any:
@@ -97,7 +110,7 @@ def _columns(help: str) -> dict[str, Any]:
 
 _DIALECT = {
     "gaps": _option(
-        "What marks a gap besides an empty cell, in place of ?, NA, NULL and the like. Repeat it.",
+        "What marks a missing value, in place of ?, NA, NULL and the like. Repeat it.",
         multiple=True,
     ),
     "encoding": _option("Such as cp1252.  [default: detected]", metavar="NAME"),
@@ -114,6 +127,8 @@ table_options = _group(
     target=_option("The column of class labels.  [default: the last]", metavar="COLUMN"),
     categorical=_columns("A column of labels, even if they look like numbers."),
     numeric=_columns("A column that must hold numbers."),
+    keep=_columns("A column to use as it is, though it looks like an identifier or a counter."),
+    keep_rows=_option("Keep rows that look like totals.", None, is_flag=True, default=None),
     **_DIALECT,
 )
 estimator_options = _group(
@@ -122,7 +137,9 @@ estimator_options = _group(
     discretizer=_option("How numeric columns are binned.", click.Choice(DISCRETIZERS)),
     bins=_option("The number of quantile or uniform bins.", int, "N"),
     smoothing=_option("'hierarchical', or a number to add to every count.", literal, "VALUE"),
-    missing=_option("A gap is a value, is filled in, or is summed out.", click.Choice(MISSING)),
+    missing=_option(
+        "Missing values count, are filled in, or are summed out.", click.Choice(MISSING)
+    ),
     weights=_option("Weight the factors for the likelihood of the class.", bool, "yes|no"),
     acyclicity=_option("The encoding. All give the same optimum.", click.Choice(ENCODINGS)),
     dependence=_option(

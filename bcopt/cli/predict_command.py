@@ -6,16 +6,16 @@ from typing import Any
 import click
 import pandas as pd
 
-from bcopt import load, load_table, read_table
+from bcopt import load
 from bcopt.atomic import write_text
 from bcopt.cli import options
 from bcopt.cli.console import warn
 from bcopt.cli.csv_output import as_csv
+from bcopt.data.cleaning import as_text
 from bcopt.data.columns import Categorical, Column
 from bcopt.data.spelling import distinct_texts
-from bcopt.io.column_types import require_columns
-from bcopt.io.labels import as_labels
-from bcopt.io.raw_table import tidy
+from bcopt.io.datasets import read_source
+from bcopt.io.layout import Options
 from bcopt.predictor import learned_of
 
 
@@ -43,19 +43,15 @@ def predict(model: str, data: str, output: Path | None, reading: dict[str, Any])
 
 def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataFrame:
     """Read the model's columns, as they were read for training."""
-    named = {tidy(str(column.name)): column for column in columns}
+    named = {as_text(str(column.name)): column for column in columns}
     if len(named) < len(columns):
         raise ValueError("Two of the model's columns are spelled alike. Predict from Python.")
     labels = {name: c.levels for name, c in named.items() if isinstance(c, Categorical)}
-    # Training ignored a column without levels, such as an identifier, so it may be absent.
+    # A column without levels was empty or left out in training, so it may be absent.
     needed = [name for name in named if labels.get(name) != []] or list(named)
     labels = {name: levels for name, levels in labels.items() if name in needed}
-    if Path(data).is_file():
-        table = read_table(data, columns=needed, labels=labels, numeric="all", **reading)
-    else:
-        table = load_table(data)[0]
-        require_columns(list(table), needed)
-        table = table[needed].assign(**{n: as_labels(table[n], labels[n], ()) for n in labels})
+    wanted = Options(columns=needed, labels=labels, numeric="all", keep_rows=True, **reading)
+    table = read_source(data, wanted)[0].reset_index(drop=True)
     for name, known in labels.items():
         unseen = table[name][table[name].notna() & ~table[name].isin(known)]
         if known and len(unseen):

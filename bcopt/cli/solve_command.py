@@ -11,6 +11,7 @@ from bcopt.cli import options
 from bcopt.cli.console import phase, progress
 from bcopt.cli.csv_output import as_csv
 from bcopt.objectives import ListedScores
+from bcopt.predictor import pass_on
 from bcopt.study.interrupts import stopping_at_ctrl_c
 
 
@@ -28,18 +29,22 @@ def solve_file(
 
     solution = None
     try:
-        with phase("Solving", hidden=log), stopping_at_ctrl_c(at_once=False):
+        with phase("Solving", hidden=log), stopping_at_ctrl_c():
             solution = solve(formulation, list(scores), solver=solver, verbose=log)
-        if output:
-            write_text(output, as_csv(pd.DataFrame(solution.arcs, columns=["parent", "child"])))
-            progress(f"Wrote {output}")
+            pass_on(solution.status)
+    except KeyboardInterrupt:
+        output = options.interrupted(output) if output else None
+        raise
     except InfeasibleError:
         raise ValueError(
             f"Every choice of the parent sets in {file} has a cycle. "
             "List a score with no parents for each node."
         ) from None
     finally:
-        if solution is not None:  # the best structure so far is printed at Ctrl-C too
+        if solution is not None:  # the best structure so far is kept at Ctrl-C too
+            if output:
+                write_text(output, as_csv(pd.DataFrame(solution.arcs, columns=["parent", "child"])))
+                progress(f"Wrote {output}")
             click.echo(_summary(solution))
 
 

@@ -14,7 +14,14 @@ from bcopt.data.columns import Numeric
 from bcopt.data.counts import Counts
 from bcopt.data.encoded import EncodedTable
 from bcopt.data.nodes import Nodes
-from bcopt.data.schema import ColumnOptions, as_frame, class_positions, encode_target, learn_columns
+from bcopt.data.schema import (
+    ColumnOptions,
+    as_frame,
+    class_positions,
+    cleaned,
+    encode_target,
+    learn_columns,
+)
 from bcopt.data.settings import Settings, checked_settings
 from bcopt.data.weighting import WeightRule, checked_sample_weight
 
@@ -27,7 +34,7 @@ class Dataset:
     Attributes
     ----------
     X : DataFrame
-        The attributes as they were given.
+        The attributes as they were given, but with numbers in place of text that spells them.
     attributes, nodes : tuple
         The column names, without and with the target, which comes last.
     target
@@ -66,6 +73,7 @@ class Dataset:
         n_jobs: int | None = None,
         verbose: bool = False,
         random_state: Any = 0,
+        keep: str | Collection[Name] = (),
     ) -> "Dataset":
         """Encode a table as `BayesNetClassifier.fit` does.
 
@@ -74,15 +82,16 @@ class Dataset:
         Parameters
         ----------
         X : table
-            A DataFrame, an array or a list of rows.
+            A pandas, polars or Arrow table, an array or a list of rows.
         y : sequence, optional
             Each row's class. Without it, every node is an attribute.
         sample_weight : array, optional
-            How many rows each row counts as. Rows of weight 0 are left out of the result.
+            How many rows each row counts as, fractions too: they are never scaled. Rows of weight
+            0 are left out of the result.
         class_weight, density, categorical, discretizer, bins, smoothing, missing
             As for `BayesNetClassifier`. MDLP needs a class, so without one its place is taken by
             quantile bins.
-        n_jobs, verbose, random_state
+        n_jobs, verbose, random_state, keep
             As for `BayesNetClassifier`.
 
         Returns
@@ -102,7 +111,7 @@ class Dataset:
         """
         settings = checked_settings(density, smoothing, random_state, n_jobs, verbose)
         always_cut = density == "auto" or y is None
-        options = ColumnOptions.checked(categorical, missing, discretizer, bins, always_cut)
+        options = ColumnOptions.checked(categorical, missing, discretizer, bins, always_cut, keep)
         return encode_dataset(X, y, sample_weight, class_weight, options, settings)[0]
 
     def __len__(self) -> int:
@@ -158,6 +167,7 @@ def encode_dataset(
     options: ColumnOptions,
     settings: Settings,
     all_classes: Array | None = None,
+    scale_up: bool = False,
 ) -> tuple[Dataset, WeightRule]:
     """Learn the columns and encode the rows. `all_classes` may hold classes that `y` lacks."""
     frame = as_frame(X)
@@ -165,15 +175,17 @@ def encode_dataset(
     if all_classes is not None:
         classes, labels = all_classes, class_positions(classes, all_classes)[labels]
     given = checked_sample_weight(sample_weight, len(frame))
-    rule = WeightRule.learn(given, class_weight, classes, labels)
+    rule = WeightRule.learn(given, class_weight, classes, labels, scale_up)
     weights = rule.counts(given, labels)
     if not (kept := weights > 0).all():
         frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
+        given = None if given is None else given[kept]
         if all_classes is None:
             present, places = np.unique(labels, return_inverse=True)
             classes, labels = classes[present], places.astype(labels.dtype)
             rule = replace(rule, by_class=rule.by_class[present])
-    columns, rows = learn_columns(frame, labels, weights, options)
+    frame, left_out = cleaned(frame, y, labels, given, options)
+    columns, rows = learn_columns(frame, labels, weights, options, left_out)
     table = EncodedTable(columns, target, classes, rows, labels, weights)
     counts = Counts(table)
     if options.discretizer == "mdlp or quantile" and table.continuous and counts.times_entered > 1:

@@ -1,6 +1,5 @@
 """From a user's table to arrays, and the columns that do the same to later tables."""
 
-import warnings
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,13 +14,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from bcopt import limits
 from bcopt.aliases import Array, Name
 from bcopt.arguments import one_of, unknown_name, whole_number
-from bcopt.data import suspicions
-from bcopt.data.columns import Categorical, Column, Numeric
+from bcopt.data import cleaning
+from bcopt.data.columns import GAP, Categorical, Column, Numeric
 from bcopt.data.encoded import EncodedRows
 
 DISCRETIZERS = ("mdlp", "quantile", "uniform")
 MISSING = ("category", "impute", "ignore")
-_TELLING_ROWS = 10  # a column can equal the target in so few rows by chance
 _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
@@ -34,10 +32,17 @@ class ColumnOptions:
     discretizer: str
     own_cuts: Mapping[Name, Any]
     bins: int
+    keep: str | Collection[Name]
 
     @classmethod
     def checked(
-        cls, categorical: Any, missing: Any, discretizer: Any, bins: Any, always_cut: bool
+        cls,
+        categorical: Any,
+        missing: Any,
+        discretizer: Any,
+        bins: Any,
+        always_cut: bool,
+        keep: Any,
     ) -> "ColumnOptions":
         """With `always_cut`, a column in which MDLP finds no cut gets quantile bins."""
         own_cuts = discretizer if isinstance(discretizer, Mapping) else {}
@@ -47,7 +52,14 @@ class ColumnOptions:
             discretizer = "mdlp or quantile"
         bins = whole_number("bins", bins, least=2)
         limits.check(bins, limits.CATEGORIES, "bins", "Ask for fewer.")
-        return cls(categorical, one_of("missing", missing, MISSING), discretizer, own_cuts, bins)
+        if isinstance(categorical, str) and categorical not in ("auto", "all"):
+            raise ValueError(
+                f"categorical is 'auto', 'all' or a list of column names, not {categorical!r}."
+            )
+        if isinstance(keep, str) and keep != "all":
+            keep = [keep]
+        missing = one_of("missing", missing, MISSING)
+        return cls(categorical, missing, discretizer, own_cuts, bins, keep)
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -60,7 +72,12 @@ def as_frame(X: Any) -> pd.DataFrame:
             raise ValueError(f"Column names must differ, and these repeat: {repeated}.")
         return X
     if hasattr(X, "columns") and hasattr(X, "__getitem__"):
-        return as_frame(pd.DataFrame({name: list(X[name]) for name in X.columns}))
+        # An Arrow table's `columns` are its data, and their names may repeat.
+        is_arrow = hasattr(X, "column_names")
+        names = X.column_names if is_arrow else list(X.columns)
+        columns = X.columns if is_arrow else [X[name] for name in names]
+        frame = pd.DataFrame(dict(enumerate(map(_as_series, columns))))
+        return as_frame(frame.set_axis(names, axis=1))
     if issparse(X):
         _check_width(X.shape[-1])
         X = X.toarray()
@@ -73,6 +90,22 @@ def as_frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(array, columns=[f"x{j}" for j in range(array.shape[1])], copy=False)
 
 
+def _as_series(column: Any) -> pd.Series:
+    """Convert a column of Arrow or polars, with its categories, and its integers exact."""
+    if hasattr(column, "to_pylist"):
+        return column.to_pandas(integer_object_nulls=True, date_as_object=False)
+    kind = type(getattr(column, "dtype", None)).__name__
+    if kind.startswith("Float"):
+        return pd.Series(column.to_numpy())
+    values = list(column)
+    if kind == "Enum":
+        return pd.Series(pd.Categorical(values, list(column.dtype.categories), ordered=True))
+    if kind == "Categorical":
+        return pd.Series(values, dtype="category")
+    has_null = any(value is None for value in values)
+    return pd.Series(values, dtype=object if has_null and "Int" in kind else None)
+
+
 def _refuse_dicts(X: Any) -> None:
     first_row = X[0] if isinstance(X, list | tuple) and X else None
     if isinstance(X, Mapping) or isinstance(first_row, Mapping):
@@ -83,7 +116,7 @@ def _refuse_dicts(X: Any) -> None:
 
 
 def _unmasked(array: Any) -> Array:
-    """Return a masked array as a plain one, with a gap in each masked cell."""
+    """Return a masked array as a plain one, with a missing value in each masked cell."""
     if not np.ma.is_masked(array):
         return np.asarray(array)
     plain = np.array(array, dtype=float if array.dtype.kind == "f" else object)
@@ -104,8 +137,7 @@ def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
         raise ValueError(
             f"y is each row's class, and not a name. Give X.drop(columns={y!r}) and X[{y!r}]."
         )
-    name = getattr(y, "name", None)
-    name = "class" if name is None else name
+    name = _target_name(y)
     y = _unmasked(y) if np.ma.isMaskedArray(y) else y
     labels = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
     if len(labels) != len(frame):
@@ -113,7 +145,7 @@ def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
     codes, distinct = pd.factorize(labels)
     if (codes < 0).any():
         raise ValueError(
-            f"The target {name!r} has a gap (NaN), first in row {int(codes.argmin())}. "
+            f"The target {name!r} has a missing value (NaN), first in row {int(codes.argmin())}. "
             "Drop the rows that have no class."
         )
     classes = np.asarray(distinct)
@@ -131,16 +163,19 @@ def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
         # Seen once each, the classes would draw a warning that y looks like a regression target.
         check_classification_targets(np.tile(classes, 3))
     limits.check(len(classes), limits.CLASSES, f"classes in {name!r}", "Is it the right target?")
-    suspicions.measured_target(name, classes.tolist())
+    cleaning.warn_of_measured_target(name, classes.tolist())
     try:
         order = np.argsort(classes)
     except TypeError:
         raise ValueError(f"The target {name!r} mixes labels that cannot be sorted.") from None
-    if name in frame.columns and len(classes) > 1 and _same(frame[name], codes, distinct):
-        warnings.warn(f"X has the target {name!r} as a column. Drop it from X.", stacklevel=2)
     while name in frame.columns:
         name = f"{name}_"
     return name, classes[order], np.argsort(order).astype(np.int16)[codes]
+
+
+def _target_name(y: Any) -> Name:
+    name = getattr(y, "name", None)
+    return "class" if name is None or name == "" else name
 
 
 def sorted_classes(labels: Any) -> Array:
@@ -160,38 +195,51 @@ def class_positions(met: Array, classes: Array) -> Array:
     return np.array([position[label] for label in met.tolist()], dtype=np.int16)
 
 
-def _same(column: pd.Series, codes: Array, labels: pd.Index) -> bool:
-    return len(codes) > _TELLING_ROWS and np.array_equal(
-        labels.get_indexer(column.astype(object)), codes
-    )
-
-
 def learn_columns(
-    frame: pd.DataFrame, labels: Array, weights: Array, options: ColumnOptions
+    frame: pd.DataFrame,
+    labels: Array,
+    weights: Array,
+    options: ColumnOptions,
+    left_out: Collection[Name],
 ) -> tuple[list[Column], EncodedRows]:
-    """Learn every column from the training rows, and encode those rows."""
-    _check_width(frame.shape[1])
-    categorical, own_cuts = _named_categorical(frame, options.categorical), _cuts(frame, options)
+    """Learn every column from training rows that are `cleaned`, and encode those rows."""
+    categorical, own_cuts = _named(frame, options.categorical), _cuts(frame, options)
     uneven = None if (weights == 1).all() else weights
     columns: list[Column] = []
     rows = EncodedRows(np.empty(frame.shape[::-1], dtype=np.int16), {})
     column: Column
     for v, (name, series) in enumerate(frame.items()):
-        if name not in categorical and _is_numeric(name, series):
+        if name in left_out:
+            column, rows.codes[v] = Categorical(name, [], GAP), GAP
+        elif name not in categorical and _is_numeric(name, series):
             discretizer = own_cuts.get(name, options.discretizer)
             column, rows.values[v], rows.codes[v] = Numeric.learn(
                 name, series, labels, uneven, options.missing, discretizer, options.bins
             )
-            x = pd.to_numeric(series).to_numpy(dtype=float, na_value=np.nan)
-            suspicions.row_counter(name, x, np.unique(x[~np.isnan(x)]))
         elif name in own_cuts:
             raise ValueError(f"discretizer has cut points for {name!r}, which is categorical.")
         else:
             column, rows.codes[v] = Categorical.learn(name, series, uneven, options.missing)
-            if name not in categorical and not isinstance(series.dtype, pd.CategoricalDtype):
-                suspicions.numbers_as_labels(name, column.levels)
         columns.append(column)
     return columns, rows
+
+
+def cleaned(
+    frame: pd.DataFrame, y: Any, labels: Array, weights: Array | None, options: ColumnOptions
+) -> tuple[pd.DataFrame, set[Name]]:
+    """Return the training rows with their numbers as numbers, and the columns to leave out."""
+    _check_width(frame.shape[1])
+    categorical = _named(frame, options.categorical)
+    frame = cleaning.with_numbers(frame, categorical)
+    typed = frame.copy(deep=False)
+    for v, (name, series) in enumerate(frame.items()):
+        if name in categorical:
+            typed.isetitem(v, series.astype(object))
+        elif _is_numeric(name, series) and series.dtype == object:
+            typed.isetitem(v, pd.to_numeric(series))
+    target = None if y is None else _target_name(y)
+    keep = _named(frame, options.keep) | _cuts(frame, options).keys()
+    return frame, cleaning.left_out_columns(typed, target, labels, weights, keep)
 
 
 def encode(columns: list[Column], frame: pd.DataFrame) -> EncodedRows:
@@ -206,14 +254,19 @@ def encode(columns: list[Column], frame: pd.DataFrame) -> EncodedRows:
     return rows
 
 
-def _named_categorical(frame: pd.DataFrame, categorical: str | Collection[Name]) -> set[Name]:
-    if isinstance(categorical, str):
-        if categorical not in ("auto", "all"):
-            raise ValueError(
-                f"categorical is 'auto', 'all' or a list of column names, not {categorical!r}."
-            )
-        return set(frame.columns) if categorical == "all" else set()
-    return {_column_name(frame, name) for name in categorical}
+def with_fitted_types(columns: list[Column], frame: pd.DataFrame) -> pd.DataFrame:
+    """Return new rows with numbers in place of text, in the columns that are numeric."""
+    frame = frame.copy(deep=False)
+    for v, (column, dtype) in enumerate(zip(columns, frame.dtypes, strict=True)):
+        if isinstance(column, Numeric) and not pd.api.types.is_numeric_dtype(dtype):
+            frame.isetitem(v, cleaning.as_numbers(frame.iloc[:, v], column.centre).to_numpy())
+    return frame
+
+
+def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:
+    if isinstance(names, str):
+        return set(frame.columns) if names == "all" else set()
+    return {_column_name(frame, name) for name in names}
 
 
 def _cuts(frame: pd.DataFrame, options: ColumnOptions) -> dict[Name, list[float]]:

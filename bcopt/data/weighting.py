@@ -24,14 +24,16 @@ class WeightRule:
 
     @classmethod
     def learn(
-        cls, given: Array | None, class_weight: Any, classes: Array, labels: Array
+        cls, given: Array | None, class_weight: Any, classes: Array, labels: Array, scale_up: bool
     ) -> "WeightRule":
-        """Scale the weights up if the positive ones average under 1, as AdaBoost's do."""
+        """With `scale_up`, positive weights that average under 1, as AdaBoost's do, average 1."""
         members = np.bincount(labels, given, len(classes))
         by_class = _class_weights(class_weight, classes, members)
         products = cls(1.0, by_class).counts(given, labels)
         if not products.any():
             raise ValueError("Every row has a weight of zero. At least one must be positive.")
+        if not scale_up:
+            return cls(1.0, by_class)
         scale = 1.0 if given is None else _to_mean_one(given)
         return cls(scale, by_class * (_to_mean_one(products) / scale))
 

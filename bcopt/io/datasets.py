@@ -1,26 +1,37 @@
 """Tables as attributes and labels: from a file, a folder or scikit-learn."""
 
 import json
+from collections.abc import Collection
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from bcopt.io.column_types import declared, require_columns, typed_as_text
+from bcopt.arguments import listed
+from bcopt.data import cleaning
+from bcopt.io.formats import Cells, typed_cells
+from bcopt.io.layout import Options, require_columns
 from bcopt.io.storage import inner_name
-from bcopt.io.tables import read_table
+from bcopt.io.tables import read, settled
 
 __all__ = ["load_folder", "load_table"]
 
 _BUNDLED = ("iris", "wine", "breast_cancer", "digits")
-_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq", ".xlsx", ".xlsm")
+_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls")
 
 
 def load_table(
-    source: str | PathLike[str], target: str | None = None, **options: Any
+    source: str | PathLike[str],
+    target: str | None = None,
+    *,
+    keep: str | Collection[str] = (),
+    **options: Any,
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Load a table as attributes and class labels.
+
+    Columns that count the rows, rows of totals and rows without a label are left out, and a class
+    that is spelled in several letter cases gets its commonest spelling. A warning says so.
 
     Parameters
     ----------
@@ -28,8 +39,10 @@ def load_table(
         A file, or one of scikit-learn's bundled tables.
     target : str, optional
         The column of labels, which is read as text. By default, the last.
+    keep : "all" or list of names
+        Columns to leave as they are: a counter, or the target with all its spellings.
     **options
-        Passed to `read_table`. Of these, a bundled table takes only `categorical`.
+        As for `read_table`. Here `keep_rows` also keeps the rows without a label.
 
     Returns
     -------
@@ -49,24 +62,16 @@ def load_table(
     >>> X.shape, y.name, y[0]
     ((150, 4), 'class', 'setosa')
     """
-    categorical = options.pop("categorical", ())
-    if isinstance(categorical, str) and categorical != "all":
-        categorical = [categorical]
-    if not isinstance(categorical, str):
-        categorical = [*categorical, -1 if target is None else target]
-    if Path(source).is_file():
-        table = read_table(source, categorical=categorical, **options)
-    elif source in _BUNDLED:
-        table = _bundled(str(source), categorical)
-    else:
-        raise FileNotFoundError(
-            f"{source} is neither a file nor a bundled table ({', '.join(_BUNDLED)})."
-        )
-    target = table.columns[-1] if target is None else target
-    require_columns(list(table), [target])
+    table, name = read_source(source, Options(**options, target=-1 if target is None else target))
     if table.shape[1] < 2:
-        raise ValueError(f"{source} has only the column {target!r}. Is --delimiter needed?")
-    return table.drop(columns=target), table[target]
+        raise ValueError(f"{source} has only the column {name!r}. Is --delimiter needed?")
+    kept = list(table) if isinstance(keep, str) and keep == "all" else listed(keep)
+    require_columns(list(table), kept)
+    X, y = table.drop(columns=name), table[name]
+    if name not in kept:
+        y = cleaning.with_one_spelling(y)
+    X = X.drop(columns=cleaning.row_counters(X, kept))
+    return X.reset_index(drop=True), y.reset_index(drop=True)
 
 
 def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
@@ -74,7 +79,7 @@ def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd
 
     An optional ``index.json`` of the form ``{"zoo": {"categorical": ["legs"]}}`` settles the
     types of the tables that it lists: their other attributes are numeric, and only an empty
-    cell is a gap.
+    cell is missing.
 
     Parameters
     ----------
@@ -115,6 +120,17 @@ def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd
     return tables
 
 
+def read_source(source: str | PathLike[str], options: Options) -> tuple[pd.DataFrame, str | None]:
+    """Read a file or a bundled table, as `tables.read` does."""
+    if Path(source).is_file():
+        return read(source, options)
+    if source in _BUNDLED:
+        return settled(_bundled(str(source)), options)
+    raise FileNotFoundError(
+        f"{source} is neither a file nor a bundled table ({', '.join(_BUNDLED)})."
+    )
+
+
 def table_name(source: str | PathLike[str]) -> str:
     """Return a file's name less its extensions: ``data/zoo.csv.gz`` gives ``zoo``."""
     return inner_name(Path(source)).stem
@@ -127,15 +143,13 @@ def _is_table(path: Path) -> bool:
     return inner.suffix.lower() in _SUFFIXES and not is_companion and not is_packed_copy
 
 
-def _bundled(name: str, categorical: str | list[str | int]) -> pd.DataFrame:
+def _bundled(name: str) -> Cells:
     # Imported here, so that reading a file does not wait for scikit-learn.
     from sklearn import datasets
 
     bunch = getattr(datasets, f"load_{name}")(as_frame=True)
     labels = [str(label) for label in bunch.target_names[bunch.target]]
-    table = bunch.data.rename(columns=str).assign(**{"class": labels})
-    text, _ = declared(list(table), categorical, ())
-    return table.assign(**{column: typed_as_text(table[column]) for column in text})
+    return typed_cells(bunch.data.rename(columns=str).assign(**{"class": labels}))
 
 
 def _read_index(path: Path) -> dict[str, list[str]]:

@@ -6,7 +6,9 @@ their names.
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
+from io import TextIOWrapper
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from bcopt.io import storage
 
 _NumberedWords = Iterator[tuple[int, list[str]]]
 _ScoredSets = dict[tuple[str, ...], float]
+_LONGEST_LINE = 2**22  # characters. A longer line is read in pieces, and refused as malformed.
 
 
 def read_scores(path: str | PathLike[str]) -> dict[str, dict[tuple[str, ...], float]]:
@@ -46,9 +49,12 @@ def read_scores(path: str | PathLike[str]) -> dict[str, dict[tuple[str, ...], fl
     {'a': {('b',): -3.5, (): -5.0}, 'b': {(): -4.0}}
     """
     try:
-        data, _ = storage.read_bytes(Path(path))
         # A byte that is no UTF-8 is refused with its line, like any other fault.
-        return _parse(data.decode("utf-8-sig", errors="surrogateescape"))
+        with (
+            storage.unpacked(Path(path)) as (stream, _),
+            TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as text,
+        ):
+            return _parse(iter(partial(text.readline, _LONGEST_LINE), ""))
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
 
@@ -142,8 +148,8 @@ def _set_fault(
     return None
 
 
-def _parse(text: str) -> dict[str, _ScoredSets]:
-    split = enumerate(map(str.split, text.splitlines()), 1)
+def _parse(text: Iterable[str]) -> dict[str, _ScoredSets]:
+    split = enumerate(map(str.split, text), 1)
     lines = ((number, words) for number, words in split if words)
     top, words = next(lines, (1, []))
     if len(words) != 1 or not words[0].isdecimal() or int(words[0]) == 0:

@@ -6,14 +6,20 @@ import io
 import lzma
 import warnings
 import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
-from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+from typing import IO
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import chardet
 
+from bcopt import limits
+
 _CODECS: dict[str, ModuleType] = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 _DAMAGED = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, BadZipFile, RuntimeError)
+_CHUNK = 2**20  # bytes that are unpacked at a time
 
 # What Excel writes in Western Europe and the Americas. A few accents fit its neighbours as well.
 _USUAL_LEGACY_ENCODING = "windows-1252"
@@ -24,17 +30,38 @@ def inner_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in (*_CODECS, ".zip") else path
 
 
-def read_bytes(path: Path) -> tuple[bytes, str]:
-    """Return a file's content, decompressed, and the suffix that tells the content's format."""
-    data, packing = path.read_bytes(), path.suffix.lower()
-    try:
-        if packing == ".zip":
-            return _only_member(data)
-        if packing in _CODECS:
-            data = _CODECS[packing].decompress(data)
-    except _DAMAGED as error:
-        raise ValueError(f"it cannot be unpacked as {packing}: {error}") from error
-    return data, inner_name(path).suffix.lower()
+@contextmanager
+def unpacked(path: Path) -> Iterator[tuple[IO[bytes], str]]:
+    """Yield a file's content as a stream, and the suffix that tells the content's format."""
+    packing, suffix = path.suffix.lower(), inner_name(path).suffix.lower()
+    with ExitStack() as stack:
+        stream: IO[bytes] = stack.enter_context(path.open("rb"))
+        try:
+            if packing == ".zip":
+                archive = stack.enter_context(ZipFile(stream))
+                member = _only_member(archive)
+                check_unpacked_size(member.file_size)
+                stream = stack.enter_context(archive.open(member))
+                suffix = Path(member.filename).suffix.lower()
+            elif packing in _CODECS:
+                stream = stack.enter_context(_CODECS[packing].open(stream))
+            if path != inner_name(path):
+                # Only unpacking shows a stream's size, or damage. Nothing is kept meanwhile.
+                while stream.read(_CHUNK):
+                    check_unpacked_size(stream.tell())
+                stream.seek(0)
+        except _DAMAGED as error:
+            raise ValueError(f"it cannot be unpacked as {packing}: {error}") from error
+        yield stream, suffix
+
+
+def check_unpacked_size(size: int) -> None:
+    """Refuse a compressed file of which at least so many bytes come out."""
+    if size > limits.UNPACKED_BYTES:
+        raise ValueError(
+            f"it holds more than the limit of {limits.UNPACKED_BYTES / 2**30:g} GiB when unpacked. "
+            "If it is really so large, unpack it or save it as plain CSV."
+        )
 
 
 def packed(data: bytes, path: Path) -> bytes:
@@ -50,14 +77,13 @@ def packed(data: bytes, path: Path) -> bytes:
     return stream.getvalue()
 
 
-def _only_member(data: bytes) -> tuple[bytes, str]:
-    with ZipFile(io.BytesIO(data)) as archive:
-        files = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
-        # macOS adds hidden companions to an archive.
-        names = [name for name in files if not Path(name).name.startswith(".")]
-        if len(names) != 1:
-            raise ValueError(f"it must hold one file, and holds {names}. Unpack it first.")
-        return archive.read(names[0]), Path(names[0]).suffix.lower()
+def _only_member(archive: ZipFile) -> ZipInfo:
+    # macOS adds hidden companions to an archive.
+    files = [x for x in archive.infolist() if not (x.is_dir() or Path(x.filename).name[:1] == ".")]
+    if len(files) != 1:
+        names = [entry.filename for entry in files]
+        raise ValueError(f"it must hold one file, and holds {names}. Unpack it first.")
+    return files[0]
 
 
 def decode(data: bytes, encoding: str | None, name: str) -> str:

@@ -111,7 +111,7 @@ def _table(name: str, pair: Any) -> LabelledRows:
     X, y = pair[0], pd.Series(pair[1])
     if y.isna().any():
         raise ValueError(
-            f"Table {name!r} has a gap in its target at row {y.isna().idxmax()}. "
+            f"Table {name!r} has a missing value in its target at row {y.isna().idxmax()}. "
             "Drop the rows that have no label."
         )
     return LabelledRows(X, y)

@@ -15,7 +15,8 @@ from bcopt.aliases import Array
 from bcopt.solver.solution import Solution
 from bcopt.study.trial import Findings
 
-_BEST_TO_WORST = ["optimal", "time_limit", "interrupted"]
+# Any other status, such as "iteration_limit", is unproved too, and ranks just below "optimal".
+_SEVERITY = {"optimal": 0, "time_limit": 2, "interrupted": 3}
 
 
 class LabelledRows(NamedTuple):
@@ -55,7 +56,7 @@ def proof_of(solutions: Iterable[Solution]) -> Findings:
     solutions = list(solutions)
     caveats = dict.fromkeys(caveat for solution in solutions for caveat in solution.caveats)
     return {
-        "status": max((solution.status for solution in solutions), key=_BEST_TO_WORST.index),
+        "status": max((x.status for x in solutions), key=lambda status: _SEVERITY.get(status, 1)),
         "gap": float(max(solution.gap for solution in solutions)),
         "caveats": "; ".join(caveats) or None,
     }

@@ -14,11 +14,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bcopt.data.schema import as_frame
+
 
 class DropCorrelated(SelectorMixin, BaseEstimator):
     """Drop each numeric attribute that is highly correlated with an earlier one that is kept.
 
-    A DataFrame stays a DataFrame, with its names and dtypes. Text and category columns are kept.
+    A pandas, polars or Arrow table stays one, with its names and dtypes. Text and category
+    columns are kept.
 
     Parameters
     ----------
@@ -57,7 +60,8 @@ class DropCorrelated(SelectorMixin, BaseEstimator):
         """
         if not 0 <= self.threshold <= 1:
             raise ValueError(f"threshold must lie between 0 and 1, not {self.threshold!r}.")
-        table = pd.DataFrame(self._validated(X, reset=True)).infer_objects()
+        X = self._validated(X, reset=True)
+        table = (as_frame(X) if _is_foreign(X) else pd.DataFrame(X)).infer_objects()
         numeric = np.flatnonzero([is_numeric_dtype(dtype) for dtype in table.dtypes])
         close = table.iloc[:, numeric].astype(float).corr().abs().to_numpy() > self.threshold
         self.support_ = np.ones(table.shape[1], dtype=bool)
@@ -81,10 +85,12 @@ class DropCorrelated(SelectorMixin, BaseEstimator):
         """
         support = self._get_support_mask()
         X = self._validated(X, reset=False)
+        if _is_foreign(X):
+            return X.select(as_frame(X).columns[support].tolist())
         return X.loc[:, support] if isinstance(X, pd.DataFrame) else X[:, support]
 
     def _validated(self, X: Any, reset: bool) -> Any:
-        frame = isinstance(X, pd.DataFrame)
+        frame = hasattr(X, "columns")
         return validate_data(
             self, X, reset=reset, skip_check_array=frame, dtype=None, ensure_all_finite=False
         )
@@ -97,6 +103,11 @@ class DropCorrelated(SelectorMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
+
+
+def _is_foreign(X: Any) -> bool:
+    """Whether `X` is a table of polars or Arrow."""
+    return hasattr(X, "columns") and not isinstance(X, pd.DataFrame)
 
 
 def top_attributes(k: int = 4, *, trees: int = 500, random_state: int | None = None) -> Any:
@@ -114,7 +125,7 @@ def top_attributes(k: int = 4, *, trees: int = 500, random_state: int | None = N
     Returns
     -------
     sklearn.feature_selection.SelectFromModel
-        A selector that returns DataFrames, and accepts gaps and categorical columns.
+        A selector that returns DataFrames, and accepts missing values and categorical columns.
 
     Examples
     --------

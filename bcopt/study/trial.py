@@ -5,10 +5,11 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn import config_context, get_config
 from threadpoolctl import threadpool_limits
 
 from bcopt.study.interrupts import stopping_at_ctrl_c
@@ -33,6 +34,7 @@ class Trial:
     table: str
     seed: int
     details: tuple[Any, ...] = ()
+    configuration: dict[str, Any] = field(default_factory=get_config)  # a worker lacks it
 
     def run(self, table: Any) -> Findings:
         """Make the trial, recording what goes wrong instead of raising it."""
@@ -40,6 +42,7 @@ class Trial:
         with (
             _ONE_AT_A_TIME,
             _global_seed(self.seed),
+            config_context(**self.configuration),
             # The order of a threaded sum, and so its last digits, depends on the thread count.
             threadpool_limits(1),
             warnings.catch_warnings(action="always"),

@@ -17,6 +17,7 @@ from bcopt.constraints import Forbid
 from bcopt.data.counts import Counts
 from bcopt.data.dataset import Dataset, counts_of, settings_of, table_of
 from bcopt.formulation import Formulation
+from bcopt.predictor import pass_on
 from bcopt.solver.solution import InfeasibleError, Solution
 from bcopt.solving import solve
 from bcopt.study.instances import as_problem, check_instance, formulation_for
@@ -156,6 +157,7 @@ def arc_regrets(
         )
     with stopping_at_ctrl_c():
         best = solve(method, problem, solver=solver)
+        pass_on(best.status)
         first_only = method.maximize(method.objective)  # breaking ties would change no value
         rows = [
             _regret(first_only, problem, solver, best, arc)
@@ -169,9 +171,11 @@ def arc_regrets(
 def _regret(method: Formulation, problem: Any, solver: Any, best: Solution, arc: Arc) -> Findings:
     def best_without(*arcs: Arc) -> Solution | None:
         try:
-            return solve(method.subject_to(*(Forbid(*x) for x in arcs)), problem, solver=solver)
+            other = solve(method.subject_to(*(Forbid(*x) for x in arcs)), problem, solver=solver)
         except InfeasibleError:
             return None
+        pass_on(other.status)
+        return other
 
     def loss(other: Solution | None) -> float:
         if other is None:
@@ -202,7 +206,7 @@ def _resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
     if (weights == 1).all():
         return data.take(np.sort(rng.integers(len(data), size=len(data))))
     # Weights are counts, so a row is drawn as its copies would be.
-    copies = rng.multinomial(round(weights.sum()), weights / weights.sum())
+    copies = rng.multinomial(max(round(weights.sum()), 1), weights / weights.sum())
     rows = np.flatnonzero(copies)
     table = table_of(data).reweighted(rows, copies[rows].astype(float))
     return Dataset(data.X.iloc[rows], Counts(table, counts_of(data).whole), settings_of(data))

@@ -124,22 +124,6 @@ def test_memory_follows_the_rows_and_not_the_cells(smoothing):
     assert peak < 20e6
 
 
-def test_an_identifier_is_named_and_ignored():
-    X, y = chain_table()
-    with pytest.warns(UserWarning, match="'id'.*identifier"):
-        clf = fit("tan", (named := X.assign(id=[f"r{i}" for i in X.index]), y))
-    assert clf.predict_proba(named) == pytest.approx(fit("tan", (X, y)).predict_proba(X))
-
-
-def test_likely_slips_draw_a_warning():
-    X, y = chain_table()
-    with pytest.warns(UserWarning, match="has the target 'class' as a column"):
-        fit("tan", (X.join(y), y))
-    clf = fit("tan", (X.assign(a=y), y), categorical="all")
-    with pytest.warns(UserWarning, match="'a' holds '.' where training had"):
-        clf.predict(X.assign(a=y.astype(str)))
-
-
 def test_odd_names():
     X, y = chain_table(names=[7, 3, "a b", "a_b", "edad (años)", "class"])
     clf = fit(formulations.tan().subject_to(Require(7, "class"), Forbid("a b", "a_b")), (X, y))
@@ -186,7 +170,7 @@ def test_refusals_name_the_column_and_row():
     with pytest.raises(ValueError, match="Too many categories in column 'many'"):
         fit(
             "tan",
-            (pd.DataFrame({"many": (np.arange(30_000) // 2).astype(str)}), np.arange(30_000) % 2),
+            (pd.DataFrame({"many": [f"v{n // 2}" for n in range(30_000)]}), np.arange(30_000) % 2),
         )
 
 
@@ -248,23 +232,6 @@ def test_random_tables_give_probabilities(method, density):
 
 
 DOSES = pd.Series(np.arange(90) % 25 / 4).astype(str)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        (DOSES, "numbers as text"),
-        (DOSES.str.replace(".", ","), "numbers as text"),
-        (DOSES.mask(DOSES.index < 3, "?"), r"numbers and '\?'"),
-        (pd.Series(np.arange(90) // 2).astype(str).replace("7", "lost"), "numbers and 'lost'"),
-    ],
-)
-def test_numbers_held_as_text_draw_a_warning_unless_declared(text, message):
-    X, y = text.to_frame("dose"), np.arange(90) % 2
-    with pytest.warns(UserWarning, match=f"'dose' holds {message}"):
-        dataset(X, y)
-    dataset(X, y, categorical=["dose"])
-    dataset(X.astype("category"), y)
 
 
 def test_a_target_that_is_a_measurement():

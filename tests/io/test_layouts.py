@@ -98,14 +98,6 @@ def test_a_row_about_the_columns_is_refused(save, second_line):
         load_table(save(f"sky,wind,go\n{second_line}\n{rows}"))
 
 
-@pytest.mark.parametrize("last", ["Total,,", "Summe,21,10.5"])
-def test_a_row_of_totals_is_named(save, last):
-    rows = "".join(f"u,{n},{n / 2}\n" for n in range(7))
-    with pytest.warns(UserWarning, match="Line 9 looks like a total"):
-        read_table(save(f"a,b,c\n{rows}{last}\n"))
-    assert len(read_table(save(f"a,b,c\n{rows}u,21,3\n"))) == 8
-
-
 def test_arities_between_commas_are_refused(save):
     with pytest.raises(ValueError, match="line 2 seems to describe"):
         load_table(save("A,B,C\n2,2,2\n0,1,0\n1,0,1\n"))

@@ -200,7 +200,7 @@ def test_parquet(tmp_path):
     TABLE.to_parquet(path)
     assert_frame_equal(read_table(path).fillna(np.nan), TABLE)
     pd.DataFrame({"a": [1.0, None], "b": ["07", "8"], "c": [Decimal("1.5")] * 2}).to_parquet(path)
-    expected = pd.DataFrame({"a": ["1", np.nan], "b": [7, 8], "c": [1.5, 1.5]})
+    expected = pd.DataFrame({"a": pd.Categorical(["1", np.nan]), "b": [7, 8], "c": [1.5, 1.5]})
     assert_frame_equal(read_table(path, categorical=["a"], numeric=["b"]), expected)
 
 
@@ -218,7 +218,7 @@ def test_arff(read):
 
 @pytest.mark.parametrize(
     ("suffix", "needs"),
-    [("arff", "arff"), ("xlsx", "openpyxl"), ("parquet", "pyarrow"), ("xls", "io")],
+    [("arff", "arff"), ("xlsx", "openpyxl"), ("parquet", "pyarrow"), ("xls", "xlrd")],
 )
 def test_a_file_in_another_format_than_its_name_is_refused(read, suffix, needs):
     pytest.importorskip(needs)
@@ -286,5 +286,5 @@ def test_the_uci_folder_agrees_with_pandas(shared, uci):
     assert len(tables) == 42
     for name, (X, y) in tables.items():
         expected_X, expected_y = uci(name)
-        assert_frame_equal(X, expected_X, check_exact=True, obj=name)
+        assert_frame_equal(X.astype(object), expected_X.astype(object), check_exact=True, obj=name)
         assert_series_equal(y, expected_y, obj=name)

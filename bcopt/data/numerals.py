@@ -1,0 +1,208 @@
+"""Numbers held as text, in a file or a DataFrame: telling them from codes, and converting them.
+
+A column of text comes as a pandas category, so that each distinct cell is examined once. Among
+its text may stand cells that are stored as numbers, which are those numbers whatever the rest is.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+MISSING_MARKERS = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+EXACT_INTEGERS = 2**53  # from here on, a float cannot tell an integer from the next
+
+_THOUSANDS = {".": ",", ",": "."}
+# Typesetters' spaces between thousands. A plain space is also what parts a telephone number.
+_THIN_SPACES = "\u00a0\u202f\u2009"
+_NUMBER = {
+    mark: re.compile(
+        rf"[-+−]?(?:(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+        rf"|[1-9]\d{{0,2}}(?:[{thousands}{_THIN_SPACES}]\d{{3}})+(?:[{mark}]\d*)?|inf|infinity)",
+        re.IGNORECASE,
+    )
+    for mark, thousands in _THOUSANDS.items()
+}
+# A number with a unit, a currency, brackets or spaces: "12 kg", "$5", "(1.2)", "1 234", "5.0-".
+_QUANTITY = re.compile(r"\W*(?P<amount>\d(?:[\d.,'’\s]*\d)?)(?P<unit>\D{0,8})")
+# The units that are written against an integer. Any other letters there make a code: "12B".
+_SHORT_UNIT = re.compile(r"[kmcdµμn]?[gmlLs]|mmHg|lbs?|oz|ft|in|mi|min|sec|h|hrs?|yrs?|k|[kMG]B")
+
+# Up to this many distinct values are plausible as levels, such as 2, 3, 4 and "5more".
+MOST_LEVELS = 20
+# A value that is no number, in a smaller share than this, is a slip and not part of the design.
+_SLIP_SHARE = 0.05
+# So many distinct codes are no slips of the keyboard, however long the column is.
+_MANY_CODES = 10
+# A measurement comes in one unit or a few. The letters of postcodes such as "1234 AB" vary freely.
+_MOST_UNITS = 3
+# So many distinct values, evenly spread, show that a column of names is no column of numbers.
+_ENOUGH_VALUES = 500
+
+
+def is_number(cell: Any) -> bool:
+    """Whether `cell` is stored as a number, or spells one with either decimal mark."""
+    if not isinstance(cell, str):
+        return isinstance(cell, int | float) and not isinstance(cell, bool)
+    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
+
+
+def coded(cells: pd.Series, markers: Collection[str] = ()) -> pd.Series:
+    """Return cells as a category, without outer spaces, and missing where empty or marked so."""
+    codes, distinct = pd.factorize(cells)
+    missing = {"", *markers}
+    values = [x.strip() if isinstance(x, str) else x for x in distinct.tolist()]
+    values = [None if x in missing else x for x in values]
+    recoded, distinct = pd.factorize(pd.Index(values, dtype=object, tupleize_cols=False))
+    codes = np.append(recoded, -1)[codes]  # the code of a missing value is -1
+    category = pd.Categorical.from_codes(codes, distinct, validate=False)
+    return pd.Series(category, cells.index, name=cells.name)
+
+
+def has_number(values: list[Any]) -> bool:
+    """Whether a number, perhaps with a unit, is among a column's distinct values."""
+    spread = values[:: max(1, len(values) // _ENOUGH_VALUES)]
+    return any(is_number(x) or _unit(str(x)) is not None for x in spread)
+
+
+def holds_numbers(cells: pd.Series, lone_word_is_slip: bool = True) -> bool:
+    """Whether a category of text is meant as numbers, even if some of its cells are not."""
+    values = cells.cat.categories.tolist()
+    if values and not has_number(values):
+        return False
+    strays = [] if _plain_numbers(values, ".") else [x for x in values if not is_number(x)]
+    if not strays:
+        return code_among(values) is None
+
+    units = {value: unit for value in strays if (unit := _unit(str(value))) is not None}
+    has_units = len(set(units.values()) - {""}) <= _MOST_UNITS
+    others = [str(value) for value in strays if not (has_units and value in units)]
+    if len(others) > len(values) / 2 or _are_lettered_codes(others, values):
+        return False
+    if len(values) > MOST_LEVELS:
+        return True
+    stray_rows = int(cells.isin(strays).sum())
+    are_slips = (lone_word_is_slip and stray_rows == 1) or stray_rows < _SLIP_SHARE * cells.count()
+    return are_slips and len(strays) < len(values)
+
+
+def code_among(values: list[Any]) -> str | None:
+    """Among integers, return one that shows them to be codes: by a leading zero, or its length."""
+    if not all(str(value).isdigit() for value in values):
+        return None
+    texts = (x for x in values if isinstance(x, str))
+    longest = len(str(np.iinfo(np.int64).max))
+    return next((x for x in texts if (x[0] == "0" and x != "0") or len(x) > longest), None)
+
+
+def _unit(cell: str) -> str | None:
+    """Return the letters of a quantity's unit, which may be none, or None for no quantity."""
+    match = _QUANTITY.fullmatch(cell)
+    if not match or not is_number(re.sub(r"['’\s]", "", match["amount"])):
+        return None
+    suffix = match["unit"]
+    letters = "".join(filter(str.isalpha, suffix))
+    is_joined = suffix[:1].isalpha() and not _SHORT_UNIT.fullmatch(suffix)
+    is_hyphenated = bool(letters) and suffix[0] in "-_"
+    return None if is_hyphenated or (is_joined and match["amount"].isdigit()) else letters
+
+
+def _are_lettered_codes(strays: list[str], values: list[Any]) -> bool:
+    """Whether enough values mix digits and letters, as tickets do, for all to be codes."""
+    codes = sum(map(_is_lettered_code, strays))
+    if codes >= _MANY_CODES:
+        return True
+    has_fractions = any(is_number(value) and not str(value).isdigit() for value in values)
+    return codes > 1 and codes >= _SLIP_SHARE * len(values) and not has_fractions
+
+
+def _is_lettered_code(cell: str) -> bool:
+    is_phrase = " " in cell and cell.islower()  # such as "about 5"
+    return any(map(str.isdigit, cell)) and any(map(str.isalpha, cell)) and not is_phrase
+
+
+def needed_mark(cells: Iterable[Any]) -> str | None:
+    """Return the decimal mark that most of the cells need, or None if either would do."""
+    votes: Counter[str] = Counter()
+    for cell in cells:
+        if isinstance(cell, str) and ("." in cell or "," in cell):
+            marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+            if len(marks) == 1:
+                votes[marks[0]] += 1
+                if votes.total() == _ENOUGH_VALUES:
+                    break
+    if not votes:
+        return None
+    return "," if votes[","] > votes["."] else "."
+
+
+def first_ambiguous(cells: pd.Series, marks: str) -> str | None:
+    """Describe the first number such as "1,234", for a table in which nothing shows the mark."""
+    written = [x for x in cells.cat.categories.tolist() if isinstance(x, str)]
+    ambiguous = [x for mark in marks for x in written if mark in x and is_number(x)]
+    if not ambiguous:
+        return None
+    return f"{_first(cells, ambiguous)} has either a decimal mark or a thousands separator."
+
+
+def numbers(cells: pd.Series, decimal: str, remedy: str) -> pd.Series:
+    """Convert a category of text, or name its first cell that is no number, and the `remedy`."""
+    written = cells.cat.categories.tolist()
+    values = _plain_numbers(written, decimal) or [number(cell, decimal) for cell in written]
+    if strays := [cell for cell, value in zip(written, values, strict=True) if value is None]:
+        if is_number(cells[cells.isin(strays)].iloc[0]):
+            remedy = f"Other numbers have the decimal mark {decimal!r} (--decimal). {remedy}"
+        raise ValueError(f"{_first(cells, strays)} is not a number. {remedy}")
+    array = np.array(values, dtype=np.uint64 if _are_huge(values) else None)
+    dtype = {"i": "Int64", "u": "UInt64"}.get(array.dtype.kind, "Float64")
+    converted = pd.array(array, dtype=dtype).take(cells.cat.codes.to_numpy(), allow_fill=True)
+    return plain_dtype(pd.Series(converted, cells.index, name=cells.name))
+
+
+def _are_huge(values: list[Any]) -> bool:
+    """Whether all are integers, and only 64 bits without a sign hold them."""
+    is_past_int64 = max(values, default=0) >= 2**63 and min(values) >= 0
+    return is_past_int64 and all(isinstance(value, int) for value in values)
+
+
+def number(cell: Any, decimal: str) -> int | float | None:
+    """Return a cell's number, or None if it has none."""
+    if not isinstance(cell, str):
+        return cell if is_number(cell) else None
+    if not _NUMBER[decimal].fullmatch(cell):
+        return None
+    plain = re.sub(f"[{_THOUSANDS[decimal]}{_THIN_SPACES}]", "", cell)
+    plain = plain.replace(decimal, ".").replace("−", "-")
+    value = float(plain)
+    return int(plain) if plain.lstrip("+-").isdigit() and abs(value) < 2.0**64 else value
+
+
+def plain_dtype(cells: pd.Series) -> pd.Series:
+    """Give numbers NumPy's dtype, unless floats would round integers beside a missing value."""
+    if cells.dtype.kind not in "iu":
+        return cells.astype(float)
+    if not cells.hasnans:
+        return cells.astype(f"{cells.dtype.kind}8")
+    return cells if (cells.abs() >= EXACT_INTEGERS).any() else cells.astype(float)
+
+
+def _plain_numbers(values: list[Any], decimal: str) -> list[Any]:
+    """Convert at speed the usual column, of plain numbers. Any other gives an empty list."""
+    with suppress(TypeError, ValueError):
+        text = "|".join(values)
+        if not re.search(rf"[^-+|0-9eE{decimal}]", text) and text.count("|") < len(values):
+            if decimal in text:
+                return [*map(float, text.replace(decimal, ".").split("|"))]
+            integers = [*map(int, values)]
+            return integers if max(map(abs, integers)) < EXACT_INTEGERS else []
+    return []
+
+
+def _first(cells: pd.Series, among: list[Any]) -> str:
+    """Name the place and the text of the first cell that is one of `among`."""
+    found = cells[cells.isin(among)]
+    return f"{cells.index.name} {found.index[0]}, column {cells.name!r}: {found.iloc[0]!r}"
