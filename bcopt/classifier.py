@@ -1,6 +1,7 @@
 """The scikit-learn estimator."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.utils.metaestimators import available_if
@@ -8,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from bcopt.aliases import Array, Name
 from bcopt.arguments import one_of
 from bcopt.data.dataset import Dataset, encode_dataset, nodes_of
-from bcopt.data.schema import ColumnOptions, sorted_classes
+from bcopt.data.schema import ColumnOptions, as_frame, sorted_classes, with_late_labels
 from bcopt.data.settings import checked_settings
 from bcopt.data.weighting import WeightRule
 from bcopt.fitting import KERNELS, Plan, graph_of_solution, learn
@@ -217,7 +218,9 @@ class BayesNetClassifier(Predictor):
                 f"partial_fit, which fixed them as {self.classes_.tolist()}."
             )
         (learned,) = learned_of(self)
-        adopt(self, [updated(learned, checked_frame(self, X), _required(y), sample_weight)])
+        learned = replace(learned, columns=with_late_labels(learned.columns, as_frame(X)))
+        frame = checked_frame(self, X, learned)
+        adopt(self, [updated(learned, frame, _required(y), sample_weight)])
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:

@@ -184,9 +184,9 @@ def left_out(learned: Learned) -> set[Name]:
     return {c.name for c in learned.columns if isinstance(c, Categorical) and c.is_left_out}
 
 
-def checked_frame(model: Predictor, X: Any) -> pd.DataFrame:
+def checked_frame(model: Predictor, X: Any, learned: Learned | None = None) -> pd.DataFrame:
     """Check a table's columns as scikit-learn does, and also where the names are not text."""
-    learned, frame = learned_of(model)[0], as_frame(X)
+    learned, frame = learned or learned_of(model)[0], as_frame(X)
     if hasattr(X, "columns") and learned.named and list(frame.columns) != learned.names:
         frame = _apart_from_left_out(frame, learned)
     names = list(frame.columns) if hasattr(X, "columns") else None

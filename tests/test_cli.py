@@ -329,7 +329,9 @@ def test_predict_writes_a_line_for_each_row(name, empty, iris):
         empty = [0, 2]  # a sheet has no end but its last filled row
     rows = iris[0].iloc[[0, 60, 70, 140]].reset_index(drop=True)
     rows.loc[empty] = np.nan
-    getattr(rows, {"csv": "to_csv", "xlsx": "to_excel"}.get(name[4:], "to_parquet"))(name, index=False)
+    getattr(rows, {"csv": "to_csv", "xlsx": "to_excel"}.get(name[4:], "to_parquet"))(
+        name, index=False
+    )
     run("fit iris -f naive_bayes -o m.json")
     expected = bcopt.load("m.json").predict_proba(rows)
     np.testing.assert_allclose(predictions(f"m.json {name}").iloc[:, 1:], expected)

@@ -409,6 +409,7 @@ _LONGEST_HEADING = 40  # characters. A longer cell that says "total" is free tex
 _LEAST_SUMMED = 5  # under fewer rows, a number is too often their sum by chance
 _MOST_UNHEADED = 3  # last rows that are tried as summaries with no known heading
 _CHANCE = 1e-3  # that a row of data agrees so closely with the statistics of the others
+_CHANCE_AT_END = 0.05
 
 
 def summary_rows(table: pd.DataFrame, decimal: str) -> Array:
@@ -525,11 +526,14 @@ class _Sheet:
                 is_unlikely and (not has_label or (statistic is np.sum and len(chances) > 1))
             )
         stands_out = self.numbers(heading) is not None or lacks_label
+        is_last = not has_label and not data[row:].any()
         if len(chances) > misses:
-            return bool(is_unlikely or stands_out or (not has_label and not data[row:].any()))
+            # At the end, less evidence will do; and none beside another summary, as for a maximum.
+            is_likely = np.prod(chances) < _CHANCE_AT_END or not data[-2:].any()
+            return bool(is_unlikely or stands_out or (is_last and is_likely))
         # Stale totals agree with nothing, but stand at the end and are no row like the others.
         is_bare = not chances and not misses
-        return (stands_out or is_bare) and not has_label and not data[row:].any()
+        return (stands_out or is_bare) and is_last
 
 
 def _agreement(values: Array, row: int, blocks: list[Array], statistic: _Statistic) -> float | None:

@@ -259,8 +259,31 @@ def with_fitted_types(columns: list[Column], frame: pd.DataFrame) -> pd.DataFram
     frame = frame.copy(deep=False)
     for v, (column, dtype) in enumerate(zip(columns, frame.dtypes, strict=True)):
         if isinstance(column, Numeric) and not pd.api.types.is_numeric_dtype(dtype):
-            frame.isetitem(v, cleaning.as_numbers(frame.iloc[:, v], column.centre).to_numpy())
+            numbers = cleaning.as_numbers(frame.iloc[:, v], column.centre).to_numpy()
+            frame.isetitem(
+                v, np.full(len(frame), np.nan) if _holds_labels(column, numbers) else numbers
+            )
     return frame
+
+
+def with_late_labels(columns: list[Column], frame: pd.DataFrame) -> list[Column]:
+    """Make categorical each column that has been empty so far, if later rows bring it labels."""
+    columns = list(columns)
+    for v, column in enumerate(columns):
+        cells = frame.get(column.name)
+        if cells is not None and _holds_labels(column, cells):
+            columns[v] = Categorical(column.name, [], 0)
+    return columns
+
+
+def _holds_labels(column: Column, cells: Any) -> bool:
+    """Whether a column was taken for numbers only because it was empty, and now shows labels."""
+    if not isinstance(column, Numeric) or column.scale or column.centre:
+        return False
+    if column.extent is not None and column.fill is None:
+        return False  # it held zeros
+    frame = cleaning.with_numbers(pd.DataFrame({column.name: cells}), ())
+    return not _is_numeric(column.name, frame.iloc[:, 0])
 
 
 def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:

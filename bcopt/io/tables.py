@@ -203,7 +203,7 @@ def _rows_of_data(
         if is_text(column):
             column = column.cat.remove_unused_categories()
         elif summaries.any() and column.abs().lt(numerals.EXACT_INTEGERS).all():
-            column = column.convert_dtypes()  # an average has made floats of integers
+            column = column.astype(float).convert_dtypes()  # an average has made floats of integers
         columns[name] = column
     return pd.DataFrame(columns, copy=False)
 

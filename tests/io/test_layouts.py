@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from bcopt import load_folder, load_table, read_table
+from bcopt import limits, load_folder, load_table, read_scores, read_table
 
 TABLE = pd.DataFrame({"len": [2.5, 3.5, 1.5], "kind": ["u", "v w", "u"], "cls": ["p", "q", "q"]})
 CSV = TABLE.to_csv(index=False, lineterminator="\n")
@@ -233,3 +234,52 @@ def test_an_archive_of_several_tables_is_refused(save):
 def test_a_tie_between_encodings_goes_to_the_western_one(save):
     content = "ángulo;región\n" + "1,5;Ñuble\n2,5;Biobío\n" * 30
     assert read_table(save(content.encode("cp1252")))["región"][0] == "Ñuble"
+
+
+@pytest.mark.parametrize("header", ["len,width", ",len,width"])
+def test_a_first_column_of_labels_without_a_name_can_be_the_target(save, header):
+    path = save(f"{header}\n" + "p,2.5,1\nq,3.5,4\np,1.5,2\n" * 3)
+    X, y = load_table(path, target="Unnamed: 0")
+    assert (list(X), y.tolist()) == (["len", "width"], list("pqp") * 3)
+    assert list(read_table(path)) == ["Unnamed: 0", "len", "width"]
+    with pytest.raises(ValueError, match="line 2 has 3 cells"):
+        read_table(save("len,kind\n" + "2,5,p\n3,25,q\n1,5,p\n" * 3))
+
+
+def test_large_integers_stay_exact(save):
+    big = 2**53 + 1
+    for rows in (f"{big},x\n,y\n", f"{big},x\n\n?,y\n"):
+        assert read_table(save(f"a,b\n{rows}"))["a"].tolist() == [big, pd.NA]
+    assert column(save, [2**63 + 1, 5]) == [2**63 + 1, 5]
+    assert column(save, [10**25 + 1, 5]) == [str(10**25 + 1), "5"]
+
+
+def test_arff_escapes_nulls_and_faults_beside_a_percent_sign(save):
+    text = ARFF.replace("@attribute a ", r"@attribute 'o\'clock \%' ").replace("{u,v}", "string")
+    table = read_table(save(text.replace("1,u", "<null>,'<null>'")))
+    assert table.fillna(0).iloc[0].to_dict() == {"o'clock %": 0, "k": "<null>", "c": "p"}
+    with pytest.raises(ValueError, match=r"9%s.* line 7"):
+        read_table(save(ARFF.replace("2,v", "2,9%s")))
+
+
+@pytest.mark.parametrize("name", ["t.csv.gz", "t.csv.bz2", "t.xz", "t.zip", "t.xlsx", "t.parquet"])
+def test_a_file_past_the_unpacked_size_is_refused_before_it_is_held(save, monkeypatch, name):
+    monkeypatch.setattr(limits, "UNPACKED_BYTES", 2**18)
+    if name == "t.parquet":
+        pytest.importorskip("pyarrow")
+        data = pd.DataFrame({"a": np.zeros(2**19)}).to_parquet()
+    elif name in ("t.zip", "t.xlsx"):
+        pytest.importorskip("openpyxl")
+        data = zipped(b"1\n" * 2**18, "t.csv")
+    else:
+        data = {"gz": gzip, "bz2": bz2, "xz": lzma}[name.split(".")[-1]].compress(
+            b"1\n" * 2**18
+        ) * 200
+    path = save(data, name)
+    tracemalloc.start()
+    for read in (read_table, read_scores)[: 1 if name in ("t.xlsx", "t.parquet") else 2]:
+        with pytest.raises(ValueError, match=r"limit of .* when unpacked"):
+            read(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6

@@ -1,5 +1,6 @@
 import json
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -288,3 +289,41 @@ def test_the_uci_folder_agrees_with_pandas(shared, uci):
         expected_X, expected_y = uci(name)
         assert_frame_equal(X.astype(object), expected_X.astype(object), check_exact=True, obj=name)
         assert_series_equal(y, expected_y, obj=name)
+
+
+def test_a_stored_number_is_that_number_whatever_its_neighbours_hold(tmp_path):
+    book = pytest.importorskip("openpyxl").Workbook()
+    for row in [["rate", "load"], [4.875, "1.250"], ["0,5", 2.125], [None, "3,75"]]:
+        book.active.append(row)
+    book.active["A4"].number_format = "0.0"  # an empty cell with a style is no formula
+    book.save(path := tmp_path / "book.xlsx")
+    expected = pd.DataFrame({"rate": [4.875, 0.5, np.nan], "load": [1250, 2.125, 3.75]})
+    assert_frame_equal(read_table(path), expected)
+    book.active["A4"] = "=A2+1"
+    book.save(path)
+    with pytest.raises(ValueError, match="cell A4 holds a formula"):
+        read_table(path)
+    path.write_bytes(path.read_bytes().replace(b"sheet1.xml", b"sheet9.xml", 1))
+    with pytest.raises(ValueError, match=r"book\.xlsx: it is not a readable"):
+        read_table(path)
+
+
+def test_a_legacy_workbook():
+    """The file is synthetic, and was written by xlwt 1.3."""
+    pytest.importorskip("xlrd")
+    table = read_table(Path(__file__).parents[1] / "fixtures" / "harvest.xls")
+    assert table.fillna(-1).to_dict("list") == {
+        "bin": ["03", "11"],
+        "tonnes": [1.125, -1],
+        "crates": [40, 52],
+        "picked": ["2024-03-01 00:00:00", "2024-03-02 00:00:00"],
+        "organic": ["True", "False"],
+    }
+
+
+def test_parquet_keeps_a_named_index_and_large_integers(tmp_path):
+    pytest.importorskip("pyarrow")
+    table = pd.DataFrame({"site": ["u", "v"], "lot": pd.array([2**60 + 1, None])})
+    table.set_index("site").to_parquet(tmp_path / "t.parquet")
+    assert_frame_equal(read_table(tmp_path / "t.parquet"), table)
+    assert read_table(tmp_path / "t.parquet", categorical="all")["lot"][0] == str(2**60 + 1)

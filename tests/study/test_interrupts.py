@@ -2,13 +2,17 @@
 
 import signal
 import sqlite3
+import warnings
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import pytest
+import sklearn
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.naive_bayes import GaussianNB
 
 from bcopt import BayesNetClassifier, BayesNetEnsemble, formulations, load_table, study
+from bcopt.study.scoring import proof_of
 
 IRIS = load_table("iris")
 FOLDS = KFold(2, shuffle=True)
@@ -106,3 +110,29 @@ def test_an_interrupt_on_a_dask_worker(tmp_path):
     ) as cluster:
         estimator, address = cut_short(raise_it, tmp_path / "log"), cluster.scheduler_address
         assert "cut" not in interrupted_study(estimator, tmp_path / "db", scheduler=address)
+
+
+def test_ctrl_c_is_known_by_the_status_and_not_by_a_warning(tmp_path):
+    class Silent(GridSearchCV):
+        def fit(self, X, y):
+            with warnings.catch_warnings(action="ignore"):
+                return super().fit(X, y)
+
+    grid = Silent(cut_short(raise_it, tmp_path / "log"), {"bins": [3, 4]}, cv=2)
+    assert interrupted_study(grid, tmp_path / "db") == ["first"]
+    assert (tmp_path / "log").read_text() == "."
+
+
+def test_any_other_status_is_unproved():
+    solves = [SimpleNamespace(status=x, gap=0, caveats=()) for x in ("optimal", "iteration_limit")]
+    assert proof_of(solves)["status"] == "iteration_limit"
+
+
+def test_a_worker_keeps_scikit_learns_configuration():
+    class Reporting(GaussianNB):
+        def fit(self, X, y):
+            raise ValueError(sklearn.get_config()["working_memory"])
+
+    with sklearn.config_context(working_memory=77):
+        results = study.compare({"nb": Reporting()}, IRIS, FOLDS, n_jobs=2, progress=False)
+    assert set(results["error"]) == {"ValueError: 77"}
