@@ -21,8 +21,7 @@ if TYPE_CHECKING:
     from bcopt.milp.model import Acyclicity
     from bcopt.milp.view import View
     from bcopt.modelfile.document import load, save
-    from bcopt.solver.highs import Highs
-    from bcopt.solver.pyomo_solver import PyomoSolver
+    from bcopt.solver.backends import Highs, PyomoSolver
     from bcopt.solver.solution import InfeasibleError, Solution, UnprovedWarning
     from bcopt.solving import solve, solve_all
 
@@ -69,9 +68,9 @@ _HOMES = {
     "Dataset": "bcopt.data.dataset",
     "FittedNetwork": "bcopt.inspection.fitted",
     "Formulation": "bcopt.formulation",
-    "Highs": "bcopt.solver.highs",
+    "Highs": "bcopt.solver.backends",
     "InfeasibleError": "bcopt.solver.solution",
-    "PyomoSolver": "bcopt.solver.pyomo_solver",
+    "PyomoSolver": "bcopt.solver.backends",
     "Solution": "bcopt.solver.solution",
     "UnprovedWarning": "bcopt.solver.solution",
     "View": "bcopt.milp.view",

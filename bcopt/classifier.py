@@ -20,7 +20,7 @@ from bcopt.network.updating import updated
 from bcopt.predictor import Predictor, adopt, checked_frame, learned_of, left_out, pass_on
 from bcopt.search.running import run
 from bcopt.search.solves import Solves
-from bcopt.solver.choice import Solver, checked_solver
+from bcopt.solver.backends import Solver, checked_solver
 from bcopt.structure import markov_blanket
 
 

@@ -17,6 +17,7 @@ class Stopwatch:
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline
+        self.grace = _GRACE
         self.timings = dict.fromkeys(PHASES, 0.0)
         self._phases: list[str] = []
         self._started = self._since = perf_counter()
@@ -39,9 +40,9 @@ class Stopwatch:
 
     def check(self) -> None:
         """Give up work that can yield no structure, once the deadline and its grace are past."""
-        if perf_counter() > max(self.deadline, self._started) + _GRACE:
+        if perf_counter() > max(self.deadline, self._started) + self.grace:
             raise TimeoutError(
-                "The time ran out while the coefficients were computed and the model was stated. "
+                "The time ran out while the coefficients were computed and the model was built. "
                 "Raise the solver's time_limit, or set it to None."
             )
 

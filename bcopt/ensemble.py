@@ -17,7 +17,7 @@ from bcopt.data.cleaning import CleaningWarning
 from bcopt.formulation import resolve
 from bcopt.milp.model import Component
 from bcopt.predictor import Predictor, adopt, learned_of, pass_on
-from bcopt.solver.choice import Solver, checked_solver
+from bcopt.solver.backends import Solver, checked_solver
 from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning
 
 

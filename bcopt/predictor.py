@@ -16,7 +16,7 @@ from bcopt.data.schema import as_frame, with_fitted_types
 from bcopt.data.spelling import unknown_label
 from bcopt.formulation import resolve
 from bcopt.network.learned import Learned, contrast_of, rival_classes
-from bcopt.solver.choice import checked_solver
+from bcopt.solver.backends import checked_solver
 
 _REMAINDER = "(mixture)"  # the column of `explain` for what belongs to no one network
 

@@ -12,7 +12,7 @@ from bcopt.data.nodes import Nodes
 from bcopt.formulation import Formulation, resolve
 from bcopt.search.running import run
 from bcopt.search.solves import Solves
-from bcopt.solver.choice import Solver, checked_solver
+from bcopt.solver.backends import Solver, checked_solver
 from bcopt.solver.solution import Solution
 
 

@@ -119,7 +119,7 @@ class Builder:
                 self._narrowed[column] = domain_of(variable)[:2]
 
     def rows(self) -> Constraints:
-        return Constraints.stack([part.rows for part in self.parts], self.register.count)
+        return Constraints.stack([part.constraints for part in self.parts], self.register.count)
 
     def facts(self) -> Facts:
         """Return what the finished components imply."""

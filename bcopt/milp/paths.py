@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyomo.core as pyo
 
-from bcopt import limits
+from bcopt import limits, structure
 from bcopt.aliases import Array
 from bcopt.milp.columns import ColumnRegister, IndexedColumns
 from bcopt.milp.program import ZERO, Constraints, Inequality
@@ -50,6 +50,17 @@ class Paths:
         variable = self._reach.variable((u, v)) if is_reach else self._power.variable((k, u, v))
         variable.domain = pyo.Binary
         return variable
+
+    def true_values(self, arcs: Array) -> Array:
+        """Return what each variable in `read` is in an acyclic graph."""
+        lengths = {k for k, _, _ in self.read}
+        matrices = {ANY_LENGTH: structure.reach(arcs)} if ANY_LENGTH in lengths else {}
+        power = step = arcs.astype(np.float32)
+        for k in range(2, max(lengths) + 1):
+            power = np.minimum(power @ step, 1)
+            if k in lengths:
+                matrices[k] = power > 0
+        return np.array([matrices[k][u, v] for k, u, v in self.read], dtype=float)
 
     def take_rows(self) -> dict[str, Constraints]:
         """Return the rows written since the last call, by their name in the model."""

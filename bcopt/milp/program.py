@@ -146,7 +146,7 @@ class Part(NamedTuple):
     """The rows of one component, with the words by which an error names it."""
 
     owner: str
-    rows: Constraints
+    constraints: Constraints
 
 
 class Objective(NamedTuple):

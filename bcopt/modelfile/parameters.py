@@ -7,8 +7,7 @@ from bcopt import constraints, objectives, scores, search
 from bcopt.formulation import Formulation
 from bcopt.milp.model import describe
 from bcopt.modelfile import values
-from bcopt.solver.highs import Highs
-from bcopt.solver.pyomo_solver import PyomoSolver
+from bcopt.solver.backends import Highs, PyomoSolver
 
 _BUILT_IN: list[Any] = [
     *(getattr(module, name) for module in (constraints, objectives) for name in module.__all__),

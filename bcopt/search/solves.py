@@ -9,7 +9,7 @@ from bcopt.aliases import Arc, Array
 from bcopt.clock import Stopwatch, announce
 from bcopt.formulation import no_objective
 from bcopt.milp.model import Model, Specification, describe
-from bcopt.solver.choice import Solver, backend_of
+from bcopt.solver.backends import Solver, backend_of
 from bcopt.solver.journal import Journal
 from bcopt.solver.solution import InfeasibleError, Solution
 from bcopt.solver.solve import solve_model

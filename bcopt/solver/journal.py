@@ -3,19 +3,32 @@
 from collections import Counter
 from time import perf_counter
 
+import numpy as np
+
 from bcopt.clock import Stopwatch, announce
-from bcopt.solver.backend import Outcome
+from bcopt.solver.backends import Outcome
+
+
+class Stop(Exception):
+    """The solve has ended, with this status."""
 
 
 class Journal:
-    """Collects the log, and streams it if `verbose`."""
+    """Collects the log, and streams it if `verbose`. All its values are in the user's units."""
 
     def __init__(self, stopwatch: Stopwatch, verbose: bool) -> None:
         self.stopwatch = stopwatch
-        self.cuts = Counter[str]()  # the rows added during the solve, by kind
+        self.stage = 1  # which objective is being proved
+        self.progress: list[tuple[float, float, float]] = []  # of the first objective
+        self.relaxation_bounds: list[float] = []  # likewise
+        self.rounds: list[tuple[int, str, float, float, float, int]] = []
+        self.cuts = Counter[str]()  # the constraints added during the solve, by kind
         self.iterations = self.nodes = 0.0
         self._started, self._verbose = perf_counter(), verbose
         self._text: list[str] = []
+        self._incumbent, self._bound = np.nan, np.inf
+        self._round: str | None = None  # the kind of the one under way
+        self._cuts_before = 0
 
     @property
     def seconds(self) -> float:
@@ -24,6 +37,16 @@ class Journal:
     @property
     def log(self) -> str:
         return "".join(self._text)
+
+    @property
+    def standing(self) -> str:
+        return f"incumbent {self._incumbent:.10g}, bound {self._bound:.10g}"
+
+    def time_left(self) -> float:
+        """Return the seconds that are left, or stop if there are none."""
+        if (remaining := self.stopwatch.remaining) <= 0:
+            raise Stop("time_limit")
+        return remaining
 
     def write(self, text: str) -> None:
         self._text.append(text)
@@ -40,3 +63,27 @@ class Journal:
         self.iterations += outcome.iterations
         self.nodes += outcome.nodes
         return outcome
+
+    def report(self, incumbent: float, bound: float) -> None:
+        self._incumbent, self._bound = incumbent, bound
+        if self.stage == 1 and np.isfinite([incumbent, bound]).any():
+            self.progress.append((self.seconds, incumbent, bound))
+        announce(self.standing)
+
+    def begin_round(self, kind: str, title: str) -> None:
+        """Begin a round, which ends any that is under way."""
+        if self._round is not None:
+            self.end_round()
+        self._round = kind
+        number = 1 + sum(stage == self.stage for stage, *_ in self.rounds)
+        self.note(f"round {number}, {title}")
+
+    def end_round(self, finished: bool = True) -> None:
+        """Record the round under way, or else any cuts that starts have found since the last."""
+        added = self.cuts.total() - self._cuts_before
+        if self._round is None and not added:
+            return
+        kind = "starts" if self._round is None else self._round if finished else "unfinished"
+        self._round, self._cuts_before = None, self.cuts.total()
+        self.rounds.append((self.stage, kind, self.seconds, self._incumbent, self._bound, added))
+        self.note(f"{self.standing}, {added} cuts added")

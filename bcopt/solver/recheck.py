@@ -1,90 +1,315 @@
-"""Checking a solver's answer without the solver's tolerances."""
+"""Checking a solver's answer without the solver's tolerances, and against the lazy rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Constraints, Program, padded
-from bcopt.solver.backend import Outcome
-from bcopt.solver.conditioning import badly_scaled
+from bcopt.milp.builder import Builder, LazyRule
+from bcopt.milp.expressions import gather
+from bcopt.milp.model import Model, blamed_on, describe, lazy_relations_in, short_name
+from bcopt.milp.program import NO_CONSTRAINTS, Constraints, Program, padded
+from bcopt.solver.backends import Backend, Outcome, Problem, Request
+from bcopt.solver.journal import Stop
+from bcopt.solver.numerics import (
+    EPSILON,
+    badly_scaled,
+    continuous_columns,
+    exact_sum,
+    to_ordinary_size,
+)
+from bcopt.structure import is_acyclic
 
-_WHOLE = 1e-5  # an integer column this near a whole number is rounded to it
-_NOISE = 1e-9  # so is a continuous one this near, if the rows still hold
-_SUM_ERROR = 1e-13  # of the terms that a row adds up
+VIOLATION = 1e-3  # a constraint that a relaxation breaks by less does not move the bound
+PRESENT = 1e-6  # a smaller value is the solver's noise
+_INTEGRALITY = 1e-5  # an integer column this near an integer is rounded to it
+_NOISE = 1e-9  # so is a continuous one this near, if the constraints still hold
+_SUM_ERROR = 1e-13  # of the terms that a constraint adds up
 _CONSTANT_ERROR = 1e-15  # of its coefficients, since a constant such as 0.1 · (1 − x) was folded in
 _ZOOMS = (1.0, 1e6, 1e12)  # each step of refinement gains as many digits as the solver's tolerance
+_POLISHES = 20  # times that a lazy rule may send one structure's continuous values back
+_LARGEST_COST = 1e4  # in a linear programme over the continuous columns
+_CLEAR_PRICE = 1e-2  # at that scale: no cost that the solver overlooks can outweigh it
+_PRICE_PASSES = 4  # each sees six digits more of the costs
+
+
+class Level(NamedTuple):
+    """The first objective's optimum, which the second must keep: cost · x ≥ least."""
+
+    cost: Array
+    least: float
+    exact: bool  # whether the solver's tolerances are too coarse for that
+
+
+class Recheck:
+    """Turns an answer into a structure that meets every constraint, or refuses it."""
+
+    def __init__(
+        self,
+        program: Program,
+        rules: "LazyRules",
+        cost: Array,
+        level: Level | None,
+        exact: bool,
+        backend: Callable[[], Backend],
+    ) -> None:
+        self._program, self._rules, self._level, self._exact = program, rules, level, exact
+        movable = continuous_columns(program)
+        self._has_continuous = bool(movable.any())
+        # Within a level's tolerance, a second objective could else trade on the first's variables.
+        self._always_polishes = exact or (level is not None and bool(level.cost[movable].any()))
+        costs = [cost] if level is None else [level.cost, cost]
+        self._best_values = partial(best_values, backend, costs, exact)
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a check needs neither a solver nor a user's code, as inside a callback."""
+        return not (self._has_continuous or self._rules.builder.rules)
+
+    def __call__(self, x: Array, polish: bool = False) -> Array | None:
+        program, rules, paths = self._program, self._rules, self._rules.builder.paths
+        if (structure := as_structure(program, x)) is None:
+            return None
+        x = structure
+        if paths.read:
+            x[list(paths.read.values())] = paths.true_values(x[program.arc] > 0)
+        if ((x < program.lower) | (x > program.upper)).any():
+            return None
+        for attempt in count(1):
+            longer, blocks = rules.with_products(x), [program.constraints, rules.constraints]
+            polish = polish or self._always_polishes or attempt > 1
+            if polish or any(broken(each, longer).any() for each in blocks):
+                stacked = Constraints.stack(blocks)
+                best = polished(program, stacked, longer, self._best_values, tidy=not self._exact)
+                if best is None:
+                    return None
+                x = best[: program.width]
+            if self._level is not None and exact_sum(self._level.cost, x) < self._level.least:
+                return None
+            if rules.accept(x):
+                return x
+            if not self._has_continuous or (attempt == _POLISHES and not self._exact):
+                break
+        return None
+
+
+class Candidate:
+    """A structure or a relaxation, as a lazy rule sees it."""
+
+    def __init__(self, rules: "LazyRules", arcs: Array, values: Array) -> None:
+        self._rules, self._arcs, self._values = rules, arcs, values
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        """Every node, and the arcs above zero, each with its `value`."""
+        names, graph = self._rules.builder.nodes.names, nx.DiGraph()
+        graph.add_nodes_from(names)
+        for u, v in np.argwhere(self._arcs).tolist():
+            graph.add_edge(names[u], names[v], value=float(self._arcs[u, v]))
+        return graph
+
+    def value(self, expression: Any) -> float:
+        """Return the value here of a variable or an expression."""
+        builder = self._rules.builder
+        linear = builder.compiler.linear(expression)
+        columns, coefficients = builder.compiler.with_columns(linear).entries()
+        if len(self._values) < builder.register.count:
+            self._values = self._rules.with_products(self._values)
+        return float(coefficients @ self._values[columns] + linear.constant)
+
+
+class LazyRules:
+    """Asks the functions that were given to `m.lazy`, and keeps the constraints that they yield."""
+
+    def __init__(self, model: Model, program: Program) -> None:
+        self.builder: Builder = model.builder
+        self.constraints = NO_CONSTRAINTS  # all so far
+        self.pending: list[tuple[str, Constraints]] = []  # those that no relaxation has yet
+        self._view, self._program = model.view, program
+        self._seen: set[bytes] = set()
+
+    def accept(self, x: Array) -> bool:
+        """Show a structure to every rule, and say whether it meets them all."""
+        verdicts = [self._ask(rule, x, is_structure=True) for rule in self.builder.rules]
+        return all(verdicts)
+
+    def show_relaxation(self, x: Array) -> None:
+        for rule in self.builder.rules:
+            if rule.fractional:
+                self._ask(rule, x, is_structure=False)
+
+    def with_products(self, x: Array) -> Array:
+        """Lengthen a solution by the products that the rules have brought."""
+        if not self.builder.rules:
+            return x
+        longer = padded(x.copy(), self.builder.register.count)
+        self.builder.products.fill(longer, first=len(x))
+        return longer
+
+    def _ask(self, rule: LazyRule, x: Array, is_structure: bool) -> bool:
+        builder, units = self.builder, self._program.units
+        self._view.block = rule.block
+        point = Candidate(self, support(self._program, x), x * units)
+        with blamed_on(f"the lazy rule {describe(rule.function)}"):
+            yielded = gather(map(builder.compiler.row, lazy_relations_in(rule.function(point))))
+        yielded = yielded.in_units(padded(units, yielded.width, 1))
+        is_broken = (broken if is_structure else _clearly_broken)(yielded, self.with_products(x))
+        is_new = [is_broken[i] and self._is_new(yielded, i) for i in range(yielded.height)]
+        if any(is_new):
+            definitions = builder.products.take_rows()
+            new = Constraints.stack([yielded.take(np.array(is_new)), *filter(None, [definitions])])
+            self.pending.append((short_name(rule.function), new))
+            self.constraints = Constraints.stack([self.constraints, new])
+            builder.charge(rule.block.name, new)
+        return not is_broken.any()
+
+    def _is_new(self, constraints: Constraints, i: int) -> bool:
+        matrix, entries = constraints.matrix, constraints.entries_of(i)
+        sides = constraints.lower[i], constraints.upper[i]
+        key = b"".join(x.tobytes() for x in (matrix.indices[entries], matrix.data[entries], *sides))
+        is_new = key not in self._seen
+        self._seen.add(key)
+        return is_new
+
+
+def support(program: Program, x: Array) -> Array:
+    """Return each arc's value, or 0 if that is noise."""
+    arcs = x[program.arc]
+    return np.where(arcs > PRESENT, arcs, 0)
 
 
 def rounded(program: Program, x: Array) -> Array | None:
     """Return `x` with its integer columns rounded, or None if one is fractional."""
-    whole = np.rint(x)
-    distance = np.abs(x - whole)
-    if (distance[program.integer] > _WHOLE).any():
+    nearest = np.rint(x)
+    distance = np.abs(x - nearest)
+    if (distance[program.integer] > _INTEGRALITY).any():
         return None
-    return np.where(program.integer | (distance < _NOISE), whole, x).clip(
-        program.lower, program.upper
-    )
+    x = np.where(program.integer | (distance < _NOISE), nearest, x)
+    return x.clip(program.lower, program.upper)
 
 
-def broken_rows(rows: Constraints, x: Array) -> Array:
-    """Mark the rows that `x` breaks by more than floating-point rounding."""
-    activity = rows.activity(x)
-    excess = np.maximum(rows.lower - activity, activity - rows.upper)
-    return excess > (_rounding(rows, x) if (excess > 0).any() else 0)
+def as_structure(program: Program, x: Array) -> Array | None:
+    """Return `x` rounded, if it is integer and acyclic."""
+    integer = rounded(program, x)
+    return integer if integer is not None and is_acyclic(integer[program.arc] > 0) else None
+
+
+def broken(constraints: Constraints, x: Array) -> Array:
+    """Mark the constraints that `x` breaks by more than floating-point rounding."""
+    activity = constraints.activity(x)
+    excess = np.maximum(constraints.lower - activity, activity - constraints.upper)
+    return excess > (_rounding(constraints, x) if (excess > 0).any() else 0)
 
 
 def polished(
     program: Program,
-    rows: Constraints,
+    constraints: Constraints,
     x: Array,
-    solve: Callable[[tuple[Array, Array], Constraints], Outcome],
+    solve: Callable[[Array, tuple[Array, Array], Constraints], Outcome],
+    tidy: bool = True,
 ) -> Array | None:
     """Return `x` with the best continuous values for its integer ones, or None if there are none.
 
     What the solver's tolerance lets through is magnified and solved again (iterative refinement:
-    Gleixner, Steffy and Wolter, 2016), so a big-M cannot turn it into a whole arc.
+    Gleixner, Steffy and Wolter, 2016), so a big M cannot turn it into an arc. With `tidy`, values
+    that are all but integers become so.
     """
     movable = padded(continuous_columns(program), len(x))
-    has_movable = rows.per_row(movable[rows.matrix.indices]) > 0
-    if (broken_rows(rows, x) & ~has_movable).any():
+    has_movable = constraints.per_row(movable[constraints.matrix.indices]) > 0
+    if (broken(constraints, x) & ~has_movable).any():
         return None
     if not movable.any():
         return x
-    rows = rows.take(has_movable)
-    lower, upper = (
-        np.where(movable, padded(side, len(x)), x) for side in (program.lower, program.upper)
-    )
+    constraints, columns = Constraints.stack([constraints.take(has_movable)], len(x)), movable
+    lower, upper = (padded(side, len(x))[columns] for side in (program.lower, program.upper))
+    matrix, x = constraints.matrix[:, columns], np.where(movable, 0, x)
     for zoom in _ZOOMS:
-        activity, slack = rows.activity(x), _rounding(rows, x) / 2
-        sides = zoom * (rows.lower - activity - slack), zoom * (rows.upper - activity + slack)
-        outcome = solve((zoom * (lower - x), zoom * (upper - x)), Constraints(rows.matrix, *sides))
-        if outcome.status == "infeasible":
+        activity = constraints.matrix.astype(np.longdouble) @ x
+        below, above = ((side - activity).astype(float) for side in constraints[1:])
+        bounds = zoom * (lower - x[columns]), zoom * (upper - x[columns])
+        # Rounding may leave no exact solution. Slack is the last resort, as the costs profit by it.
+        for slack in (0, _rounding(constraints, x) / 2):
+            magnified = Constraints(matrix, zoom * (below - slack), zoom * (above + slack))
+            if (outcome := solve(columns, bounds, magnified)).status != "infeasible":
+                break
+        else:
             return None
         if outcome.x is None:
             break
-        x = (x + outcome.x / zoom).clip(lower, upper)
-        tidy = np.where(np.abs(x - np.rint(x)) < _NOISE, np.rint(x), x).clip(lower, upper)
-        for candidate in (tidy, x):
-            if not broken_rows(rows, candidate).any():
+        x[columns] = (x[columns] + outcome.x / zoom).clip(lower, upper)
+        if outcome.status == "inexact" and zoom < _ZOOMS[-1]:
+            continue
+        tidied = np.where(np.abs(x - np.rint(x)) < _NOISE, np.rint(x), x)
+        tidied[columns] = tidied[columns].clip(lower, upper)
+        for candidate in (tidied, x) if tidy else (x,):
+            if not broken(constraints, candidate).any():
                 return candidate
     raise badly_scaled(program.parts)
 
 
-def continuous_columns(program: Program) -> Array:
-    """Mark the continuous columns of the stated model that are free to move."""
-    movable = ~program.integer & (program.lower < program.upper)
-    movable[program.model_columns :] = False
-    return movable
+def best_values(
+    backend: Callable[[], Backend],
+    costs: Sequence[Array],
+    exact: bool,
+    columns: Array,
+    bounds: tuple[Array, Array],
+    constraints: Constraints,
+) -> Outcome:
+    """Maximise each of some costs in turn, over the marked columns, among the optima of the last.
+
+    The optima are held by making the priced constraints tight and fixing the priced columns. On
+    that face the reduced costs say the same as the costs, and are far smaller. So if `exact`,
+    they are maximised too, and no cost is too small to count. The status is "inexact" if the
+    solver's tolerance has let the answer leave the face.
+    """
+    factor = to_ordinary_size(constraints.largest())
+    constraints = constraints.with_coefficients(
+        constraints.matrix.data * constraints.per_entry(factor)
+    )
+    matrix, below, above = (
+        constraints.matrix,
+        constraints.lower * factor,
+        constraints.upper * factor,
+    )
+    (lower, upper), outcome = bounds, None
+    for cost in costs:
+        cost = padded(cost, len(columns))[columns]
+        for _ in range(_PRICE_PASSES if exact else 1):
+            cost = np.where(lower < upper, cost, 0)
+            if outcome is not None and not cost.any():
+                break
+            cost *= _LARGEST_COST / (np.abs(cost).max() or 1)
+            linear = np.zeros(len(cost), dtype=bool)
+            problem = Problem(cost, 0.0, lower, upper, linear, Constraints(matrix, below, above))
+            found: Outcome = backend().open(problem, print).run(Request(np.inf, quiet=True))
+            if found.status in ("unbounded", "interrupted"):
+                raise Stop(found.status)
+            if found.x is None or found.row_duals is None:
+                return outcome or found
+            outcome = found
+            duals = np.where(np.abs(found.row_duals) > _CLEAR_PRICE, found.row_duals, 0)
+            priced = np.abs(cost - matrix.T @ found.row_duals) > _CLEAR_PRICE
+            below, above = np.where(duals > 0, above, below), np.where(duals < 0, below, above)
+            lower, upper = np.where(priced, found.x, lower), np.where(priced, found.x, upper)
+            noise = 8 * EPSILON * (np.abs(cost) + abs(matrix).T @ np.abs(duals))
+            cost = cost - matrix.T @ duals
+            cost[np.abs(cost) < noise] = 0
+    assert outcome is not None and outcome.x is not None
+    is_off_the_face = broken(Constraints(matrix, below, above), outcome.x).any()
+    return outcome._replace(status="inexact") if is_off_the_face else outcome
 
 
 def exclusion(program: Program, x: Array) -> Constraints:
-    """Return a row that cuts off the binary values of an answer that only tolerances favour."""
+    """Return a cut against the binary values of an answer that only tolerances favour."""
     deciding = program.integer & (program.lower < program.upper)
     deciding[program.model_columns :] = False
     is_continuous = continuous_columns(program)
-    # If a row on binary columns alone is broken, every answer that agrees on those goes too.
-    for row in np.flatnonzero(broken_rows(program.constraints, x)).tolist():
+    # If a constraint on binary columns alone is broken, every answer that agrees on those goes too.
+    for row in np.flatnonzero(broken(program.constraints, x)).tolist():
         columns = program.constraints.matrix[[row]].indices
         if not is_continuous[columns].any():
             deciding &= np.isin(np.arange(program.width), columns)
@@ -95,8 +320,13 @@ def exclusion(program: Program, x: Array) -> Constraints:
     return Constraints.at_most([(columns, 2 * x[columns] - 1, x[columns].sum() - 1)])
 
 
-def _rounding(rows: Constraints, x: Array) -> Array:
-    sizes = np.abs(rows.matrix.data)
-    in_the_sum = _SUM_ERROR * rows.with_coefficients(sizes).activity(np.abs(x))
-    in_the_limit = _CONSTANT_ERROR * rows.per_row(sizes)
-    return in_the_sum + np.minimum(in_the_limit, _NOISE * rows.per_row(sizes, np.minimum))
+def _rounding(constraints: Constraints, x: Array) -> Array:
+    sizes = np.abs(constraints.matrix.data)
+    in_the_sum = _SUM_ERROR * constraints.with_coefficients(sizes).activity(np.abs(x))
+    in_the_limit = _CONSTANT_ERROR * constraints.per_row(sizes)
+    return in_the_sum + np.minimum(in_the_limit, _NOISE * constraints.per_row(sizes, np.minimum))
+
+
+def _clearly_broken(constraints: Constraints, x: Array) -> Array:
+    activity, margin = constraints.activity(x), VIOLATION * constraints.largest()
+    return (activity < constraints.lower - margin) | (activity > constraints.upper + margin)

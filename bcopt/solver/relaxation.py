@@ -1,47 +1,81 @@
-"""A linear relaxation that holds only the columns and rows that matter.
+"""A linear relaxation that holds only the columns and constraints that matter.
 
 A column is left out until its reduced cost says that it would help, so every bound that this
 returns is one for all the columns. A cut is dropped once it has long been slack.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from bcopt.aliases import Array
 from bcopt.milp.facts import activity_range
-from bcopt.milp.program import NO_CONSTRAINTS, Constraints, padded
-from bcopt.solver.backend import Backend, Outcome, Request
+from bcopt.milp.program import NO_CONSTRAINTS, ZERO, Constraints, Program, padded
+from bcopt.parent_sets import NONE
+from bcopt.solver.backends import Backend, Outcome, Problem, Request
 from bcopt.solver.journal import Journal
-from bcopt.solver.subproblem import Subproblem
-from bcopt.solver.substitution import Substitution
+from bcopt.solver.numerics import safe_bound, to_ordinary_size
 
 PRICED_FROM = 600  # with fewer optional columns than this, all of them are used from the start
-DEFERRED_FROM = 20_000  # with more short rows than this, each waits until it is broken
-WHOLE_LIMIT = 100_000  # columns, past which an integer programme takes gigabytes
+DEFERRED_FROM = 20_000  # with more short constraints than this, each waits until it is broken
+INTEGER_LIMIT = 100_000  # columns, past which an integer programme takes gigabytes
 _SHORT = 3  # entries
 FIRST_COLUMNS, NEW_COLUMNS = 4, 20  # of each node: at the start, and in each round of pricing
-_NEW_ROWS = 2_000  # the most deferred rows that one round brings in
-_TOLERANCE = 1e-7  # the solver's own, on reduced costs and on rows
-_SLACK = 1e-3  # a row with more room than this plays no part in the optimum
-STALE = 2  # solves in a row in which a cut was slack, or a column unwanted
+_NEW_CONSTRAINTS = 2_000  # the most deferred ones that one round brings in
+_TOLERANCE = 1e-7  # the solver's own, on reduced costs and on constraints
+_SLACK = 1e-3  # a constraint with more room than this plays no part in the optimum
+STALE = 2  # successive solves in which a cut was slack, or a column unwanted
 NOT_PRICED = -1
+_EMPTY_SLACK = 1e-9  # of its largest coefficient, by which a constraint on fixed columns may miss
+_ROUNDING = 1e-15  # of the terms that are moved to a constraint's sides
 
 
 class Duals(NamedTuple):
-    """An optimal relaxation, with what each column and row is worth there."""
+    """An optimal relaxation, with what each column and constraint is worth there."""
 
     x: Array
     bound: float
     reduced_costs: Array
-    rows: Constraints
+    constraints: Constraints
     row_duals: Array
 
+    def optimal_face(self, program: Program, noise: float) -> tuple[Program, Constraints]:
+        """Return the bounds and equalities that the relaxation's optima meet.
 
-class Relaxation(Subproblem):
-    """`groups` gives the node that each optional column belongs to, or else NOT_PRICED."""
+        By complementary slackness, every priced column stays at its bound, and every priced
+        constraint stays tight.
+        """
+        priced = np.abs(self.row_duals) > noise
+        sides = np.where(self.row_duals > 0, self.constraints.upper, self.constraints.lower)[priced]
+        face = _fixing(program, self.x, _step_loses(program, self.x, self.reduced_costs, noise))
+        return face, self.constraints.take(priced)._replace(lower=sides, upper=sides)
+
+
+def without_losers(program: Program, x: Array, rates: Array, room: float) -> Program:
+    """Fix each integer column at its bound in `x` if a step from there loses more than `room`."""
+    return _fixing(program, x, program.integer & _step_loses(program, x, rates, room))
+
+
+def _step_loses(program: Program, x: Array, rates: Array, room: float) -> Array:
+    return ((x == program.lower) & (rates < -room)) | ((x == program.upper) & (rates > room))
+
+
+def _fixing(program: Program, x: Array, fixed: Array) -> Program:
+    return replace(
+        program, lower=np.where(fixed, x, program.lower), upper=np.where(fixed, x, program.upper)
+    )
+
+
+class Subproblem:
+    """A problem as a solver should see it: without fixed columns, and of ordinary size.
+
+    A constraint may have columns past those of `bounds`. They lie in [0, 1], and cost nothing.
+    """
 
     def __init__(
         self,
@@ -50,10 +84,174 @@ class Relaxation(Subproblem):
         cost: Array,
         bounds: tuple[Array, Array],
         blocks: Sequence[Constraints],
-        groups: Array,
-        substitution: Substitution,
     ) -> None:
-        self._substitution = substitution
+        self.backend, self.journal = backend, journal
+        self.lower, self.upper = bounds
+        self.given = len(self.lower)  # the columns that an outcome reports
+        self.cost = padded(cost, self.given)
+        self.free = self.lower < self.upper
+        self.fixed = np.where(self.free, 0, self.lower)
+        self.infeasible = bool((self.lower > self.upper).any())
+        self.constraints = self.reduced(blocks)
+
+    def reduced(self, blocks: Sequence[Constraints]) -> Constraints:
+        """Move the fixed columns to the sides, drop empty constraints, and scale extreme ones."""
+        constraints = Constraints.stack(blocks, len(self.lower))
+        self._widen(constraints.width)
+        matrix, constant, before = (
+            constraints.matrix,
+            constraints.activity(self.fixed),
+            constraints.largest(),
+        )
+        matrix.data *= self.free.take(matrix.indices)
+        matrix.eliminate_zeros()
+        lower, upper, largest = (
+            constraints.lower - constant,
+            constraints.upper - constant,
+            constraints.largest(),
+        )
+        empty, slack = largest == 0, _EMPTY_SLACK * before
+        self.infeasible |= bool((empty & ((lower > slack) | (upper < -slack))).any())
+        factor = to_ordinary_size(largest)
+        if (factor != 1).any():
+            matrix.data *= constraints.per_entry(factor)
+            # Scaling a constraint up would magnify the rounding in what was moved.
+            rounding = _ROUNDING * np.maximum(np.abs(constant), before) * (factor > 1)
+            lower, upper = (lower - rounding) * factor, (upper + rounding) * factor
+        constraints = Constraints(matrix, lower, upper)
+        return constraints.take(~empty) if empty.any() else constraints
+
+    def problem(self, columns: Array, integer: Array | None = None) -> Problem:
+        """Return the problem on some of the free columns. The others are 0."""
+        kinds = (
+            np.zeros(len(self.lower), bool) if integer is None else padded(integer, len(self.lower))
+        )
+        constraints = self.constraints._replace(matrix=self.constraints.matrix[:, columns])
+        offset = float(self.cost @ self.fixed)
+        lower, upper = self.lower[columns], self.upper[columns]
+        return Problem(self.cost[columns], offset, lower, upper, kinds[columns], constraints)
+
+    def run_once(
+        self, request: Request, integer: Array | None = None, columns: Array | None = None
+    ) -> Outcome:
+        """Solve from a cold start, on all the free columns or on some, which must ascend."""
+        columns = np.flatnonzero(self.free) if columns is None else columns
+        if self.infeasible:
+            return Outcome("infeasible")
+        if not len(columns):
+            self.journal.write(
+                "The constraints fix every variable, so there is nothing to search.\n"
+            )
+            return Outcome(
+                "optimal", self.expanded(columns, columns), float(self.cost @ self.fixed)
+            )
+        if (start := request.start) is not None:
+            request = request._replace(start=start[columns[columns < len(start)]])
+        if report := request.on_solution:
+            request = request._replace(on_solution=lambda x: report(self.expanded(columns, x)))
+        session = self.backend.open(self.problem(columns, integer), self.journal.write)
+        outcome = self.journal.count(session.run(request))
+        x = None if outcome.x is None else self.expanded(columns, outcome.x)
+        return outcome._replace(x=x, row_duals=None)
+
+    def expanded(self, columns: Array, values: Array) -> Array:
+        x = self.fixed.copy()
+        x[columns] = values
+        return x[: self.given]
+
+    def _widen(self, width: int) -> None:
+        self.cost, self.lower, self.fixed = (
+            padded(x, width) for x in (self.cost, self.lower, self.fixed)
+        )
+        self.upper, self.free = padded(self.upper, width, 1), padded(self.free, width, True)
+
+
+class Substitution:
+    """Leaves the arcs of covered children out of a relaxation, and puts them back in its answers.
+
+    Such an arc is the sum of the families that hold it. Its column and its link would make the
+    simplex's basis several times larger, and far more degenerate.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        columns, children, sets, covered = program.families
+        family, place = np.nonzero((sets != NONE) & covered[children, None])
+        self._family = columns[family]
+        self._arc_of_family = program.arc[sets[family, place], children[family]]
+        self._arcs = np.setdiff1d(program.arc[:, covered], [ZERO])
+        self._covered_family = covered[children]
+        self._row_of_family = family
+        self._matrix: csr_array | None = None
+
+    @cached_property
+    def pricing_groups(self) -> Array:
+        """The child of each arc and family that is priced, and NOT_PRICED for other columns."""
+        program, (columns, children, _, covered) = self._program, self._program.families
+        groups = np.full(program.width, NOT_PRICED, dtype=np.int16)
+        groups[program.arc] = np.where(covered, NOT_PRICED, np.arange(len(program.arc)))
+        groups[columns] = np.where(covered[children], children, NOT_PRICED)
+        return groups
+
+    def cost(self, cost: Array) -> Array:
+        if not len(self._arcs):
+            return cost
+        moved = cost + np.bincount(self._family, cost[self._arc_of_family], len(cost))
+        moved[self._arcs] = 0
+        return moved
+
+    def bounds(self, lower: Array, upper: Array) -> tuple[Array, Array]:
+        """Close each family that holds a closed arc or lacks a required one."""
+        if not len(self._arcs):
+            return lower, upper
+        (columns, children, _, _), arc = self._program.families, self._program.arc
+        held = np.bincount(self._row_of_family, lower[self._arc_of_family], len(columns))
+        lacking = self._covered_family & (held < lower[arc].sum(axis=0)[children])
+        closed = self._family[upper[self._arc_of_family] == 0]
+        lower, upper = lower.copy(), upper.copy()
+        upper[closed] = upper[columns[lacking]] = 0
+        lower[self._arcs] = upper[self._arcs] = 0
+        return lower, upper
+
+    def constraints(self, blocks: Sequence[Constraints]) -> Sequence[Constraints]:
+        if not len(self._arcs):
+            return blocks
+        constraints = Constraints.stack(blocks, self._program.width)
+        if self._matrix is None or self._matrix.shape[0] != constraints.width:
+            kept = np.delete(np.arange(constraints.width), self._arcs)
+            ends = np.append(kept, self._arc_of_family), np.append(kept, self._family)
+            self._matrix = csr_array(
+                (np.ones(len(ends[0])), ends), (constraints.width, constraints.width)
+            )
+        return [constraints._replace(matrix=constraints.matrix @ self._matrix)]
+
+    def restored(self, x: Array) -> Array:
+        """Fill in the arcs of an answer."""
+        if len(self._arcs):
+            x[self._arcs] = np.bincount(self._arc_of_family, x[self._family], len(x))[self._arcs]
+        return x
+
+
+class Relaxation(Subproblem):
+    """The linear relaxation of a program, within some bounds.
+
+    It takes in whatever is appended to `generated` from now on. With `safe`, its bounds do not
+    rest on the solver's tolerances.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        journal: Journal,
+        cost: Array,
+        bounds: tuple[Array, Array],
+        blocks: Sequence[Constraints],
+        substitution: Substitution,
+        generated: list[Constraints],
+        safe: bool,
+    ) -> None:
+        self._substitution, self._safe = substitution, safe
+        self._generated, self._taken = generated, len(generated)
         contradictory = bool((bounds[0] > bounds[1]).any())
         cost, bounds = substitution.cost(cost), substitution.bounds(*bounds)
         super().__init__(backend, journal, cost, bounds, blocks)
@@ -61,23 +259,28 @@ class Relaxation(Subproblem):
         self.duals: Duals | None = None
         self._session: Any = None
         self._selects = backend.warm and backend.tighten
-        self._groups = padded(groups, len(self.lower), NOT_PRICED)
+        self._groups = padded(substitution.pricing_groups, len(self.lower), NOT_PRICED)
         optional = self.free & (self.lower == 0) & (self._groups != NOT_PRICED)
         self.prices = self._selects and optional.sum() > PRICED_FROM
         self._optional = optional & self.prices
         first = self._best_of_each_group(np.flatnonzero(self._optional), self.cost, FIRST_COLUMNS)
         self.columns = np.union1d(np.flatnonzero(self.free & ~self._optional), first)
-        self._deferred = self._defer_short_rows()
+        self._deferred = self._defer_short_constraints()
         self._is_deferred = np.ones(self._deferred.height, dtype=bool)
-        self._row_age = np.full(self.rows.height, -np.inf)  # a row that must stay never ages
+        self._row_age = np.full(self.constraints.height, -np.inf)  # one that must stay never ages
         self._column_age = np.zeros(len(self.columns))
-        self._add_deferred_rows_of(first)
+        self._add_deferred_of(first)
 
     def reduced(self, blocks: Sequence[Constraints]) -> Constraints:
-        return super().reduced(self._substitution.rows(blocks))
+        return super().reduced(self._substitution.constraints(blocks))
 
     def expanded(self, columns: Array, values: Array) -> Array:
         return self._substitution.restored(super().expanded(columns, values))
+
+    def add_cuts(self, cuts: Sequence[Constraints]) -> None:
+        """Add constraints that are dropped again once they have long been slack."""
+        self._take_generated()
+        self.add(cuts, droppable=True)
 
     def add(self, blocks: Sequence[Constraints], droppable: bool = False) -> None:
         if not blocks:
@@ -87,9 +290,13 @@ class Relaxation(Subproblem):
         self._groups = padded(self._groups, len(self.lower), NOT_PRICED)
         self._optional = padded(self._optional, len(self.lower))
         if len(self.lower) > known:
-            self.rows = Constraints.stack([self.rows], len(self.lower))
+            self.constraints = Constraints.stack([self.constraints], len(self.lower))
             self._activate(np.arange(known, len(self.lower)))
         self._append(new, droppable)
+
+    def _take_generated(self) -> None:
+        self.add(self._generated[self._taken :])
+        self._taken = len(self._generated)
 
     def narrow(self, lower: Array, upper: Array) -> None:
         """Move to other bounds, within those that the relaxation began with."""
@@ -103,11 +310,12 @@ class Relaxation(Subproblem):
         self._activate(np.flatnonzero(self._waiting() & (lower > 0)))
 
     def cuts(self) -> Constraints:
-        """Return the droppable rows that are in use."""
-        return self.rows.take(self._row_age >= 0)
+        """Return the droppable constraints that are in use."""
+        return self.constraints.take(self._row_age >= 0)
 
     def solve(self, seconds: float, quiet: bool = False) -> Outcome:
-        """Solve over all the columns and rows."""
+        """Solve over all the columns and constraints."""
+        self._take_generated()
         if not self.backend.warm or self.infeasible or not len(self.columns):
             return self.run_once(Request(seconds))
         deadline, self.duals = perf_counter() + seconds, None
@@ -128,66 +336,76 @@ class Relaxation(Subproblem):
                 return Outcome("time_limit")
             quiet = True  # the rounds of pricing would bury the log
 
-    def run_whole(self, request: Request, integer: Array) -> Outcome:
-        """Look for a whole solution among the columns in use, or failing that among them all."""
-        self._add_deferred_rows(self._is_deferred & self._could_break(self._deferred))
+    def run_integer(self, request: Request, integer: Array) -> Outcome:
+        """Look for an integer solution among the columns in use, or failing that among them all."""
+        self._add_deferred(self._is_deferred & self._could_break(self._deferred))
         outcome = self.run_once(request, integer, np.sort(self.columns))
-        if outcome.status == "infeasible" and self.prices and self.free.sum() <= WHOLE_LIMIT:
-            self._add_deferred_rows(self._is_deferred)
+        if outcome.status == "infeasible" and self.prices and self.free.sum() <= INTEGER_LIMIT:
+            self._add_deferred(self._is_deferred)
             return self.run_once(request, integer)
         return outcome
 
-    def _could_break(self, rows: Constraints) -> Array:
-        """Mark the rows that the columns in use are able to break."""
-        least, most = activity_range(rows, self.lower, np.where(self._waiting(), 0, self.upper))
-        return (least < rows.lower) | (most > rows.upper)
+    def _could_break(self, constraints: Constraints) -> Array:
+        """Mark the constraints that the columns in use are able to break."""
+        least, most = activity_range(
+            constraints, self.lower, np.where(self._waiting(), 0, self.upper)
+        )
+        return (least < constraints.lower) | (most > constraints.upper)
 
     def _is_complete(self, outcome: Outcome) -> bool:
-        """Bring in the columns and rows that the optimum lacks, and say whether there were none."""
+        """Bring in what the optimum lacks, and say whether there was nothing."""
         assert outcome.x is not None and outcome.row_duals is not None
         x = self.fixed.copy()
         x[self.columns] = outcome.x
-        reduced_costs = self.cost - self.rows.matrix.T @ outcome.row_duals
+        reduced_costs = self.cost - self.constraints.matrix.T @ outcome.row_duals
         waiting = self._waiting()
         wanted = np.flatnonzero(waiting & (reduced_costs > _TOLERANCE))
         self._activate(self._best_of_each_group(wanted, reduced_costs, NEW_COLUMNS))
-        if self._add_broken_deferred_rows(x) or len(wanted):
+        if self._add_broken_deferred(x) or len(wanted):
             return False
         bound = outcome.bound + np.maximum(reduced_costs[waiting], 0) @ self.upper[waiting]
+        if self._safe:
+            bounds = self.lower, self.upper
+            bound, reduced_costs = safe_bound(
+                self.cost, bounds, self.constraints, outcome.row_duals
+            )
         self.duals = Duals(
             self._substitution.restored(x[: self.given].copy()),
             bound,
             reduced_costs[: self.given],
-            self.rows,
+            self.constraints,
             outcome.row_duals,
         )
-        activity = self.rows.activity(x)
-        slack = np.minimum(self.rows.upper - activity, activity - self.rows.lower) > _SLACK
+        activity = self.constraints.activity(x)
+        slack = (
+            np.minimum(self.constraints.upper - activity, activity - self.constraints.lower)
+            > _SLACK
+        )
         self._row_age = np.where(slack | (self._row_age < 0), self._row_age + 1, 0)
         unwanted = (x == 0) & (reduced_costs < -_TOLERANCE) & self._optional
         self._column_age = np.where(unwanted[self.columns], self._column_age + 1, 0)
         return True
 
     def _repair(self, ray: Array | None) -> bool:
-        """Bring in columns that might make the rows feasible, and say whether any could.
+        """Bring in columns that might make the constraints feasible, and say whether any could.
 
-        The ray is a combination of rows that the present columns cannot meet (Farkas's lemma).
+        The ray combines constraints into one that the present columns cannot meet (Farkas's lemma).
         """
         waiting = self._waiting()
         if ray is None or not self._certifies(ray):
             self._activate(helpful := np.flatnonzero(waiting))
             return bool(len(helpful))
-        strength = self.rows.matrix.T @ ray / np.abs(ray).max()
+        strength = self.constraints.matrix.T @ ray / np.abs(ray).max()
         helpful = np.flatnonzero(waiting & (strength > _TOLERANCE))
         self._activate(self._best_of_each_group(helpful, self.cost, NEW_COLUMNS))
         return bool(len(helpful))
 
     def _certifies(self, ray: Array) -> bool:
         """Check that Σ ray · row cannot reach its least allowed value with the present columns."""
-        strength, rows = (self.rows.matrix.T @ ray)[self.columns], self.rows
+        strength, constraints = (self.constraints.matrix.T @ ray)[self.columns], self.constraints
         strength[np.abs(strength) < _TOLERANCE * np.abs(ray).max()] = 0
         best = np.where(strength > 0, self.upper[self.columns], self.lower[self.columns])
-        needed = ray @ np.where(ray > 0, rows.lower, np.where(ray < 0, rows.upper, 0))
+        needed = ray @ np.where(ray > 0, constraints.lower, np.where(ray < 0, constraints.upper, 0))
         return bool(strength @ np.where(strength != 0, best, 0) < needed)
 
     def _waiting(self) -> Array:
@@ -208,62 +426,64 @@ class Relaxation(Subproblem):
         self._column_age = padded(self._column_age, len(self.columns))
         if self._session:
             bounds = self.lower[columns], self.upper[columns]
-            self._session.add_columns(self.cost[columns], *bounds, self.rows.matrix[:, columns])
-        self._add_deferred_rows_of(columns[self._optional[columns]])
+            self._session.add_columns(
+                self.cost[columns], *bounds, self.constraints.matrix[:, columns]
+            )
+        self._add_deferred_of(columns[self._optional[columns]])
 
     def _append(self, new: Constraints, droppable: bool) -> None:
         if not new.height:
             return
         new = Constraints.stack([new], len(self.lower))
-        self.rows = Constraints.stack([self.rows, new])
+        self.constraints = Constraints.stack([self.constraints, new])
         ages = np.full(new.height, 0 if droppable else -np.inf)
         self._row_age = np.concatenate([self._row_age, ages])
         if self._session:
             self._session.add_rows(new._replace(matrix=new.matrix[:, self.columns]))
 
     def _drop_stale(self) -> None:
-        """Drop old rows and columns in batches, since each deletion costs the solver a restart."""
+        """Drop old cuts and columns in batches, since each deletion costs the solver a restart."""
         if not (self._selects and self._session):
             return
         if self._row_age.max(initial=0) >= 2 * STALE:
             stale = self._row_age >= STALE
             self._session.drop_rows(np.flatnonzero(stale))
-            self.rows, self._row_age = self.rows.take(~stale), self._row_age[~stale]
+            self.constraints, self._row_age = self.constraints.take(~stale), self._row_age[~stale]
         if self._column_age.max() >= 4 * STALE and len(self.columns) > 2 * PRICED_FROM:
             stale = (self._column_age >= 2 * STALE) & (self.lower[self.columns] == 0)
             self._session.drop_columns(np.flatnonzero(stale))
             self.columns, self._column_age = self.columns[~stale], self._column_age[~stale]
 
-    def _defer_short_rows(self) -> Constraints:
-        rows = self.rows
-        short = (rows.lengths <= _SHORT) & (rows.lower < rows.upper)
+    def _defer_short_constraints(self) -> Constraints:
+        constraints = self.constraints
+        short = (constraints.lengths <= _SHORT) & (constraints.lower < constraints.upper)
         bounded = np.isfinite(self.upper - self.lower).all()
         if not (self._selects and bounded and short.sum() > DEFERRED_FROM):
             return NO_CONSTRAINTS
-        self.rows = rows.take(~short)
-        return rows.take(short)
+        self.constraints = constraints.take(~short)
+        return constraints.take(short)
 
-    def _add_deferred_rows_of(self, columns: Array) -> None:
-        """Bring in the rows of new columns, which would else be broken a few in each solve."""
+    def _add_deferred_of(self, columns: Array) -> None:
+        """Bring in the constraints of new columns, which would else break a few at a time."""
         if not (self._deferred.height and len(columns)):
             return
         is_new = np.zeros(self._deferred.width, dtype=bool)
         is_new[columns] = True
         theirs = self._deferred.per_row(is_new[self._deferred.matrix.indices]) > 0
-        self._add_deferred_rows(theirs & self._is_deferred)
+        self._add_deferred(theirs & self._is_deferred)
 
-    def _add_deferred_rows(self, chosen: Array) -> None:
+    def _add_deferred(self, chosen: Array) -> None:
         self._append(self._deferred.take(chosen), droppable=False)
         self._is_deferred = self._is_deferred & ~chosen
 
-    def _add_broken_deferred_rows(self, x: Array) -> bool:
+    def _add_broken_deferred(self, x: Array) -> bool:
         if not self._deferred.height:
             return False
         activity = self._deferred.activity(x)
         excess = np.maximum(activity - self._deferred.upper, self._deferred.lower - activity)
         broken = np.flatnonzero(excess > 10 * _TOLERANCE)
         worst = np.zeros(len(excess), dtype=bool)
-        worst[broken[np.argsort(-excess[broken], kind="stable")[:_NEW_ROWS]]] = True
+        worst[broken[np.argsort(-excess[broken], kind="stable")[:_NEW_CONSTRAINTS]]] = True
         if len(broken):
             self._append(self._deferred.take(worst), droppable=True)
         return bool(len(broken))

@@ -28,8 +28,16 @@ class UnprovedWarning(UserWarning):
     """A fit kept a structure that it has not proved optimal."""
 
 
-# How an UnprovedWarning begins, by the status. A study knows of a Ctrl-C by these words.
-UNPROVED_CAUSES = {"interrupted": "Interrupted", "time_limit": "The time limit was reached"}
+# Each status of a solve that stopped early, and how its UnprovedWarning begins.
+UNPROVED_CAUSES = {
+    "interrupted": "Interrupted",
+    "time_limit": "The time limit was reached",
+    "iteration_limit": "The solver's iteration limit was reached",
+    "node_limit": "The solver's limit on search nodes was reached",
+    "solution_limit": "The solver's limit on improving solutions was reached",
+    "objective_target": "The objective_target was reached",
+    "solver_limit": "The solver stopped at a limit of its own",
+}
 STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts")
 ROUND_COLUMNS = ("objective", "kind", "seconds", "incumbent", "bound", "cuts")
 
@@ -57,7 +65,10 @@ class Solution:
     ----------
     label : str
         Which of a fit's solves this is.
-    status : {"optimal", "time_limit", "interrupted"}
+    status : str
+        "optimal", or why the solve stopped without a proof: "time_limit", "interrupted", or by a
+        solver's option "iteration_limit", "node_limit", "solution_limit", "objective_target" or
+        "solver_limit".
     caveats : tuple of str
         What the proof does not cover, such as screened candidates or a loosened gap.
     objective, bound : float
@@ -71,7 +82,8 @@ class Solution:
     acyclicity, solver : str
         The encoding used, and the solver with its version.
     seconds : float
-        Wall time, the coefficients not counted.
+        Wall time from the finished components to the answer. It leaves out the components' own
+        work, such as coefficients, which `timings` has too.
     log : str
         The solver's own text for all rounds. Lines that start with "bcopt:" mark the rounds.
     """

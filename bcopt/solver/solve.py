@@ -1,7 +1,9 @@
-"""Solving a stated model for its objectives in turn."""
+"""Solving a built model for its objectives in turn. `parts_for` lists what the engine runs."""
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,52 @@ import pyomo.core as pyo
 from bcopt.aliases import Array
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model, describe
-from bcopt.milp.program import Objective, Program
-from bcopt.solver.backend import Backend
-from bcopt.solver.conditioning import conditioned
-from bcopt.solver.generation import RowGenerator
-from bcopt.solver.journal import Journal
-from bcopt.solver.objective import ScaledObjective
-from bcopt.solver.proof import Proof, Tools
-from bcopt.solver.rounds import prove
-from bcopt.solver.solution import InfeasibleError, Solution, SolveRecord
+from bcopt.milp.program import Constraints, Objective, Program
+from bcopt.solver import closers, heuristics, separators
+from bcopt.solver.backends import Backend
+from bcopt.solver.engine import Engine, Heuristic, Parts, Separator
+from bcopt.solver.journal import Journal, Stop
+from bcopt.solver.numerics import (
+    ScaledObjective,
+    conditioned,
+    continuous_columns,
+    exact_sum,
+    rounding_in,
+)
+from bcopt.solver.recheck import LazyRules, Level, broken
+from bcopt.solver.solution import (
+    UNPROVED_CAUSES,
+    InfeasibleError,
+    Solution,
+    SolveRecord,
+)
+from bcopt.solver.state import Context, Goal, State
 
-_ZOOM = 100  # a second proof pays if it sees this many times finer
-_NOISE = 1e-13  # of the objective's value: a smaller cost is rounding, and no preference
-_TRUSTED = 1e-6  # of the objective's value: a coarser proof gets a caveat if it hides a cost
+_LAST_RESORT = 5.0  # seconds past the limit, only while there is no structure at all
+_VISIBLE = 1e-6  # of a constraint's largest coefficient: the solver sees a term of this size
+_LEVEL_SLACK = 1e-8  # of its terms, so that the solver's rounding cannot break an exact level
+_SEEN = 100  # a cost must be so many times the rounding of the objective's terms
+_SHOWN = 1e-13  # of the objective's value: less does not show in it
+
+
+def parts_for(state: State, suggestions: Sequence[Array] = ()) -> Parts:
+    """List the parts, each kind in the order in which it runs."""
+    program, builder = state.program, state.context.builder
+    paths, tighten = builder.paths, state.backend.tighten
+    acyclicity = separators.ClusterCuts if len(program.families.columns) else separators.SubsetCuts
+
+    separating: list[Separator] = [
+        separators.PathConstraints(builder, tighten),
+        separators.LazyConstraints(state.context.rules),
+    ]
+    proposing: list[Heuristic] = [heuristics.SuggestedArcs(suggestions)]
+    if tighten:
+        separating += [acyclicity(program), separators.ReachCuts(program, paths)]
+        proposing += [heuristics.RequiredPaths(state), heuristics.OneOrder(state)]
+    elif not paths.by_powers:  # nothing else might remove a cycle
+        separating.append(acyclicity(program, integer_only=True))
+    root = closers.CuttingPlanes()
+    return Parts(separating, proposing, [root, closers.Branching(), closers.IntegerProgramme()])
 
 
 def solve_model(
@@ -31,136 +66,201 @@ def solve_model(
     """Return the best structure that the time allows, rechecked."""
     with journal.stopwatch.phase("stating"):
         program, objectives = conditioned(*finish(model, backend.tighten, unlike))
-    tools = Tools(backend, journal, RowGenerator(model, program, journal))
-    acyclicity = model.specification.acyclicity
+    journal.stopwatch.grace = 0  # from here on, the best structure so far can be kept
+    builder, acyclicity = model.builder, model.specification.acyclicity
+    context = Context(builder, LazyRules(model, program), backend, journal)
     encoding = describe(acyclicity) if callable(acyclicity) else acyclicity.replace("auto", "cuts")
     journal.note(f"{label}: acyclicity by {encoding}, {backend.version}")
 
-    first = Proof(program, objectives[0], tools)
     # Without tightening, only the start that the solve was given counts. It is the first.
-    given = (
-        len(model.builder.suggestions) if backend.tighten else model.specification.start is not None
-    )
-    status, proofs = _maximise(first, objectives[0], model.builder.suggestions[:given])
-    stages = [proofs]
+    given = None if backend.tighten else int(model.specification.start is not None)
+    goal = Goal(program, objectives[0])
+    status, first = maximise(context, goal, builder.suggestions[:given])
+    engines = [first]
     if status == "optimal" and len(objectives) > 1:
+        journal.stage = 2
         journal.note("the second objective, among the optima of the first")
-        second = _continuing(proofs[-1], proofs[-1].optima(), objectives[1])
-        status, proofs = _maximise(second, objectives[1], [])
-        stages.append(proofs)
+        status, second = maximise(context, _among_optima(first, objectives[1]), start=first.state.x)
+        engines.append(second)
     model.refuse_late_changes()
-    if callable(acyclicity) and any(proof.saw_cycle for stage in stages for proof in stage):
+    if callable(acyclicity) and context.saw_cycle:
         warnings.warn(f"The encoding {encoding} admits a cycle; bcopt cut it off.", stacklevel=2)
 
-    x, settled = stages[-1][-1].x, stages[0][-1]
+    x, settled = engines[-1].state.x, first.state
     assert x is not None
-    values = [float(each.cost @ x + each.constant) for each in objectives]
-    caveats = _caveats(status, [stage[-1] for stage in stages], objectives)
+    values = [exact_sum(np.append(o.cost, o.constant), np.append(x, 1)) for o in objectives]
     journal.note(f"{status}, objective {values[0]:.10g}")
     return Solution(
         label,
         status,
-        tuple(dict.fromkeys([*model.builder.caveats, *caveats])),
+        tuple(dict.fromkeys([*builder.caveats, *_caveats(status, engines, values)])),
         values[0],
         values[0] + max(settled.bound - settled.value, 0) / settled.objective.scale,
         values[1] if len(values) > 1 else None,
-        list(model.builder.nodes.names),
-        model.builder.nodes.arcs(x[program.arc] > 0),
+        list(builder.nodes.names),
+        builder.nodes.arcs(x[program.arc] > 0),
         encoding,
         backend.version,
         journal.seconds,
         journal.log,
-        _record(model, journal, stages, x * program.units),
+        _record(model, journal, x * program.units),
     )
 
 
-def _maximise(
-    proof: Proof, objective: Objective, suggestions: list[Array]
-) -> tuple[str, list[Proof]]:
-    """Prove an objective, and again on a finer scale once its largest costs are settled."""
-    proofs, status = [proof], _checked(prove(proof, suggestions), proof, objective)
-    while status == "optimal" and _faintest_cost(proof) < 1:
-        finer = _continuing(proof, proof.rivals(), objective)
-        largest = np.abs(finer.objective.cost).max() / finer.objective.scale
-        matters = largest > _NOISE * abs(proof.objective.in_user_units(proof.value))
-        if not matters or finer.objective.scale < _ZOOM * proof.objective.scale:
-            break
-        proof.journal.note("the largest coefficients are settled, so solving for the others")
-        proofs.append(proof := finer)
-        status = _checked(prove(proof, []), proof, objective)
-    return status, proofs
-
-
-def _continuing(earlier: Proof, program: Program, objective: Objective) -> Proof:
-    """Return a new proof that starts with an earlier one's incumbent."""
-    proof, x = Proof(program, objective, earlier.tools), earlier.x
-    assert x is not None
-    proof.x, proof.value = x, float(proof.objective.cost @ x)
-    return proof
-
-
-def _faintest_cost(proof: Proof) -> float:
-    cost = proof.objective.cost
-    return float(np.abs(cost[cost != 0]).min(initial=np.inf))
-
-
-def _checked(status: str, proof: Proof, objective: Objective) -> str:
-    if status == "unbounded" and proof.x is None:
+def maximise(
+    context: Context, goal: Goal, suggestions: Sequence[Array] = (), start: Array | None = None
+) -> tuple[str, Engine]:
+    """Return the status, and the engine whose state has the incumbent. Raise if there is none."""
+    status, engine = _run(context, goal, suggestions, start)
+    if status == "unbounded" and engine.state.x is None:
         # A solver often cannot tell an unbounded model from an infeasible one.
-        nothing = objective._replace(cost=np.zeros(proof.program.width))
-        feasibility = prove(Proof(proof.program, nothing, proof.tools), [])
+        nothing = goal.objective._replace(cost=np.zeros(goal.program.width))
+        feasibility, _ = _run(context, goal._replace(objective=nothing), (), None)
         status = {"optimal": "unbounded", "unbounded": "infeasible"}.get(feasibility, feasibility)
     if status == "infeasible":
         raise InfeasibleError("No acyclic structure satisfies the constraints.")
     if status == "unbounded":
-        raise ValueError(f"In {objective.owner}: it is unbounded. Give bounds to its variables.")
-    if proof.x is None:
+        owner = goal.objective.owner
+        raise ValueError(f"In {owner}: it is unbounded. Give bounds to its variables.")
+    if engine.state.x is None:
         if status == "interrupted":
             raise KeyboardInterrupt
-        raise TimeoutError("The time ran out before any structure was found. Raise time_limit.")
-    return status
+        if status == "time_limit":
+            raise TimeoutError("The time ran out before any structure was found. Raise time_limit.")
+        raise TimeoutError(f"{UNPROVED_CAUSES[status]} before any structure was found.")
+    return status, engine
 
 
-def _caveats(status: str, proofs: list[Proof], objectives: list[Objective]) -> list[str]:
+def _run(
+    context: Context, goal: Goal, suggestions: Sequence[Array], start: Array | None
+) -> tuple[str, Engine]:
+    """Run the closers, and again on a finer scale whenever the largest costs are settled."""
+    journal, status = context.journal, "optimal"
+    state = State(context, goal, ScaledObjective.of(goal.objective, goal.program))
+    if start is not None:
+        state.adopt(start)
+    engine = Engine(state, parts_for(state, suggestions))
+    try:
+        while (finer := _close(engine)) is not None:
+            journal.note("the largest coefficients are settled, so solving for the others")
+            engine = Engine(finer, parts_for(finer))
+    except (Stop, KeyboardInterrupt, TimeoutError) as error:
+        status = _reason(error, journal)
+    if status in UNPROVED_CAUSES and status != "interrupted" and engine.state.x is None:
+        try:
+            _last_resort(engine, suggestions)
+        except (Stop, KeyboardInterrupt, TimeoutError) as error:
+            status = _reason(error, journal)
+    state = engine.state
+    if status == "optimal" and state.bound <= state.value + 2 * state.tolerance:
+        state.tighten(state.value)
+    journal.end_round(finished=status == "optimal")
+    return status, engine
+
+
+def _close(engine: Engine) -> State | None:
+    """Run each closer that applies. Return a narrower state, if the proof should go on there."""
+    state, journal = engine.state, engine.journal
+    _, scale, shift, *_ = state.objective
+    journal.note(f"the solver maximises (objective {0 - shift:+.12g}) * {scale:g}")
+    if state.exact:
+        journal.note("the coefficients span a wide range, so each bound comes from HiGHS's duals")
+    engine.run_heuristics()
+    for number, closer in enumerate(engine.parts.closers):
+        # The first always runs, for the root's bound and duals.
+        if number == 0 or (not state.closed and closer.applies(engine)):
+            with journal.stopwatch.phase(closer.phase):
+                closer.close(engine)
+            journal.end_round()
+            if (finer := engine.narrowed()) is not None:
+                return finer
+    return None
+
+
+def _reason(error: BaseException, journal: Journal) -> str:
+    if isinstance(error, TimeoutError) and journal.stopwatch.remaining > 0:
+        raise error  # it is a lazy rule's own
+    if isinstance(error, Stop):
+        return str(error)
+    return "time_limit" if isinstance(error, TimeoutError) else "interrupted"
+
+
+def _last_resort(engine: Engine, suggestions: Sequence[Array]) -> None:
+    """Look for any structure, for a few seconds past the limit."""
+    stopwatch = engine.journal.stopwatch
+    engine.journal.note("stopped with no structure, so looking for any")
+    stopwatch.deadline = perf_counter() + _LAST_RESORT
+    with stopwatch.phase("starts"):
+        for proposal in heuristics.last_resorts(engine, suggestions):
+            engine.complete(proposal, engine.state.context.plain_highs, stopwatch.deadline, "first")
+            if engine.state.x is not None:
+                return
+
+
+def _among_optima(first: Engine, objective: Objective) -> Goal:
+    """Return the goal of maximising an objective among the solutions as good as an incumbent."""
+    state, tighten = first.state, first.state.backend.tighten
+    program = first.rivals() if tighten else first.program
+    implied, duals = [*program.implied, *first.cuts], first.duals
+    assert state.x is not None
+    if tighten and not state.exact and duals and duals.bound <= state.value + state.tolerance:
+        face, equalities = duals.optimal_face(program, 2 * state.tolerance)
+        if _lies_on(face, equalities, state.x):
+            program, implied = face, [*implied, equalities]
+    cost = np.where(program.lower < program.upper, state.objective.cost, 0)
+    movable = continuous_columns(program)
+    exact = state.exact or bool(cost[movable].any() and objective.cost[movable].any())
+    level = Level(cost, exact_sum(cost, state.x) - state.tolerance, exact)
+    constraints = Constraints.stack([program.constraints, _as_constraint(level, program, state.x)])
+    return Goal(replace(program, constraints=constraints, implied=implied), objective, level)
+
+
+def _as_constraint(level: Level, program: Program, x: Array) -> Constraints:
+    """Write a level for the solver. An exact one is weakened to what the solver can see."""
+    cost, least = level.cost, level.least
+    if level.exact:
+        faint = (cost != 0) & (np.abs(cost) < _VISIBLE * np.abs(cost).max())
+        best = np.where(cost > 0, program.upper, program.lower)
+        least -= cost[faint] @ best[faint] + _LEVEL_SLACK * (np.abs(cost) @ (1 + np.abs(x)))
+        cost = np.where(faint, 0, cost)
+    columns = np.flatnonzero(cost)
+    return Constraints.of([len(columns)], columns, cost[columns], least, np.inf)
+
+
+def _lies_on(face: Program, equalities: Constraints, x: Array) -> bool:
+    """Say whether rounding has left `x` on a face, as far as the model's own columns show."""
+    own = slice(face.model_columns)
+    within = (face.lower[own] <= x[own]).all() and (x[own] <= face.upper[own]).all()
+    known = equalities.per_row(equalities.matrix.indices >= face.model_columns) == 0
+    return bool(within and not (broken(equalities, x) & known).any())
+
+
+def _caveats(status: str, engines: list[Engine], values: list[float]) -> list[str]:
     if status != "optimal":
-        return ["the first objective is proved, and the second is not"] if len(proofs) > 1 else []
+        return ["the first objective is proved, and the second is not"] if len(engines) > 1 else []
     caveats = []
-    for proof, objective in zip(proofs, objectives, strict=True):
-        if proof.bound > proof.value:
+    for engine, value in zip(engines, values, strict=True):
+        state = engine.state
+        if state.bound > state.value:
             caveats.append("the gap was loosened, so a better structure may lie within the bound")
-        if _hides_a_cost(proof, objective):
-            finest = _ZOOM * proof.tolerance / proof.objective.scale
+        # Large terms that cancel leave a value in which their rounding shows.
+        assert state.x is not None
+        cost = state.objective.cost / state.objective.scale
+        unseen = _SEEN * rounding_in(cost, state.x)
+        if unseen > _SEEN * _SHOWN * abs(value) and (np.abs(cost[cost != 0]) < unseen).any():
             caveats.append(
-                f"the coefficients of {objective.owner} span so wide a range that differences "
-                f"under {finest:.0e} may go unseen"
+                f"the terms of {state.goal.objective.owner} are so large that doubles cannot hold "
+                f"differences under {unseen / _SEEN:.0e}"
             )
     return caveats
 
 
-def _hides_a_cost(proof: Proof, objective: Objective) -> bool:
-    """Say whether an unsettled cost is too faint for the solver, yet matters to the value."""
-    finest = _ZOOM * proof.tolerance / proof.objective.scale
-    if _faintest_cost(proof) / proof.objective.scale >= finest:
-        return False
-    unsettled = ScaledObjective.of(objective, proof.rivals())
-    costs = np.abs(unsettled.cost) / unsettled.scale
-    value = abs(proof.objective.in_user_units(proof.value))
-    least = max(_TRUSTED * value, np.finfo(float).eps * costs.max())
-    return bool(((least < costs) & (costs < finest)).any())
-
-
-def _record(model: Model, journal: Journal, stages: list[list[Proof]], x: Array) -> SolveRecord:
-    builder, first = model.builder, stages[0][0]
-    bounds = [first.objective.in_user_units(bound) for bound in first.relaxation_bounds] or [np.nan]
+def _record(model: Model, journal: Journal, x: Array) -> SolveRecord:
+    builder, bounds = model.builder, journal.relaxation_bounds or [np.nan]
     places = np.flatnonzero(builder.gains)
     return SolveRecord(
-        progress=[state for proof in stages[0] for state in proof.progress],
-        rounds=[
-            (number, *row)
-            for number, stage in enumerate(stages, 1)
-            for proof in stage
-            for row in proof.rounds
-        ],
+        progress=journal.progress,
+        rounds=list(journal.rounds),
         components=builder.sizes,
         gains=(places, builder.gains.flat[places]),
         target=builder.nodes.target,

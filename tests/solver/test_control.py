@@ -9,7 +9,14 @@ from bcopt import Highs, UnprovedWarning, formulations, scores
 @pytest.fixture
 def wait(monkeypatch):
     now = [0.0]
-    for module in ("clock", "search.solves", "search.task", "solver.starts", "solver.relaxation"):
+    for module in (
+        "clock",
+        "search.solves",
+        "search.task",
+        "solver.engine",
+        "solver.solve",
+        "solver.relaxation",
+    ):
         monkeypatch.setattr(f"bcopt.{module}.perf_counter", lambda: now[0])
 
     def wait(seconds):

@@ -2,6 +2,7 @@
 
 from functools import cache
 from itertools import combinations
+from types import SimpleNamespace
 
 import networkx as nx
 import numpy as np
@@ -15,8 +16,8 @@ from bcopt.formulation import specification_of
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model
 from bcopt.milp.program import FamilyColumns
-from bcopt.solver import cuts
-from bcopt.solver.clusters import Clusters
+from bcopt.solver import separators
+from bcopt.solver.engine import Point
 
 NODES = (*"abcd", "class")
 # Each node's limit on parents, and which of a node's parent sets have a variable.
@@ -46,7 +47,9 @@ class Space:
         self.program, _ = finish(
             Model(specification_of(method, Nodes(NODES, "class"))), tighten=False
         )
-        self.clusters = Clusters(self.program.families)
+        self.separator = (separators.ClusterCuts if has_variable else separators.SubsetCuts)(
+            self.program
+        )
         graphs = all_graphs(NODES).adjacency
         self.acyclic = self.points(graphs[(graphs[:, :-1].sum(axis=1) <= self.limits).all(axis=1)])
 
@@ -74,7 +77,7 @@ class Space:
 
     def separate(self, x):
         """Return the cuts by kind, having checked that each cuts off `x` and no acyclic graph."""
-        found = cuts.separate(self.program, self.clusters, x)
+        found = dict(self.separator.separate(Point(x, x[self.program.arc], False, False, None)))
         for rows in found.values():
             assert (rows.activity(x) > rows.upper + 1e-4).all()
             activities = self.acyclic[:, : rows.width] @ rows.matrix.toarray().T.astype(np.float32)
@@ -113,7 +116,7 @@ def test_a_clusters_row_counts_the_families_with_j_parents_inside(name):
     for size, j in [(2, 1), (3, 1), (3, 2), (4, 1), (4, 2), (4, 3), (5, 2)]:
         for members in map(np.array, combinations(range(5), size)):
             counted = np.isin(children, members) & (np.isin(sets, members).sum(axis=1) >= j)
-            written, signs, limit = own.clusters.row(members, j)
+            written, signs, limit = own.separator.cut(members, j)
             x = own.acyclic[::97]
             slack = size - j - x[:, columns[counted]].sum(axis=1)
             assert np.array_equal(limit - x[:, written] @ signs, slack)
@@ -148,7 +151,7 @@ def test_the_deepest_cut_is_found(name, graphs, kind, excess):
 def test_a_cluster_is_grown_to_the_most_violated_one():
     own, rng = space("all families"), np.random.default_rng(2)
     clusters = [
-        own.clusters.row(np.array(members), j)
+        own.separator.cut(np.array(members), j)
         for size in range(2, 6)
         for members in combinations(range(5), size)
         for j in range(1, min(size, 4))
@@ -158,8 +161,8 @@ def test_a_cluster_is_grown_to_the_most_violated_one():
             axis=0, dtype=float
         )
         most = max(x[columns] @ signs - limit for columns, signs, limit in clusters)
-        grown = own.clusters.violated(x, np.arange(5), x[own.program.arc])
-        rows = [own.clusters.row(*cluster) for cluster in grown]
+        grown = own.separator.grown(x, np.arange(5), x[own.program.arc])
+        rows = [own.separator.cut(*cluster) for cluster in grown]
         excesses = [x[columns] @ signs - limit for columns, signs, limit in rows]
         assert all(excess > 0 for excess in excesses)
         assert max(excesses, default=0) == pytest.approx(max(most, 0))
@@ -173,7 +176,7 @@ def test_a_cluster_grows_along_a_ring_and_past_the_nodes_that_hang_on_it():
     arcs = np.zeros((16, 16))
     arcs[parents, children] = x
     families = FamilyColumns(np.arange(len(x)), children, parents[:, None], np.zeros(16, bool))
-    found = Clusters(families).violated(x, np.arange(16), arcs)
+    found = separators.ClusterCuts(SimpleNamespace(families=families)).grown(x, np.arange(16), arcs)
     assert (ring.tolist(), 1) in [(members.tolist(), j) for members, j in found]
 
 
@@ -181,7 +184,7 @@ def test_a_cluster_grows_along_a_ring_and_past_the_nodes_that_hang_on_it():
 def test_a_set_of_tied_arcs_is_cut_where_it_holds_too_many(arcs, count):
     own = space("a tree")
     reduced_costs = own.mixture("ab bc ca cd") - 1
-    rows = cuts.tied_subsets(own.program, own.mixture(arcs), reduced_costs)
+    rows = own.separator.among_tied_arcs(own.mixture(arcs), reduced_costs)
     within = own.mixture("ab ba ac ca bc cb")[: rows.width]
     assert rows.matrix.toarray().tolist() == [within.tolist()] * count
     assert rows.upper.tolist() == [2] * count
@@ -189,7 +192,7 @@ def test_a_set_of_tied_arcs_is_cut_where_it_holds_too_many(arcs, count):
 
 def test_levels_fit_every_acyclic_graph_and_no_cycle():
     own = space("arcs")
-    rows = cuts.level_rows(own.program, first_column=own.program.width)
+    rows = separators.level_constraints(own.program, first_column=own.program.width)
     longest = own.points(np.triu(np.ones((1, 5, 5), dtype=int), 1))[0]
     assert largest_excess(rows, np.append(longest, np.arange(5) / 5)) == pytest.approx(0)
     for levels in np.random.default_rng(0).random((20, 5)):

@@ -7,7 +7,7 @@ from enumeration import all_graphs
 
 from bcopt import Formulation, Highs, InfeasibleError, solve
 from bcopt.objectives import ListedScores
-from bcopt.solver import branching, highs, order_search, relaxation
+from bcopt.solver import backends, closers, heuristics, relaxation
 
 SEED = 3  # of scores that leave a gap after the cuts
 
@@ -19,7 +19,7 @@ def forced(request, monkeypatch):
     for name, value in least.items():
         monkeypatch.setattr(relaxation, name, value)
     if request.param == "branching":
-        monkeypatch.setattr(branching, "WHOLE_LIMIT", 0)
+        monkeypatch.setattr(closers, "INTEGER_LIMIT", 0)
     return request.param
 
 
@@ -69,8 +69,8 @@ def test_eight_nodes_give_the_optimum_of_dynamic_programming(forced, monkeypatch
         monkeypatch.setattr(owner, name, lambda *given: called.add(name) or method(*given))
 
     for name in ("add_columns", "drop_columns", "drop_rows"):
-        watch(highs.HighsSession, name)
-    watch(order_search.OrderSearch, "improve")
+        watch(backends.HighsSession, name)
+    watch(heuristics.InsertionSearch, "improve")
     table = random_scores(SEED)
     solution = solve(Formulation(ListedScores(table)), list(table))
     assert solution.objective == pytest.approx(best_by_dynamic_programming(table))

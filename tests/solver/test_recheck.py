@@ -14,7 +14,7 @@ from bcopt.milp.finish import finish
 from bcopt.milp.model import Model
 from bcopt.milp.program import Constraints
 from bcopt.solver import recheck
-from bcopt.solver.backend import Outcome
+from bcopt.solver.backends import Outcome
 
 
 def program_of(rows, domain=pyo.Reals, bounds=(0, 2)):
@@ -32,9 +32,9 @@ def point(ab, ba, z):
     return np.array([0, ab, ba, z], dtype=float)
 
 
-def highest_z(bounds, rows):
+def highest_z(columns, bounds, rows):
     lower, upper = bounds
-    result = milp([0, 0, 0, -1], bounds=(lower, upper), constraints=LinearConstraint(*rows))
+    result = milp([-1], bounds=(lower, upper), constraints=LinearConstraint(*rows))
     return Outcome("optimal", result.x) if result.success else Outcome("infeasible")
 
 
@@ -76,7 +76,7 @@ def test_rounding(given, expected):
 def test_a_row_may_miss_by_rounding_alone(coefficients, limit, x, broken, scale, sign):
     sides = sorted([-sign * np.inf, sign * scale * limit])
     rows = Constraints.of([2], [1, 2], sign * scale * np.array(coefficients), *sides)
-    assert recheck.broken_rows(rows, np.array([0.0, *x])).tolist() == [broken]
+    assert recheck.broken(rows, np.array([0.0, *x])).tolist() == [broken]
 
 
 @pytest.mark.parametrize("z", [0, 0.5, 1.9])
@@ -123,11 +123,11 @@ def test_without_continuous_columns_no_solver_is_asked():
         assert polished(program, point(1, 1, 1), solve=None) is None
 
 
-@pytest.mark.parametrize("outcome", [Outcome("failed"), Outcome("optimal", np.zeros(4))])
+@pytest.mark.parametrize("outcome", [Outcome("failed"), Outcome("optimal", np.zeros(1))])
 def test_a_solver_that_cannot_mend_a_row_is_not_trusted(outcome):
-    program = program_of(lambda ab, ba, z: [z <= ab])
+    program = program_of(lambda ab, ba, z: [z >= ab])
     with pytest.raises(ValueError, match="cannot be trusted"):
-        polished(program, point(1, 0, 1.5), lambda bounds, rows: outcome)
+        polished(program, point(1, 0, 1.5), lambda *_: outcome)
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_a_solver_that_cannot_mend_a_row_is_not_trusted(outcome):
 def test_an_exclusion_removes_only_answers_with_the_same_fault(rows, domain, removed):
     row = recheck.exclusion(program_of(rows, domain, (0, 1)), point(1, 0, 1))
     answers = product([0, 1], repeat=3)
-    assert [x for x in answers if recheck.broken_rows(row, point(*x)).any()] == removed
+    assert [x for x in answers if recheck.broken(row, point(*x)).any()] == removed
 
 
 @pytest.mark.parametrize("bounds", [(0, 2), (-1, 1)])

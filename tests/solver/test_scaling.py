@@ -117,7 +117,7 @@ def outcome(kind, seed):
     try:
         solution = bcopt.solve(method, NODES, solver=Highs(tighten=seed % 4 > 0))
     except ValueError as error:
-        assert "In the constraint rule: a row has the coefficient" in str(error)
+        assert "In the constraint rule: a constraint has the coefficient" in str(error)
         return "refused"
     (chosen,) = np.flatnonzero(([arc in solution.arcs for arc in ARCS] == GRAPHS).all(axis=1))
     values = GRAPHS @ case.weights + case.bonus
@@ -162,10 +162,19 @@ def test_a_second_objective_takes_nothing_from_a_continuous_first():
     assert (solution.objective, solution.then) == (1e9, 0)
 
 
-def test_costs_that_stay_out_of_sight_are_declared():
+def rewards_that_cancel(size, small):
     def objective(m):  # the rewards exclude each other and cancel the constant, so none is settled
         rewards = m.arc["a", "b"] + m.arc["b", "a"] + m.arc["a", "c"] + m.arc["c", "a"]
-        return 1e12 * (rewards - 2) + 0.5 * m.arc["b", "c"]
+        return size * (rewards - 2) + small * m.arc["b", "c"]
 
-    (caveat,) = bcopt.solve(Formulation(objective), NODES).caveats
-    assert "may go unseen" in caveat
+    return bcopt.solve(Formulation(objective), NODES)
+
+
+def test_a_small_cost_counts_beside_huge_ones_that_are_never_settled():
+    solution = rewards_that_cancel(1e12, 0.5)
+    assert (solution.objective, solution.bound, solution.caveats) == (0.5, 0.5, ())
+
+
+def test_what_doubles_cannot_hold_is_declared():
+    (caveat,) = rewards_that_cancel(1e17, 0.5).caveats
+    assert "doubles cannot hold" in caveat

@@ -1,0 +1,406 @@
+"""The closers that rest on the linear relaxation: cutting planes, branching, and the solver's own.
+
+The fourth, the search over orders, is in `orders.py`.
+"""
+
+import heapq
+from collections.abc import Callable
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from bcopt.aliases import Array
+from bcopt.milp.program import Constraints, Program
+from bcopt.solver.backends import Outcome, Request
+from bcopt.solver.engine import Engine
+from bcopt.solver.journal import Stop
+from bcopt.solver.numerics import badly_scaled
+from bcopt.solver.recheck import exclusion
+from bcopt.solver.relaxation import INTEGER_LIMIT, Subproblem
+from bcopt.solver.separators import level_constraints
+
+_PATIENCE = 12  # rounds of cuts
+_PROGRESS = 0.01  # of the gap, which so many rounds must close for another to follow
+_ROOT_EFFORT = 20  # for the heuristics, once the relaxations have left a gap
+_ROOM = 0.3  # a cut with more slack than this only slows the integer programme
+
+# With fewer parent sets than the first left after fixing, the solver's own search is the faster.
+# With fewer than the second, its general cuts still win on a long search, so it takes over.
+_FEW_FAMILIES, _MANY_FAMILIES = 400, 2_500
+_LONG_SEARCH = 500  # nodes
+_STILL_GROWING = 0.5  # open nodes for each one explored; with fewer, the end is in sight
+_CUT_ROUNDS = 1  # at a node whose answer is fractional; more cost more than the nodes they save
+_NODES_PER_START, _NODE_EFFORT = 10, 3  # this gives the heuristics about a tenth of the time
+_NODES_PER_NOTE = 100
+_FRACTIONAL = 1e-5
+_LEAST_LOSS = 1e-6  # so that a side which loses nothing does not hide what the other loses
+
+_EARLIER_ANSWERS = 5  # that an integer run passed on its way, and that are also cut off
+# In the solver's units, where a typical cost is at least 1: what rounding an answer may take off.
+_ROUNDING_LOSS = 1e-4
+_LOG_END = 600  # characters, which hold the solver's closing report
+
+
+class CuttingPlanes:
+    """Rounds of cuts on the relaxation of the whole program, which is often enough.
+
+    They end early once `is_enough` says so, and go on if this closer runs again.
+    """
+
+    phase = "relaxation"
+
+    def __init__(self, is_enough: Callable[[Engine, list[float]], bool] = lambda *_: False) -> None:
+        self._is_enough = is_enough
+        self._bounds: list[float] = []
+        self._is_finished = False
+
+    def applies(self, engine: Engine) -> bool:
+        return not self._is_finished
+
+    def close(self, engine: Engine) -> None:
+        state, journal, program, bounds = engine.state, engine.journal, engine.program, self._bounds
+        is_first = not journal.relaxation_bounds or bool(bounds)
+        root = engine.root = engine.root or engine.relaxation(
+            (program.lower, program.upper), engine.model_constraints()
+        )
+
+        def solve() -> Outcome:
+            journal.begin_round("relaxation", "linear relaxation")
+            return root.solve(engine.time_left())
+
+        self._is_finished = True
+        for outcome, accepted in engine.rounds(solve, root.add_cuts):
+            if outcome.status == "infeasible" and state.x is not None:
+                return  # rounding has misled the solver, so the next closer decides
+            _take_bound(engine, outcome)
+            if (x := outcome.x) is None:
+                return
+            engine.duals = root.duals
+            bounds.append(outcome.bound)
+            if is_first and journal.stage == 1:
+                journal.relaxation_bounds.append(state.objective.in_user_units(outcome.bound))
+            if accepted is None and len(bounds).bit_count() == 1:  # after rounds 1, 2, 4, 8 …
+                engine.run_heuristics(x)
+            if state.closed or self._has_stalled(engine):
+                break
+            if self._is_enough(engine, bounds):
+                self._is_finished, self._is_enough = False, lambda *_: False
+                return
+        assert x is not None
+        journal.end_round()
+        engine.run_heuristics(x, _ROOT_EFFORT)
+        if (kept := root.cuts()).height:
+            engine.cuts.append(kept.take(kept.upper - kept.activity(x) < _ROOM))
+
+    def _has_stalled(self, engine: Engine) -> bool:
+        bounds, state = self._bounds, engine.state
+        gap = bounds[0] - bounds[-1] if state.x is None else bounds[-1] - state.value
+        return len(bounds) > _PATIENCE and bounds[-_PATIENCE] - bounds[-1] <= _PROGRESS * gap
+
+
+class Branching:
+    """Branching over the priced relaxation, for models too wide for an integer programme.
+
+    Unlike the solver's own search, it can price columns in and add cuts at every node, and can
+    take safe bounds. So it also proves every exact state.
+    """
+
+    phase = "integer"
+
+    def applies(self, engine: Engine) -> bool:
+        backend = engine.state.backend
+        if engine.state.exact:
+            return True
+        if not (backend.warm and backend.tighten and engine.duals is not None):
+            return False
+        rivals = engine.rivals()
+        free = rivals.lower < rivals.upper
+        only_families = rivals.families.covered.all() and not (free & _own_columns(rivals)).any()
+        many_families = free[rivals.families.columns].sum() > _FEW_FAMILIES
+        return bool((only_families and many_families) or free.sum() > INTEGER_LIMIT)
+
+    def close(self, engine: Engine) -> None:
+        state, tree = engine.state, SearchTree(engine)
+        engine.journal.begin_round("branching", "branching on the relaxation")
+        while tree.open and not state.closed and not self._suits_the_solver(engine, tree):
+            value = state.value
+            if not tree.explore_next():
+                return
+            if not tree.open and state.x is None:
+                raise Stop("infeasible")
+            state.tighten(tree.bound)
+            if state.value > value and engine.narrowed():
+                return
+
+    def _suits_the_solver(self, engine: Engine, tree: "SearchTree") -> bool:
+        is_long = tree.explored >= _LONG_SEARCH and len(tree.open) >= _STILL_GROWING * tree.explored
+        if engine.state.exact or not is_long:
+            return False
+        free = tree.rivals.lower < tree.rivals.upper
+        families = free[tree.rivals.families.columns].sum()
+        return bool(families <= _MANY_FAMILIES and free.sum() <= INTEGER_LIMIT)
+
+
+class Decision(NamedTuple):
+    """A column that is held at or above `value` if `up`, and else at or below it."""
+
+    column: int
+    up: bool
+    value: float
+    distance: float = 0.0  # from the parent's answer, if that was fractional
+
+
+class Node(NamedTuple):
+    priority: tuple[float, int]
+    bound: float
+    decisions: tuple[Decision, ...]
+
+
+class SearchTree:
+    """The open nodes. The one with the best bound is next, so that the gap closes steadily."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.state = engine, engine.state
+        self.open: list[Node] = []
+        self.explored = 0
+        self.rivals, self._rivals_of = engine.rivals(), self.state.value
+        program, level = engine.program, self.state.goal.level
+        assert engine.root is not None
+        self.relaxation = engine.root
+        # The solver cannot see all of an exact level, so a relaxation of its own watches it.
+        self._first = None
+        if level is not None and level.exact:
+            bounds, blocks = (program.lower, program.upper), engine.model_constraints()
+            self._first = engine.relaxation(bounds, blocks, level.cost)
+        self._numbers = count()
+        # What a unit step down or up has cost the bound, in all and how often (pseudocosts).
+        self._losses = np.zeros((2, program.width))
+        self._tries = np.zeros((2, program.width))
+        self.push(self.state.bound, ())
+
+    @property
+    def bound(self) -> float:
+        return self.open[0].bound if self.open else -np.inf
+
+    def push(self, bound: float, decisions: tuple[Decision, ...]) -> None:
+        heapq.heappush(self.open, Node((-bound, -next(self._numbers)), bound, decisions))
+
+    def explore_next(self) -> bool:
+        """Close the next node or split it, and say whether either could be done."""
+        journal = self.engine.journal
+        if not self._explore(heapq.heappop(self.open)):
+            return False
+        journal.nodes += 1
+        self.explored += 1
+        if self.explored % _NODES_PER_NOTE == 0:
+            journal.note(f"{self.explored} nodes, {len(self.open)} open, {journal.standing}")
+        return True
+
+    def _explore(self, node: Node) -> bool:
+        engine, state = self.engine, self.state
+        lower, upper = self._bounds(node.decisions)
+        if (lower > upper).any() or not self._may_reach_the_level(lower, upper):
+            return True
+        self.relaxation.narrow(lower, upper)
+        bound, column = node.bound, None
+        for cut_round, (outcome, _) in enumerate(engine.rounds(self._solve, self._add_cuts)):
+            if outcome.stopped_early:
+                raise Stop(outcome.status)
+            if outcome.status == "infeasible":
+                return True
+            if (x := outcome.x) is None:
+                break
+            if cut_round == 0 and node.decisions:
+                self._learn(node.decisions[-1], node.bound - outcome.bound)
+            if not state.is_promising(bound := min(bound, outcome.bound)):
+                # A node that only a loosened gap closes stays, so that its bound is reported.
+                if state.objective.floor(bound) > state.value + state.tolerance:
+                    self.push(bound, ())
+                return True
+            column = self._most_costly_fraction(x)
+            if column is not None and cut_round >= _CUT_ROUNDS:
+                break
+        if x is None or column is None:
+            return state.exact and self._split_blindly(node, bound, lower, upper, x)
+        if self.explored % _NODES_PER_START == 0:
+            engine.run_heuristics(x, _NODE_EFFORT)
+        below = np.floor(x[column])
+        for up in (False, True):
+            decision = Decision(column, up, below + up, abs(below + up - x[column]))
+            self.push(bound, (*node.decisions, decision))
+        return True
+
+    def _solve(self) -> Outcome:
+        return self.relaxation.solve(self.engine.time_left(), quiet=True)
+
+    def _add_cuts(self, cuts: list[Constraints]) -> None:
+        for relaxation in filter(None, [self.relaxation, self._first]):
+            relaxation.add_cuts(cuts)
+
+    def _may_reach_the_level(self, lower: Array, upper: Array) -> bool:
+        if self._first is None or (level := self.state.goal.level) is None:
+            return True
+        self._first.narrow(lower, upper)
+        outcome = self._first.solve(self.engine.time_left(), quiet=True)
+        if outcome.stopped_early:
+            raise Stop(outcome.status)
+        if outcome.x is not None and self.state.offer(outcome.x) is None:
+            self._add_cuts(self.engine.separate(outcome.x))
+        return outcome.status != "infeasible" and outcome.bound >= level.least
+
+    def _split_blindly(
+        self, node: Node, bound: float, lower: Array, upper: Array, x: Array | None
+    ) -> bool:
+        """Split a node whose answer looks integer, yet whose safe bound does not close it.
+
+        With every integer column fixed, the recheck gives the node's true value.
+        """
+        program, cost = self.engine.program, self.state.objective.cost
+        x = (np.zeros(program.width) if x is None else x).clip(lower, upper)
+        nearest = np.where(program.integer, np.rint(x), x)
+        columns = np.flatnonzero((program.integer & (lower < upper))[: program.model_columns])
+        if not len(columns):
+            self.state.offer(nearest)
+            return True
+        other = self._first.duals.x if self._first and self._first.duals else x
+        doubt = np.abs(x - nearest) + np.abs(other - nearest)
+        ranked = np.lexsort([np.abs(cost[columns]), nearest[columns] != 0, doubt[columns]])
+        column = int(columns[ranked[-1]])
+        below = min(nearest[column], upper[column] - 1)
+        for up in (False, True):
+            self.push(bound, (*node.decisions, Decision(column, up, below + up)))
+        return True
+
+    def _bounds(self, decisions: tuple[Decision, ...]) -> tuple[Array, Array]:
+        if self._rivals_of < self.state.value:
+            self.rivals, self._rivals_of = self.engine.rivals(), self.state.value
+        lower, upper = self.rivals.lower.copy(), self.rivals.upper.copy()
+        for column, up, value, _ in decisions:
+            if up:
+                lower[column] = max(lower[column], value)
+            else:
+                upper[column] = min(upper[column], value)
+        return lower, upper
+
+    def _learn(self, decision: Decision, loss: float) -> None:
+        if decision.distance and np.isfinite(loss):
+            self._losses[int(decision.up), decision.column] += max(loss, 0) / decision.distance
+            self._tries[int(decision.up), decision.column] += 1
+
+    def _most_costly_fraction(self, x: Array) -> int | None:
+        """Return the fractional column that should cost both sides most."""
+        program, part = self.engine.program, x - np.floor(x)
+        fractional = program.integer & (np.minimum(part, 1 - part) > _FRACTIONAL)
+        if not fractional.any():
+            return None
+        # A component's own choices, such as which attributes to use, settle many arcs at once.
+        own = np.flatnonzero(fractional & _own_columns(program))
+        arcs = program.arc[fractional[program.arc]]
+        columns = next(kind for kind in (own, arcs, np.flatnonzero(fractional)) if len(kind))
+        usual = (self._losses.sum(axis=1) + 1) / (self._tries.sum(axis=1) + 1)
+        tries = self._tries[:, columns]
+        rates = np.where(tries > 0, self._losses[:, columns] / np.maximum(tries, 1), usual[:, None])
+        losses = np.maximum(rates * [part[columns], 1 - part[columns]], _LEAST_LOSS)
+        return int(columns[losses.prod(axis=0).argmax()])
+
+
+class IntegerProgramme:
+    """The solver's own branch and bound, again and again while its answer breaks a constraint."""
+
+    phase = "integer"
+
+    def __init__(self) -> None:
+        # These may remove optima, so a second objective never sees them.
+        self._excluded: list[Constraints] = []
+        self._passed: list[Array] = []  # the latest run's answers that were not accepted at once
+
+    def applies(self, engine: Engine) -> bool:
+        return not engine.state.exact
+
+    def close(self, engine: Engine) -> None:
+        state = engine.state
+        while True:
+            for outcome, _ in engine.rounds(lambda: self._run(engine), engine.cuts.extend):
+                _take_bound(engine, outcome)
+                if outcome.status == "unbounded":
+                    raise Stop("unbounded")
+                assert outcome.x is not None
+                if (claimed := state.objective.cost @ outcome.x) > state.value + _ROUNDING_LOSS:
+                    state.offer(outcome.x, polish=True)
+                if claimed <= state.value + _ROUNDING_LOSS:
+                    if outcome.bound <= claimed + state.tolerance:
+                        state.tighten(state.value)
+                    return
+                answer = np.where(engine.program.integer, np.rint(outcome.x), outcome.x)
+                engine.run_heuristics(answer)
+                if state.closed:
+                    return
+                for x in self._passed:
+                    engine.cuts += engine.separate(x)
+            # No separator objects to this answer, so only the solver's tolerances favour it.
+            self._excluded.append(exclusion(self._rivals, answer))
+            engine.journal.cuts["recheck"] += 1
+
+    def _run(self, engine: Engine) -> Outcome:
+        """Run the solver once, and offer the structures that it passes."""
+        state, journal, tighten = engine.state, engine.journal, engine.state.backend.tighten
+        journal.begin_round("integer", "integer programme")
+        rivals = self._rivals = engine.rivals() if tighten else engine.program
+        blocks, refused = [*engine.model_constraints(), *engine.cuts, *self._excluded], []
+        if tighten and len(rivals.families.columns) and not rivals.written_out:
+            blocks.append(level_constraints(rivals, state.context.builder.register.count))
+
+        def on_solution(x: Array) -> None:
+            if not state.recheck.is_quick or state.offer(x) is None:
+                refused.append(x)
+
+        request = Request(
+            engine.time_left(),
+            start=None if state.x is None else state.x[: rivals.model_columns],
+            gap=state.allowed_gap,
+            target=-np.inf if engine.target is None else engine.target,
+            on_solution=on_solution,
+            on_bound=lambda bound: state.tighten(bound) if bound > -np.inf else None,
+        )
+        bounds = rivals.lower, rivals.upper
+        subproblem = Subproblem(state.backend, journal, state.objective.cost, bounds, blocks)
+        # The incumbent is among the rivals, so unless it was excluded they are feasible.
+        failures = ["failed"] if state.x is None or self._excluded else ["failed", "infeasible"]
+        # Without a start HiGHS presolves, which mends most of what made it fail.
+        for attempt in (request, request._replace(start=None)):
+            outcome = subproblem.run_once(attempt, rivals.integer)
+            is_empty = outcome.status == "optimal" and outcome.x is None
+            if outcome.status not in failures and not is_empty:
+                self._passed = refused[-_EARLIER_ANSWERS - 1 : -1]
+                for x in self._passed:
+                    state.offer(x)
+                # The answer that reached the target may yet fail the recheck.
+                reached = outcome.status == "objective_target" and outcome.x is not None
+                return outcome._replace(status="optimal") if reached else outcome
+        error = badly_scaled(rivals.parts)
+        error.add_note(f"The solver failed. Its log ends:\n{journal.log[-_LOG_END:]}")
+        raise error
+
+
+def _take_bound(engine: Engine, outcome: Outcome) -> None:
+    """Take the bound of a run on the whole program, and stop if that run was the last."""
+    state = engine.state
+    if outcome.status == "infeasible":
+        if state.x is None:
+            raise Stop("infeasible")
+        state.tighten(state.value)  # cuts and fixing remove nothing that beats the incumbent
+        raise Stop("optimal")
+    if outcome.bound > -np.inf:
+        state.tighten(outcome.bound)
+    if outcome.stopped_early:
+        raise Stop(outcome.status)
+    if not state.closed and engine.target is not None and state.value >= engine.target:
+        raise Stop("objective_target")
+
+
+def _own_columns(program: Program) -> Array:
+    """Mark the columns of the components' own variables: neither arcs nor families."""
+    marks = np.arange(program.width) < program.model_columns
+    marks[program.arc] = marks[program.families.columns] = False
+    return marks

@@ -1,0 +1,326 @@
+"""Keeping a solver's tolerances from changing the model: scaling, safe bounds and refusal.
+
+A solver's tolerances are absolute. Constraints and the objective are therefore rescaled. No scale
+suits an objective whose costs are too far apart: an error of 1e-7 in a variable that costs 1e9
+outweighs every arc. Such an objective is *wide*, and its bounds come from `safe_bound`.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bcopt.aliases import Array
+from bcopt.milp.program import Constraints, Objective, Part, Program
+
+EPSILON = float(np.finfo(float).eps)
+
+_LARGEST_DIGITS = 4  # the largest cost lies between 1e4 and 1e5
+_MOST_DIGITS = 9  # or up to 1e10, if that keeps a typical cost from falling below 1
+_NOISE = 1e-14  # a cost below this share of another is rounding, and no preference
+_COMMON = 0.1  # costs that differ by less than this share have an offset worth removing
+_ALMOST_INTEGER = 1e-4  # a bound this near an integer is rounded up to it, not down
+_ABSOLUTE, _RELATIVE = 1e-6, 1e-13  # values this close, in the solver's units, are tied
+_FINEST = 1e-3  # of a wide objective's smallest cost: values this close are tied too
+# The solver tells apart 1e-10 of the largest cost. Up to the first span, that is ample. Up to the
+# second it suffices if the variables are binary, and no gulf parts some costs from the rest.
+_AMPLE_SPAN, _WIDEST_SPAN, _GULF = 1e6, 1e9, 1e3
+
+_ORDINARY_DIGITS = 19  # binary ones: a constraint's largest coefficient is scaled to 1 to 1e6
+_HARMLESS = 2.0**10  # coefficients within this factor of each other are left as they were written
+# A solver drops a coefficient below 1e-9, and each constraint's largest is scaled to at least 1.
+_WIDEST = 1e8
+_CHAIN = 8  # continuous variables are scaled up to so many constraints away from an integer one
+_BOUND_PASSES = 2  # a bound that one constraint implies may let another imply one
+_BOUND_MARGIN = 1e-9  # of a constraint's terms, so that an implied bound survives rounding
+
+
+class ScaledObjective(NamedTuple):
+    """Costs for the solver. The user's objective is cost · x / scale + shift."""
+
+    cost: Array
+    scale: float
+    shift: float
+    is_integer: bool  # whether cost · x / scale is an integer in every solution
+    is_wide: bool
+    smallest: float  # of the costs that count
+    corner: Array  # the best values within the bounds, whatever the constraints say
+
+    @classmethod
+    def of(
+        cls, objective: Objective, program: Program, incumbent: Array | None = None
+    ) -> "ScaledObjective":
+        """Take out what all solutions share, and scale the rest.
+
+        Given an incumbent, the costs that cannot change its value as a double do not count, and a
+        wide objective is scaled to show its smallest cost.
+        """
+        free = program.lower < program.upper
+        fixed, own = np.where(free, 0, program.lower), np.where(free, objective.cost, 0)
+        cost = own.copy()
+        shift = objective.constant + objective.cost @ fixed + _remove_offsets(cost, program, fixed)
+        counted = cost if incumbent is None else _without_negligible(cost, program, incumbent)
+        is_wide = _is_wide(np.where(counted, own, 0), program) and _is_wide(counted, program)
+        sizes = np.abs(counted[counted != 0])
+        scale = _scale(sizes, show_smallest=is_wide and incumbent is not None)
+        fractions = np.where(program.integer, cost - np.rint(cost), cost)
+        return cls(
+            cost * scale,
+            scale,
+            float(shift),
+            bool(scale >= 1 and not fractions.any()),
+            is_wide,
+            float(sizes.min(initial=np.inf)) * scale,
+            np.where(cost > 0, program.upper, np.where(cost < 0, program.lower, 0)),
+        )
+
+    @property
+    def ceiling(self) -> float:
+        """The bound that takes no solver."""
+        return self.value(self.corner)
+
+    def value(self, x: Array) -> float:
+        return exact_sum(self.cost, x)
+
+    def tolerance(self, x: Array, exact: bool) -> float:
+        """Return the difference from the value of `x` that is a tie."""
+        if exact:
+            return min(_ABSOLUTE, _FINEST * self.smallest) + rounding_in(self.cost, x)
+        return _ABSOLUTE + _RELATIVE * abs(float(self.cost @ x))
+
+    def floor(self, bound: float) -> float:
+        """Round a bound down to a value that a solution can have."""
+        if not self.is_integer or self.is_wide:
+            return bound
+        return float(np.floor(bound / self.scale + _ALMOST_INTEGER) * self.scale)
+
+    def in_user_units(self, value: float) -> float:
+        return float(value / self.scale + self.shift)
+
+
+def exact_sum(cost: Array, x: Array) -> float:
+    """Return cost · x, in which large terms that cancel do not wipe out the small ones."""
+    terms = cost * x
+    return float(terms[terms != 0].sum(dtype=np.longdouble))
+
+
+def rounding_in(cost: Array, x: Array) -> float:
+    """Return what doubles cannot hold of cost · x: a rounding of each factor, and of the sum."""
+    return 2 * EPSILON * float(np.abs(cost) @ np.abs(x))
+
+
+def safe_bound(
+    cost: Array, bounds: tuple[Array, Array], constraints: Constraints, duals: Array
+) -> tuple[float, Array]:
+    """Return a bound that holds however inexact the duals y are, and the reduced costs r.
+
+        cost · x = y · (A x) + r · x ≤ Σ yᵢ · sideᵢ + Σ max(rⱼ · lowerⱼ, rⱼ · upperⱼ)
+
+    See Neumaier and Shcherbina (2004). The sums are taken in extended precision.
+    """
+    sides = np.where(duals > 0, constraints.upper, constraints.lower)
+    priced = (duals != 0) & np.isfinite(sides)
+    y = duals[priced].astype(np.longdouble)
+    reduced_costs = cost - constraints.take(priced).matrix.T.astype(np.longdouble) @ y
+    best = np.where(reduced_costs > 0, bounds[1], np.where(reduced_costs < 0, bounds[0], 0))
+    return float(y @ sides[priced] + reduced_costs @ best), reduced_costs.astype(float)
+
+
+def to_ordinary_size(largest: Array) -> Array:
+    """Return the factor for each constraint with such a largest coefficient.
+
+    It is a power of two, so that scaling rounds nothing.
+    """
+    digits = np.log2(np.where(largest > 0, largest, 1))
+    return 2.0 ** (np.floor(digits).clip(0, _ORDINARY_DIGITS) - np.floor(digits))
+
+
+def continuous_columns(program: Program) -> Array:
+    """Mark the model's own continuous columns that are free to move."""
+    movable = ~program.integer & (program.lower < program.upper)
+    movable[program.model_columns :] = False
+    return movable
+
+
+def _is_wide(cost: Array, program: Program) -> bool:
+    """Say whether the solver's tolerances on the largest costs could hide the smallest."""
+    columns = np.flatnonzero((cost != 0) & (program.lower < program.upper))
+    sizes, ranges = np.abs(cost[columns]), program.upper[columns] - program.lower[columns]
+    is_binary = program.integer[columns] & (ranges == 1)
+    sizes = np.append(sizes, (sizes * ranges)[~is_binary & np.isfinite(ranges)])
+    if not len(sizes) or sizes.max() <= _AMPLE_SPAN * sizes.min():
+        return False
+    if sizes.max() > _WIDEST_SPAN * sizes.min() or not is_binary.all():
+        return True
+    sizes.sort()
+    return bool((sizes[1:] > _GULF * sizes[:-1]).any())
+
+
+def _without_negligible(cost: Array, program: Program, x: Array) -> Array:
+    """Zero the smallest costs, as far as all of them together are lost in rounding cost · x."""
+    columns = np.flatnonzero(cost)
+    effects = np.abs(cost[columns]) * (program.upper[columns] - program.lower[columns])
+    ascending = np.argsort(effects)
+    counted = cost.copy()
+    counted[columns[ascending[np.cumsum(effects[ascending]) < rounding_in(cost, x) / 2]]] = 0
+    return counted
+
+
+def _remove_offsets(cost: Array, program: Program, fixed: Array) -> float:
+    """Subtract each equality that the costs nearly follow, and return what that is worth."""
+    equalities = program.constraints.take(program.constraints.lower == program.constraints.upper)
+    matrix, free = equalities.matrix, program.lower < program.upper
+    ratios = np.where(free.take(matrix.indices), cost.take(matrix.indices) / matrix.data, np.nan)
+    lowest, highest = (equalities.per_row(ratios, end, np.nan) for end in (np.fmin, np.fmax))
+    sides, worth = equalities.lower - equalities.activity(fixed), 0.0
+    for row in np.flatnonzero(highest - lowest < _COMMON * np.abs(highest)).tolist():
+        entries = equalities.entries_of(row)
+        movable = free[matrix.indices[entries]]
+        columns, values = matrix.indices[entries][movable], matrix.data[entries][movable]
+        own = cost[columns] / values  # an earlier equality may have changed these
+        if np.ptp(own) < _COMMON * abs(own[0]):
+            excess = own - own[0]
+            cost[columns] = np.where(np.abs(excess) < _NOISE * abs(own[0]), 0, excess) * values
+            worth += own[0] * sides[row]
+    return worth
+
+
+def _scale(sizes: Array, show_smallest: bool) -> float:
+    if not len(sizes):
+        return 1.0
+    typical = sizes.min() if show_smallest else np.median(sizes[sizes > _NOISE * sizes.max()])
+    top, middle = np.floor(np.log10([sizes.max(), typical]))
+    digits = min(max(_LARGEST_DIGITS - top, -middle), _MOST_DIGITS - top)
+    return float(10.0 ** min(digits, np.finfo(float).maxexp // 4))  # far from overflow
+
+
+def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program, list[Objective]]:
+    """Return the same model with big-M constants shrunk, and continuous columns in better units."""
+    constraints, sizes = program.constraints, np.abs(program.constraints.matrix.data)
+    is_harmless = not len(sizes) or sizes.max() <= _HARMLESS * sizes.min()
+    # A safe bound needs the range of every column.
+    if not is_harmless or (continuous_columns(program).any() and _any_wide(program, objectives)):
+        for _ in range(_BOUND_PASSES):
+            program = _with_implied_bounds(program)
+    if is_harmless:
+        return program, objectives
+    constraints = _with_small_big_ms(constraints, program)
+    units = _units(constraints, program)
+    constraints = constraints.in_units(units)
+    lower, upper = program.lower / units, program.upper / units
+    program = replace(program, lower=lower, upper=upper, units=units, constraints=constraints)
+    _refuse_wide_constraints(program)
+    return program, [each._replace(cost=each.cost * units) for each in objectives]
+
+
+def badly_scaled(parts: list[Part], row: int | None = None) -> ValueError:
+    """Return the error that names a constraint's component, or that of the widest."""
+    constraints = Constraints.stack([part.constraints for part in parts])
+    largest, smallest = constraints.largest(), constraints.smallest()
+    remedy = "Bring the coefficients closer in size, big-M constants above all."
+    if not constraints.height:
+        return ValueError(f"The solver cannot be trusted with this objective. {remedy}")
+    row = int(np.argmax(largest / smallest)) if row is None else row
+    ends = np.cumsum([part.constraints.height for part in parts])
+    owner = parts[int(np.searchsorted(ends, row, side="right"))].owner
+    return ValueError(
+        f"In {owner}: a constraint has the coefficient {largest[row]:g} beside "
+        f"{smallest[row]:g}, and the solver cannot be trusted with the model. {remedy}"
+    )
+
+
+def _with_implied_bounds(program: Program) -> Program:
+    """Give each continuous column the bounds that are implied, which tell how big is big."""
+    constraints, columns = program.constraints, program.constraints.matrix.indices
+    lower, upper = program.lower.copy(), program.upper.copy()
+    for sign, side in ((1, constraints.upper), (-1, constraints.lower)):
+        values = sign * constraints.matrix.data
+        least = values * np.where(values > 0, program.lower[columns], program.upper[columns])
+        unbounded = np.isinf(least)
+        least[unbounded] = 0
+        margin = _BOUND_MARGIN * (constraints.per_row(np.abs(least)) + np.abs(side))
+        room = constraints.per_entry(sign * side - constraints.per_row(least) + margin) + least
+        usable = ~program.integer[columns] & (
+            constraints.per_entry(constraints.per_row(unbounded)) == unbounded
+        )
+        for limit, combine, which in (
+            (upper, np.minimum, values > 0),
+            (lower, np.maximum, values < 0),
+        ):
+            combine.at(limit, columns[usable & which], (room / values)[usable & which])
+    return replace(program, lower=lower, upper=upper)
+
+
+def _with_small_big_ms(constraints: Constraints, program: Program) -> Constraints:
+    """Shrink each binary coefficient that is larger than switching its constraint off needs."""
+    matrix, lower, upper = Constraints.stack([constraints])
+    is_binary = _binary(program)
+    one_sided = np.isinf(lower) != np.isinf(upper)
+    for row in np.flatnonzero(
+        one_sided & (constraints.largest() > _HARMLESS * constraints.smallest())
+    ).tolist():
+        entries = constraints.entries_of(row)
+        sign, side = (1.0, upper) if np.isfinite(upper[row]) else (-1.0, lower)
+        columns, values = matrix.indices[entries], sign * matrix.data[entries]
+        limit = sign * side[row]
+        worst = np.where(values > 0, program.upper[columns], program.lower[columns])
+        if not np.isfinite(worst).all():
+            continue
+        # How far the constraint can be broken. Any binary step of that size or more mends it.
+        excess = math.fsum([*(values * worst), -limit])
+        big = is_binary[columns] & (np.abs(values) > _HARMLESS * excess)
+        if excess > 0 and big.any():
+            shrunk = np.where(big, np.sign(values) * excess, values)
+            rounding = 2 * EPSILON * abs(limit)  # what the user's own limit may be off by
+            matrix.data[entries] = sign * shrunk
+            side[row] = sign * math.fsum([*(shrunk * worst), -excess, min(rounding, excess)])
+    return Constraints(matrix, lower, upper)
+
+
+def _units(constraints: Constraints, program: Program) -> Array:
+    """Give each continuous column a power of two that makes it as strong as its neighbours."""
+    free, columns = program.lower < program.upper, constraints.matrix.indices
+    digits, exponents = np.log2(np.abs(constraints.matrix.data)), np.zeros(program.width)
+    settled = free & program.integer
+    for _ in range(_CHAIN):
+        known = np.where(settled[columns], digits + exponents[columns], -np.inf)
+        wanted = constraints.per_entry(constraints.per_row(known, np.maximum, -np.inf)) - digits
+        tells = (free & ~settled)[columns] & np.isfinite(wanted)
+        if not tells.any():
+            break
+        lowest, highest = np.full(program.width, np.inf), np.full(program.width, -np.inf)
+        np.minimum.at(lowest, columns[tells], wanted[tells])
+        np.maximum.at(highest, columns[tells], wanted[tells])
+        new = np.isfinite(lowest)
+        # A unit larger than the column's whole range would hide that range in the tolerances.
+        span = np.log2((program.upper - program.lower)[new])
+        chosen = np.rint(np.minimum((lowest[new] + highest[new]) / 2, span))
+        exponents[new] = np.where(2.0 ** np.abs(chosen) > _HARMLESS, chosen, 0)
+        settled |= new
+    return 2.0**exponents
+
+
+def _refuse_wide_constraints(program: Program) -> None:
+    """Refuse a constraint in which the solver would lose sight of a column that is not binary.
+
+    A tiny binary coefficient does no harm, since the recheck sees what the solver ignores.
+    """
+    constraints, columns = program.constraints, program.constraints.matrix.indices
+    sizes = np.where(
+        (program.lower < program.upper)[columns], np.abs(constraints.matrix.data), np.nan
+    )
+    is_binary = _binary(program)[columns]
+    strongest_binary = constraints.per_row(np.where(is_binary, sizes, np.nan), np.fmax, np.nan)
+    weakest_other = constraints.per_row(np.where(is_binary, np.nan, sizes), np.fmin, np.nan)
+    largest = constraints.per_row(sizes, np.fmax, np.nan)
+    for row in np.flatnonzero(largest > _WIDEST * np.fmin(weakest_other, strongest_binary))[:1]:
+        raise badly_scaled(program.parts, int(row))
+
+
+def _any_wide(program: Program, objectives: list[Objective]) -> bool:
+    return any(_is_wide(each.cost, program) for each in objectives)
+
+
+def _binary(program: Program) -> Array:
+    return program.integer & (program.lower == 0) & (program.upper == 1)

@@ -1,0 +1,380 @@
+"""The separators: each finds constraints that a point breaks.
+
+Those of the powers, of reachability and of lazy rules are the model's own. The cuts hold for
+every acyclic graph:
+
+cycle:    Σ A[u, v] over the arcs of a cycle ≤ its length − 1
+subset:   Σ A[u, v] within S ≤ Σ min(k, t) over t < |S|, with at most k parents
+cluster:  Σ family[v, P] over v in S with j or more parents in S ≤ |S| − j
+reach:    R[u, v] ≤ Σ A[a, b] over the arcs that enter a set which holds v and not u
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, dijkstra, maximum_flow
+
+from bcopt import parent_sets, structure
+from bcopt.aliases import Array
+from bcopt.milp.acyclicity import capacity
+from bcopt.milp.builder import Builder
+from bcopt.milp.paths import ACYCLIC, ANY_LENGTH, Paths
+from bcopt.milp.program import Constraints, Inequality, Program
+from bcopt.solver.engine import Cuts, Point
+from bcopt.solver.recheck import PRESENT, VIOLATION, LazyRules
+
+_TIED = 1e-6  # a reduced cost this near 0, in the solver's units
+_MOST_CYCLES = 2_000  # that are traced in one round; past these, few are new
+# Cuts in one round, for each node: more slow the relaxation and gain little. Those on parent sets
+# are the denser.
+_ARC_CUTS, _FAMILY_CUTS, _LEAST_CUTS = 3, 1, 10
+_SEEDS = 60  # sets that a greedy search grows side by side
+_HIGHEST_J = 3  # larger ones are seldom violated
+_LARGEST_CLUSTER = 64  # that is grown; a larger one's cut is dense and weak
+_HOPELESS = 1.5  # a cluster that has fallen so far behind its best seldom catches up
+_FLOW_UNITS = 100_000  # SciPy's maximum flow takes integer capacities
+_MOST_FLOWS = 200  # in one round
+
+
+class LazyConstraints:
+    """What the user's lazy rules yield: for a relaxation now, or for structures in the recheck."""
+
+    required = True
+
+    def __init__(self, rules: LazyRules) -> None:
+        self._rules = rules
+
+    def separate(self, point: Point) -> Iterator[Cuts]:
+        if not point.is_structure:
+            self._rules.show_relaxation(point.x)
+        while self._rules.pending:
+            yield Cuts(*self._rules.pending.pop(0))
+
+
+class PathConstraints:
+    """The constraints of the powers and of reachability, as `build_model` would write them.
+
+    Holding R down takes up to n² of them for each node, so `with_cuts` leaves it to `ReachCuts`.
+    """
+
+    required = True
+
+    def __init__(self, builder: Builder, with_cuts: bool) -> None:
+        self._builder, self._paths, self._with_cuts = builder, builder.paths, with_cuts
+
+    def separate(self, point: Point) -> Iterator[Cuts]:
+        paths = self._paths
+        if paths.by_powers and not point.is_structure:
+            for nodes, arcs in _cyclic_parts(point.arcs):
+                for cycle in _violated_cycles(arcs):
+                    first = int(np.argmin(cycle))  # so that cycles share their source's constraints
+                    paths.forbid_cycle(nodes[np.roll(cycle, -first)].tolist())
+        if paths.read:
+            self._raise_what_is_too_low(point)
+            if point.is_structure:
+                self._lower_what_is_invented(point)
+        for name, constraints in sorted(paths.take_rows().items(), reverse=True):
+            self._builder.charge(ACYCLIC if name == ACYCLIC else "paths", constraints)
+            yield Cuts("powers" if paths.by_powers else "paths", constraints)
+
+    def _raise_what_is_too_low(self, point: Point) -> None:
+        """Write the constraints along each path that is more present than its variable says."""
+        paths, by_source = self._paths, defaultdict(list)
+        for (k, u, v), column in paths.read.items():
+            if point.x[column] < 1 - VIOLATION:
+                by_source[u].append((k, v, point.x[column]))
+        lengths = _arc_lengths(point.arcs)
+        for u, wanted in by_source.items():
+            distance, previous = dijkstra(lengths, indices=u, return_predecessors=True, limit=1)
+            walks = _shortest_walks(point.arcs, u, max(k for k, _, _ in wanted))
+            for k, v, value in wanted:
+                if k == ANY_LENGTH and value < 1 - distance[v] - VIOLATION:
+                    path = [v]
+                    while path[-1] != u:
+                        path.append(int(previous[path[-1]]))
+                    paths.raise_reach(path[::-1])
+                elif k != ANY_LENGTH and value < 1 - walks[k][0][v] - VIOLATION:
+                    walk = [v]
+                    for length in range(k, 0, -1):
+                        walk.append(int(walks[length][1][walk[-1]]))
+                    paths.follow(walk[::-1])
+
+    def _lower_what_is_invented(self, point: Point) -> None:
+        """Write the constraints that hold down each variable that a structure does not bear out."""
+        paths, arcs = self._paths, point.arcs > 0.5
+        for ((k, u, v), column), true in zip(
+            paths.read.items(), paths.true_values(arcs), strict=True
+        ):
+            if point.x[column] > true + VIOLATION and not (self._with_cuts and k == ANY_LENGTH):
+                paths.bound_above(k, u, v, arcs)
+
+
+class SubsetCuts:
+    """Cycle and subset cuts, for a model on arcs alone. A cycle of whole arcs always gets one."""
+
+    required = False
+
+    def __init__(self, program: Program, integer_only: bool = False) -> None:
+        self._program, self._integer_only = program, integer_only
+
+    def separate(self, point: Point) -> Iterator[Cuts]:
+        if point.is_structure or (self._integer_only and not point.is_integer):
+            return
+        most = _ARC_CUTS * len(point.arcs) + _LEAST_CUTS
+        for kind, constraints in _deepest(self._candidates(point), point.x, most):
+            if kind == "subset" and point.reduced_costs is not None and not self._integer_only:
+                tied = self.among_tied_arcs(point.x, point.reduced_costs)
+                constraints = Constraints.stack([constraints, tied])
+            yield Cuts(kind, constraints)
+
+    def among_tied_arcs(self, x: Array, reduced_costs: Array) -> Constraints:
+        """Return the violated cuts of the sets within which a relaxation can rewire at no cost.
+
+        Among many tied arcs, a cut against one cycle only moves the relaxation to the next. These
+        sets are the ones that Edmonds's algorithm for branchings would contract.
+        """
+        program, n = self._program, len(self._program.max_parents)
+        arc = program.arc[:n, :n]
+        is_tied = (reduced_costs[arc] > -_TIED) & (program.upper[arc] > 0)
+        labels = structure.strong_components(is_tied)
+        large = np.flatnonzero(np.bincount(labels) > 2)
+        cuts = (_subset_cut(program, np.flatnonzero(labels == label)) for label in large)
+        return Constraints.at_most([cut for cut in cuts if x[cut[0]].sum() > cut[2] + VIOLATION])
+
+    def _candidates(self, point: Point) -> Iterator[tuple[str, Inequality]]:
+        for nodes, arcs in _cyclic_parts(point.arcs):
+            for cycle in _violated_cycles(arcs):
+                yield _strongest_against(self._program, nodes[cycle])
+            for members in self._grown(nodes, arcs):
+                yield "subset", _subset_cut(self._program, members)
+
+    def _grown(self, nodes: Array, arcs: Array) -> Iterator[Array]:
+        """Grow sets of attributes greedily, and yield each where it is most violated."""
+        attributes = nodes < len(self._program.max_parents)
+        nodes, arcs = nodes[attributes], arcs[np.ix_(attributes, attributes)]
+        limits, edges, sets = self._program.max_parents[nodes], arcs + arcs.T, _heaviest_pairs(arcs)
+        if not len(sets) or limits.min() >= len(nodes) - 1:
+            return
+        links, each = sets @ edges, np.arange(len(sets))
+        held, limit = (links * sets).sum(axis=1) / 2, (sets * limits).max(axis=1)
+        best, most = np.zeros_like(sets), np.zeros(len(sets))
+        for size in range(3, len(nodes) + 1):
+            added = np.where(sets, -1, links).argmax(axis=1)
+            held += links[each, added]
+            links += edges[added]
+            sets[each, added], limit = 1, np.maximum(limit, limits[added])
+            excess = held - capacity(size, limit)
+            better = excess > most + VIOLATION
+            best[better], most[better] = sets[better], excess[better]
+        yield from (nodes[members > 0] for members in np.unique(best[most > 0], axis=0))
+
+
+class ClusterCuts:
+    """In any set S of nodes, the first j in the order have fewer than j parents in S.
+
+    The case j = 1 is due to Jaakkola and others (2010), and the rest to Cussens (2011). A cycle
+    through a child that lacks variables for some parent sets gets a cut on its arcs.
+    """
+
+    required = False
+
+    def __init__(self, program: Program, integer_only: bool = False) -> None:
+        self._program, self._families, self._integer_only = program, program.families, integer_only
+
+    def separate(self, point: Point) -> Iterator[Cuts]:
+        if not point.is_structure and (point.is_integer or not self._integer_only):
+            most = _FAMILY_CUTS * len(point.arcs) + _LEAST_CUTS
+            yield from _deepest(self._candidates(point), point.x, most)
+
+    def cut(self, members: Array, j: int) -> Inequality:
+        """Write a cluster's cut with few coefficients, since dense ones slow a solver most.
+
+        A covered child's families add up to 1. So where most of them count, the cut has 1 in
+        their place, less the others.
+        """
+        columns, children, _, covered = self._families
+        sizes, holding = self._index
+        inside = np.zeros(len(covered), dtype=bool)
+        inside[members] = True
+        holders = np.concatenate([holding[u] for u in members.tolist()])
+        counted = (np.bincount(holders, minlength=len(columns)) >= j) & inside.repeat(sizes)
+        from_one = covered & (2 * np.bincount(children[counted], minlength=len(covered)) > sizes)
+        written = np.flatnonzero(counted != from_one.repeat(sizes))
+        signs = np.where(counted[written], 1.0, -1.0)
+        return columns[written], signs, len(members) - j - from_one.sum()
+
+    def grown(self, x: Array, nodes: Array, arcs: Array) -> Iterator[tuple[Array, int]]:
+        """Grow clusters among `nodes`, and yield each, with its j, where it is most violated."""
+        columns, children, sets, covered = self._families
+        chosen = np.flatnonzero(x[columns] > PRESENT)
+        chosen = chosen[np.isin(children[chosen], nodes)]
+        holds = np.zeros((len(chosen), len(covered) + 1), dtype=np.float32)
+        np.put_along_axis(holds, sets[chosen].astype(int), 1, axis=1)
+        holds, weight = holds[:, nodes], x[columns[chosen]].astype(np.float32)
+        child, seeds = np.searchsorted(nodes, children[chosen]), _heaviest_pairs(arcs)
+        for j in range(1, min(int(holds.sum(axis=1).max(initial=0)), _HIGHEST_J) + 1):
+            useful = holds.sum(axis=1) >= j
+            found = _grow_clusters(seeds.copy(), holds[useful], child[useful], weight[useful], j)
+            yield from ((nodes[members > 0], j) for members in found)
+
+    @cached_property
+    def _index(self) -> tuple[Array, list[Array]]:
+        """How many families each node has, and those that hold it as a parent."""
+        _, children, sets, covered = self._families
+        nodes = len(covered)
+        return np.bincount(children, minlength=nodes), parent_sets.holding(sets, nodes)
+
+    def _candidates(self, point: Point) -> Iterator[tuple[str, Inequality]]:
+        for nodes, arcs in _cyclic_parts(point.arcs):
+            for cycle in _violated_cycles(arcs):
+                if self._families.covered[nodes[cycle]].all():
+                    yield "cluster", self.cut(nodes[cycle], 1)
+                else:
+                    yield _strongest_against(self._program, nodes[cycle])
+            for members, j in self.grown(point.x, nodes, arcs):
+                yield "cluster", self.cut(members, j)
+
+
+class ReachCuts:
+    """A path, or any power, needs an arc across each minimum cut between its ends."""
+
+    required = False
+
+    def __init__(self, program: Program, paths: Paths) -> None:
+        self._arc, self._paths = program.arc, paths
+
+    def separate(self, point: Point) -> Iterator[Cuts]:
+        if self._paths.read and (cuts := list(self._violated(point.arcs, point.x))):
+            yield Cuts("reach", Constraints.at_most(cuts))
+
+    def _violated(self, arcs: Array, x: Array) -> Iterator[Inequality]:
+        backwards = structure.sparse_graph(np.rint(arcs.T * _FLOW_UNITS)).astype(np.int32)
+        by_pair = defaultdict(list)
+        for (_, u, v), column in self._paths.read.items():
+            by_pair[u, v].append(column)
+        certain = structure.reach(arcs > 1 - VIOLATION)
+        claims = {pair: x[columns].max() for pair, columns in by_pair.items() if not certain[pair]}
+        for u, v in sorted(claims, key=lambda pair: -claims[pair])[:_MOST_FLOWS]:
+            if claims[u, v] <= VIOLATION:
+                return
+            flow = maximum_flow(backwards, v, u)
+            if claims[u, v] <= flow.flow_value / _FLOW_UNITS + VIOLATION:
+                continue
+            near = np.zeros(len(arcs), dtype=bool)  # the side of the cut that holds v
+            residual = (backwards - flow.flow) > 0
+            near[breadth_first_order(residual, v, return_predecessors=False)] = True
+            entering = self._arc[np.ix_(~near, near)].ravel()
+            for column in by_pair[u, v]:
+                if x[column] > x[entering].sum() + VIOLATION / 2:
+                    yield np.append(entering, column), np.append(-np.ones(len(entering)), 1), 0.0
+
+
+def level_constraints(program: Program, first_column: int) -> Constraints:
+    """Return n · level[v] ≥ n · level[u] + 1 − n (1 − A[u, v]) for each open arc.
+
+    These barely tighten a relaxation, but they leave no integer solution a cycle. With parent
+    sets that pays, since each further integer round would start from nothing.
+    """
+    n, (u, v) = len(program.arc), np.nonzero(program.upper[program.arc] > 0)
+    columns = np.column_stack([first_column + u, first_column + v, program.arc[u, v]])
+    return Constraints.alike(columns, [n, -n, n], -np.inf, n - 1.0)
+
+
+def _deepest(candidates: Iterable[tuple[str, Inequality]], x: Array, most: int) -> list[Cuts]:
+    """Return the distinct cuts that lie farthest from `x`, by kind."""
+    found: dict[bytes, tuple[float, str, Inequality]] = {}
+    for kind, (columns, values, limit) in candidates:
+        if (excess := x[columns] @ values - limit) > VIOLATION:
+            depth = excess / max(len(columns), 1) ** 0.5  # an infeasible model's may have none
+            found[np.sort(columns).tobytes()] = -depth, kind, (columns, values, limit)
+    by_kind = defaultdict(list)
+    for _, kind, cut in sorted(found.values(), key=lambda each: each[0])[:most]:
+        by_kind[kind].append(cut)
+    return [Cuts(kind, Constraints.at_most(cuts)) for kind, cuts in by_kind.items()]
+
+
+def _cyclic_parts(arcs: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield each set of nodes that cycles join, with the values of the arcs among them."""
+    labels = structure.strong_components(arcs)
+    for label in np.flatnonzero(np.bincount(labels) > 1):
+        nodes = np.flatnonzero(labels == label)
+        yield nodes, arcs[np.ix_(nodes, nodes)]
+
+
+def _violated_cycles(arcs: Array) -> Iterator[list[int]]:
+    """Yield the shortest cycle through each arc, where an arc is as long as it is absent."""
+    lengths = _arc_lengths(arcs)
+    distance, previous = dijkstra(lengths, return_predecessors=True, limit=1)
+    around = np.where(arcs > 0, lengths.toarray() + distance.T, np.inf)
+    closing = np.argwhere(around < 1 - VIOLATION)
+    shortest_first = closing[np.argsort(around[tuple(closing.T)], kind="stable")]
+    seen = set()
+    for u, v in shortest_first[:_MOST_CYCLES].tolist():
+        cycle = [u]
+        while cycle[-1] != v:
+            cycle.append(int(previous[v, cycle[-1]]))
+        if (members := frozenset(cycle)) not in seen:
+            seen.add(members)
+            yield cycle[::-1]
+
+
+def _strongest_against(program: Program, cycle: Array) -> tuple[str, Inequality]:
+    if cycle.max() < len(program.max_parents) and program.max_parents[cycle].max() == 1:
+        return "subset", _subset_cut(program, cycle)
+    return "cycle", (program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1)
+
+
+def _subset_cut(program: Program, members: Array) -> Inequality:
+    limit = capacity(len(members), program.max_parents[members].max())
+    return program.arc[np.ix_(members, members)].ravel(), np.ones(len(members) ** 2), limit
+
+
+def _grow_clusters(clusters: Array, holds: Array, child: Array, weight: Array, j: int) -> Array:
+    """Add to each cluster, again and again, the node that raises its cut's left side the most."""
+    owned = np.eye(holds.shape[1], dtype=np.float32)[child] * weight[:, None]
+    held_by = np.ascontiguousarray(holds.T)
+    best, most = np.zeros_like(clusters), np.full(len(clusters), VIOLATION)
+    each, inside = np.arange(len(clusters)), clusters @ held_by
+    for size in range(2, min(holds.shape[1], _LARGEST_CLUSTER) + 1):
+        own_share = (inside >= j).astype(np.float32) @ owned
+        excess = np.einsum("cv,cv->c", own_share, clusters) - (size - j)
+        if size > j and (better := excess > most).any():
+            best[better], most[better] = clusters[better], excess[better] + VIOLATION
+        if (excess - most).max() < -_HOPELESS:
+            break
+        one_short = (clusters @ owned.T) * (inside == j - 1)
+        added = np.where(clusters, -1, own_share + one_short @ holds).argmax(axis=1)
+        clusters[each, added] = 1
+        inside += held_by[added]
+    return np.array(list({row.tobytes(): row for row in best[most > VIOLATION]}.values()))
+
+
+def _arc_lengths(arcs: Array) -> csr_array:
+    """Make each arc as long as it is absent. A whole one keeps a tiny length, to stay an arc."""
+    return structure.sparse_graph(np.where(arcs > 0, np.maximum(1 - arcs, 0) + PRESENT / 10, 0))
+
+
+def _heaviest_pairs(arcs: Array) -> Array:
+    """Return sets to grow, as rows of 0 and 1: the ends of the heaviest edges."""
+    edges = np.triu(arcs + arcs.T)
+    pairs = np.argwhere(edges)
+    pairs = pairs[np.argsort(-edges[tuple(pairs.T)], kind="stable")[:_SEEDS]]
+    sets = np.zeros((len(pairs), len(arcs)), dtype=np.float32)
+    np.put_along_axis(sets, pairs, 1, axis=1)
+    return sets
+
+
+def _shortest_walks(arcs: Array, source: int, longest: int) -> dict[int, tuple[Array, Array]]:
+    """For each length, return the shortest walk's distance to each node, and its last but one."""
+    walks: dict[int, tuple[Array, Array]] = {}
+    if longest:
+        lengths = np.where(arcs > 0, 1 - arcs, np.inf)
+        walks[1] = lengths[source].copy(), np.full(len(arcs), source)
+        lengths[source] = np.inf  # no constraint follows a walk through its own start
+        for k in range(2, longest + 1):
+            extended = walks[k - 1][0][:, None] + lengths
+            walks[k] = extended.min(axis=0), extended.argmin(axis=0)
+    return walks
