@@ -18,7 +18,7 @@ from bcopt.inspection.fitted import FittedNetwork
 from bcopt.network.learned import POOLINGS
 from bcopt.network.updating import updated
 from bcopt.predictor import Predictor, adopt, checked_frame, learned_of, left_out, pass_on
-from bcopt.search.running import run
+from bcopt.search.budgets import run_for_a_classifier
 from bcopt.search.solves import Solves
 from bcopt.solver.backends import Solver, checked_solver
 from bcopt.structure import markov_blanket
@@ -236,7 +236,7 @@ class BayesNetClassifier(Predictor):
                 "Set weights=False."
             )
         data, weight_rule = self._dataset(X, y, sample_weight, classes)
-        found, solutions = run(formulation, data, solves)
+        found, solutions = run_for_a_classifier(formulation, data, solves)
 
         structures = [(nodes_of(data).adjacency(each.arcs), weight) for each, weight in found]
         plan = Plan(

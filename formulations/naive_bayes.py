@@ -4,7 +4,7 @@
     subject to  the class is a root and a parent of every attribute
                 no arc joins two attributes
 
-Where a budget lets attributes drop out, the most relevant ones stay.
+Where attributes may drop out, `bcopt.solve` keeps the most relevant ones.
 """
 
 from bcopt import Acyclicity, Formulation

@@ -13,12 +13,17 @@ from bcopt import Formulation, constraints, formulations, objectives, scores, se
 ROOT = Path(__file__).parents[1]
 TABLE = chain_table(3, rows=300, names="abcde")
 PLAIN_MODULES = ("bcopt.aliases", "bcopt.arguments", "bcopt.limits")  # they grant no power
-ENGINE = ("running", "solves", "task")  # what runs a search, as against the searches themselves
+ENGINE = (
+    "running",
+    "solves",
+    "task",
+    "budgets",
+)  # what runs a search, as against the searches themselves
 BUILT_IN = [
     path
     for folder in ("bcopt/constraints", "bcopt/objectives", "bcopt/search", "formulations")
     for path in sorted((ROOT / folder).glob("*.py"))
-    if path.stem not in ("__init__", *ENGINE)
+    if path.stem != "__init__" and not (folder == "bcopt/search" and path.stem in ENGINE)
 ]
 
 
@@ -42,13 +47,14 @@ def test_tan_under_a_budget():
 
     def information(m):
         cmi = scores.DiscreteCMI()(m.data)
-        tree = sum(cmi[arc] * m.arc[arc] for arc in m.attribute_arcs)
-        heaviest = max(cmi[arc] for arc in m.attribute_arcs)
-        return tree + 2_000 * heaviest * objectives.ClassInformation()(m)
+        return sum(cmi[arc] * m.arc[arc] for arc in m.attribute_arcs)
 
     tie_rule = objectives.Orientation(root_at_heaviest=True)
     mine = Formulation(information, [tree_within_budget], then=tie_rule)
-    assert_the_same_fit(mine, formulations.tan().subject_to(constraints.Budget(costs, 5)))
+    built_in = formulations.tan().subject_to(constraints.Budget(costs, 5))
+    data = bcopt.Dataset.from_table(*TABLE, density="discrete")
+    mine, built_in = bcopt.solve(mine, data), bcopt.solve(built_in, data)
+    assert (mine.arcs, mine.objective) == (built_in.arcs, pytest.approx(built_in.objective))
 
 
 def test_bcom():

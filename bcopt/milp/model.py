@@ -42,11 +42,16 @@ class Specification(NamedTuple):
 class Model:
     """A stated model: the builder that holds its rows, and its compiled objectives."""
 
-    def __init__(self, specification: Specification, complete: bool = False) -> None:
+    def __init__(
+        self, specification: Specification, complete: bool = False, may_drop: bool = True
+    ) -> None:
+        """Unless attributes `may_drop`, raise AttributesMayDrop if a component reads `m.used`."""
         encodings.check(specification.acyclicity, len(specification.nodes))
         try:
             self._state(specification, complete)
         except AttributesMayDrop:
+            if not may_drop:
+                raise
             self._state(specification._replace(droppable=True), complete)
 
     def _state(self, specification: Specification, complete: bool) -> None:

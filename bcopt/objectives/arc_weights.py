@@ -8,21 +8,13 @@ from sklearn.base import BaseEstimator
 from bcopt.aliases import Array
 from bcopt.arguments import required_class
 from bcopt.milp.view import View
-from bcopt.objectives.class_information import ClassInformation
 from bcopt.scores import Measure, by_relevance, dependence, relevance
 
-# Under a budget, so many nats about the class are worth as much as the heaviest arc. An attribute
-# brings about two arcs, so any that tells more than a thousandth of a nat beats one that does not.
-_NATS_PER_ARC = 5e-4
 _TIED = 1e-10  # two weights within this share differ by rounding alone
 
 
 class Dependence(BaseEstimator):
     """Σ w[u, v] · A[u, v], for a dependence measure w.
-
-    Where attributes may drop out and the class arcs are not counted, it adds `ClassInformation`,
-    times 2,000 times the largest w. So a budget buys the attributes that predict, and w then
-    chooses their arcs.
 
     Parameters
     ----------
@@ -43,14 +35,11 @@ class Dependence(BaseEstimator):
             weights[n:] = weights[:, n:] = 0
         elif np.isnan(weights).any():
             raise ValueError("the measure must also give each attribute's value with the class.")
-        heaviest = float(np.abs(weights).max()) or 1.0
         if constants := [m.nodes.index(v) for v in m.data.constants]:
             # A constant's zeros must not stand in for a negative arc that a constraint calls for.
             penalty = 2 * weights.min()
             weights[constants, :n] += penalty
             weights[n:, constants] += penalty if self.class_arcs else 0
-        if m.droppable and m.target is not None and not self.class_arcs:
-            return m.arc_sum(weights) + heaviest / _NATS_PER_ARC * ClassInformation()(m)
         return m.arc_sum(weights)
 
 

@@ -11,7 +11,14 @@ from bcopt.data.nodes import Nodes
 from bcopt.formulation import Formulation
 from bcopt.search.solves import Solves
 from bcopt.search.task import Structure, Task
-from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
+from bcopt.solver.solution import (
+    CUT_SHORT,
+    UNPROVED_CAUSES,
+    InfeasibleError,
+    Solution,
+    UnprovedWarning,
+    stop_status,
+)
 
 
 def run(
@@ -26,13 +33,13 @@ def run(
     """
     task, status = Task(source, solves, start), "optimal"
     try:
-        found = list((formulation.search or _one_solve)(formulation, task))
+        found = list((formulation.search or one_solve)(formulation, task))
     except InfeasibleError:
         raise solves.conflict() from None
     except (KeyboardInterrupt, TimeoutError) as error:
         if not task.solutions:
             raise
-        status = "time_limit" if isinstance(error, TimeoutError) else "interrupted"
+        status = stop_status(error)
         found = [(_best_so_far(task.solutions, solves), 1.0)]
     if not found or not all(isinstance(x, tuple) and x[0] in task.solutions for x in found):
         raise TypeError("A search must return pairs of a Solution from task.solve and a weight.")
@@ -41,14 +48,12 @@ def run(
     if not ((weights >= 0).all() and np.isfinite(weights).all() and weights.sum(axis=0).all()):
         raise ValueError("A search's weights must be finite, not negative, and not all 0.")
 
-    statuses = {status, *(solution.status for solution in task.solutions)} - {"optimal"}
-    if statuses:
-        _mark_unproved(found[0][0], "interrupted" if "interrupted" in statuses else "time_limit")
+    _mark_unproved(found[0][0], {status, *task._stopped, *(x.status for x in task.solutions)})
     shares = weights / weights.sum(axis=0)
     return [(each, share) for (each, _), share in zip(found, shares, strict=True)], task.solutions
 
 
-def _one_solve(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
+def one_solve(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
     return [(task.solve(formulation, "structure"), 1.0)]
 
 
@@ -57,10 +62,14 @@ def _best_so_far(solutions: list[Solution], solves: Solves) -> Solution:
     return max(solutions, key=lambda x: (x.validation or 0, not solves.was_improved_on(x)))
 
 
-def _mark_unproved(chosen: Solution, status: str) -> None:
+def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
+    """Give the chosen structure the reason for which any of its fit's solves stopped early."""
+    if (status := next((x for x in UNPROVED_CAUSES if x in statuses), None)) is None:
+        return
     if chosen.status == "optimal":
-        chosen.caveats += ("this solve was proved, but the search was cut short",)
+        chosen.caveats += (CUT_SHORT,)
+        outcome = "the search was cut short, and keeps what it had found"
+    else:
+        outcome = f"the best structure found is kept, unproved (gap {chosen.gap:.2%})"
     chosen.status = status
-    cause = UNPROVED_CAUSES[status]
-    message = f"{cause}: the best structure found is kept, unproved (gap {chosen.gap:.2%})."
-    warnings.warn(message, UnprovedWarning, stacklevel=4)
+    warnings.warn(f"{UNPROVED_CAUSES[status]}: {outcome}.", UnprovedWarning, stacklevel=4)

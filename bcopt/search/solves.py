@@ -23,6 +23,7 @@ class Solves:
     def __init__(self, solver: Solver, verbose: bool) -> None:
         limit = math.inf if solver.time_limit is None else solver.time_limit
         self.deadline = perf_counter() + limit
+        self.looks_for_a_budget = False  # whether the next solve is to raise AttributesMayDrop
         self._backend, self._verbose = backend_of(solver), verbose
         self._latest: Specification | None = None
         self._starts: set[frozenset[Arc]] = set()
@@ -31,9 +32,10 @@ class Solves:
         self, specification: Specification, label: str, unlike: Sequence[Array] = ()
     ) -> Solution:
         stopwatch = Stopwatch(self.deadline)
-        announce(f"{label}: computing the coefficients and stating the model")
+        announce(f"{label}: computing the coefficients and building the model")
         with stopwatch.phase("stating"):
-            model = Model(specification)
+            model = Model(specification, may_drop=not self.looks_for_a_budget)
+        self.looks_for_a_budget = False
         self._latest = model.specification
         journal = Journal(stopwatch, self._verbose)
         solution = solve_model(model, self._backend, journal, label, unlike)

@@ -69,7 +69,7 @@ class Stepwise(BaseEstimator):
             try:
                 found = task.solve(formulation, f"step {step}", within=within, start=reached)
             except InfeasibleError:
-                found = task.solve(formulation.maximize(_near_naive_bayes), "a feasible start")
+                found = task.solve(formulation.maximize(_merely_feasible), "a feasible start")
             unchanged = set(found.arcs) == set(reached)
             if found.status != "optimal" or (unchanged and share == 1):
                 break
@@ -99,9 +99,13 @@ class Stepwise(BaseEstimator):
         return arcs
 
 
-def _near_naive_bayes(m: View) -> Any:
-    """Prefer many class arcs and few others."""
+def _merely_feasible(m: View) -> Any:
     m.caveat("this structure only meets the constraints: the method's objective did not choose it")
+    return near_naive_bayes(m)
+
+
+def near_naive_bayes(m: View) -> Any:
+    """Prefer many class arcs and few others."""
     weights = np.full((len(m.nodes),) * 2, -1.0)
     weights[-1] = len(m.nodes)
     return m.arc_sum(weights)

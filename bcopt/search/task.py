@@ -12,7 +12,7 @@ from bcopt.data.nodes import Nodes
 from bcopt.formulation import Formulation, specification_of
 from bcopt.network.validation import CrossValidation, folds_of
 from bcopt.search.solves import Solves
-from bcopt.solver.solution import Solution
+from bcopt.solver.solution import Solution, stop_status
 
 Structure: TypeAlias = Solution | nx.DiGraph | Iterable[Arc]
 
@@ -33,6 +33,7 @@ class Task:
         self.solutions: list[Solution] = []
         self.start = None if start is None else _arcs_of(start)
         self._source, self._solves = source, solves
+        self._stopped: set[str] = set()  # why solves ended without any structure
         self._validations: dict[Any, CrossValidation] = {}
 
     @property
@@ -94,9 +95,12 @@ class Task:
             start=default_start if start is None else _arcs_of(start),
         )
         found = [nodes.adjacency(solution.arcs) for solution in unlike]
-        solution = self._solves.solve(
-            specification, label or f"solve {len(self.solutions) + 1}", found
-        )
+        label = label or f"solve {len(self.solutions) + 1}"
+        try:
+            solution = self._solves.solve(specification, label, found)
+        except (KeyboardInterrupt, TimeoutError) as error:
+            self._stopped.add(stop_status(error))
+            raise
         self.solutions.append(solution)
         return solution
 

@@ -38,6 +38,7 @@ UNPROVED_CAUSES = {
     "objective_target": "The objective_target was reached",
     "solver_limit": "The solver stopped at a limit of its own",
 }
+CUT_SHORT = "this solve was proved, but the search was cut short"  # a caveat
 STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts")
 ROUND_COLUMNS = ("objective", "kind", "seconds", "incumbent", "bound", "cuts")
 
@@ -186,7 +187,9 @@ class Solution:
         return deepcopy(self._record.values)
 
     def _summary(self) -> dict[str, str]:
-        status = self.status if self.status == "optimal" else f"{self.status}, not proved optimal"
+        status = self.status
+        if status != "optimal":
+            status += ", after this solve" if CUT_SHORT in self.caveats else ", not proved optimal"
         lines = {
             "solve": self.label,
             "status": status,
@@ -210,6 +213,11 @@ class Solution:
         }
         details = (f"<details><summary>{x}</summary>{body}</details>" for x, body in parts.items())
         return f"<pre>{escape(repr(self))}</pre>{''.join(details)}"
+
+
+def stop_status(error: BaseException) -> str:
+    """Return the status of work that a TimeoutError or a KeyboardInterrupt has ended."""
+    return "time_limit" if isinstance(error, TimeoutError) else "interrupted"
 
 
 def record_of(solution: Solution) -> SolveRecord:

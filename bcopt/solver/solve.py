@@ -30,6 +30,7 @@ from bcopt.solver.solution import (
     InfeasibleError,
     Solution,
     SolveRecord,
+    stop_status,
 )
 from bcopt.solver.state import Context, Goal, State
 
@@ -180,9 +181,7 @@ def _close(engine: Engine) -> State | None:
 def _reason(error: BaseException, journal: Journal) -> str:
     if isinstance(error, TimeoutError) and journal.stopwatch.remaining > 0:
         raise error  # it is a lazy rule's own
-    if isinstance(error, Stop):
-        return str(error)
-    return "time_limit" if isinstance(error, TimeoutError) else "interrupted"
+    return str(error) if isinstance(error, Stop) else stop_status(error)
 
 
 def _last_resort(engine: Engine, suggestions: Sequence[Array]) -> None:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from oracle import chain_table
 
-from bcopt import Dataset, solve
+from bcopt import BayesNetClassifier, Dataset, Formulation, formulations, scores, solve
 from bcopt.constraints import Budget, MaxAttributes
 from bcopt.formulations import tan
 
@@ -26,9 +26,42 @@ def flipped(rng, column, share):
     return column ^ (rng.random(ROWS) < share)
 
 
-def bought(columns, y, budget):
-    data = Dataset.from_table(pd.DataFrame(columns), y, categorical="all")
-    return set(solve(tan().subject_to(budget), data).graph.succ[data.target])
+def bought(columns, y, budget, method=None):
+    clf = BayesNetClassifier((method or tan()).subject_to(budget), categorical="all")
+    return {v for v, arcs in clf.fit(pd.DataFrame(columns), y).graph_.degree if arcs} - {"class"}
+
+
+def decoys(rng, y):
+    """Two columns that predict each other, two copies of a fair predictor, and a weaker one."""
+    noise, fair = rng.integers(4, size=ROWS), flipped(rng, y, 0.2)
+    return {"noise": noise, "echo": noise, "fair": fair, "copy": fair, "weak": flipped(rng, y, 0.3)}
+
+
+@pytest.mark.parametrize("name", sorted(set(formulations.__all__) - {"given"}))
+def test_every_method_buys_attributes_that_predict(rng, y, name):
+    method = formulations.forest(1) if name == "forest" else getattr(formulations, name)()
+    found = bought(decoys(rng, y), y, MaxAttributes(2), method)
+    assert found in ({"fair", "weak"}, {"copy", "weak"})
+
+
+def test_the_choice_of_attributes_is_a_solve_of_its_own_and_is_declared(rng, y):
+    clf = BayesNetClassifier(formulations.ban().subject_to(MaxAttributes(2)), categorical="all")
+    first, second = clf.fit(pd.DataFrame(decoys(rng, y)), y).solutions_
+    assert (first.label, second) == ("attributes within the budget", clf.solution_)
+    assert "first chosen" in second.caveats[0]
+
+
+def test_an_objective_of_ones_own_is_never_changed(rng, y):
+    def own(m):
+        return m.arc["noise", "echo"]
+
+    assert bought(decoys(rng, y), y, MaxAttributes(2), Formulation(own)) == {"noise", "echo"}
+
+
+def test_solve_keeps_the_published_objective(rng, y):
+    data = Dataset.from_table(pd.DataFrame(decoys(rng, y)), y, categorical="all")
+    solution = solve(tan().subject_to(MaxAttributes(2)), data)
+    assert solution.objective == pytest.approx(scores.dependence(data)["noise", "echo"])
 
 
 def test_two_copies_of_noise_are_not_bought(rng, y):
@@ -62,6 +95,6 @@ def test_two_cheap_attributes_can_beat_a_dear_one(rng, y):
 def test_an_ample_budget_gives_plain_tan():
     X, y = chain_table(rows=200, names="abcde")
     X["noise"] = np.random.default_rng(0).choice(list("pq"), len(X))
-    data = Dataset.from_table(X, y)
-    plain, ample = solve(tan(), data), solve(tan().subject_to(MaxAttributes(6)), data)
-    assert (ample.arcs, ample.objective) == (plain.arcs, pytest.approx(plain.objective))
+    methods = tan(), tan().subject_to(MaxAttributes(6))
+    plain, ample = (BayesNetClassifier(method).fit(X, y).solution_ for method in methods)
+    assert (len(ample.arcs), ample.objective) == (len(plain.arcs), pytest.approx(plain.objective))
