@@ -11,7 +11,11 @@ from bcopt.scores import Score
 
 
 def exact_dag(
-    score: Score = "bdeu", max_parents: int = 2, *, acyclicity: Acyclicity = "auto"
+    score: Score = "bdeu",
+    max_parents: int | None = 2,
+    *,
+    ess: float = 1.0,
+    acyclicity: Acyclicity = "auto",
 ) -> Formulation:
     """Return exact structure learning: the best-scoring network of any shape.
 
@@ -19,8 +23,10 @@ def exact_dag(
     ----------
     score : str or callable
         As for `objectives.FamilyScore`.
-    max_parents : int
-        Of each node, the class counted.
+    max_parents : int or None
+        Of each node, the class counted. None sets no limit.
+    ess : float
+        BDeu's equivalent sample size.
     acyclicity : str or callable
         As for `Formulation`.
 
@@ -28,4 +34,5 @@ def exact_dag(
     -------
     Formulation
     """
-    return Formulation(FamilyScore(score), (MaxParents(max_parents, count_class=True),), acyclicity)
+    limit = () if max_parents is None else (MaxParents(max_parents, count_class=True),)
+    return Formulation(FamilyScore(score, ess), limit, acyclicity)

@@ -7,6 +7,7 @@ import numpy as np
 from bcopt import clock, parent_sets
 from bcopt.aliases import Array
 from bcopt.data.cells import configurations
+from bcopt.data.columns import Numeric
 from bcopt.data.encoded import EncodedTable
 from bcopt.distributions.gaussian import VARIANCE_FLOOR
 
@@ -16,7 +17,7 @@ _RIDGE = 1e-10  # in units of a column's variance, so that copied columns leave 
 def gaussian_bic(table: EncodedTable, codes: Array, sizes: Array, child: int, sets: Array) -> Array:
     """Regress the child on its numeric parents, within the strata of its categorical ones.
 
-    Values are standardised, with gaps at the mean.
+    The likelihood is in the child's own units. A missing value counts as the mean.
     """
     continuous, batches = set(table.continuous), defaultdict(list)
     for i, parents in enumerate(parent_sets.to_tuples(sets)):
@@ -36,7 +37,10 @@ def gaussian_bic(table: EncodedTable, codes: Array, sizes: Array, child: int, se
             own = points[:, rows], table.weights[rows], places.reshape(columns.shape)
             result[chosen] += _log_likelihoods(*own)
         result[chosen] -= np.log(table.total) / 2 * widths.prod(dtype=float) * (width + 1)
-    return result
+    # From standard units back to the child's own.
+    column = table.columns[child]
+    assert isinstance(column, Numeric)
+    return result - table.total * np.log(column.scale)
 
 
 def _log_likelihoods(points: Array, weights: Array, columns: Array) -> Array:

@@ -113,9 +113,9 @@ def test_leave_one_out_score():
 
 def test_gaussian_bic():
     X, y = normal_table()
-    z, expected = (X - X.mean()) / X.std(), -np.log(len(X)) / 2 * 6
+    expected = -np.log(len(X)) / 2 * 6
     for k in (0, 1):
-        a, b = z.a[y == k], z.b[y == k]
+        a, b = X.a[y == k], X.b[y == k]
         residual = b - np.polyval(np.polyfit(a, b, 1), a)
         expected += stats.norm.logpdf(residual, scale=residual.std(ddof=0)).sum()
     found = scores.family_score(dataset(X, y), "b", ["a", "class"], "gaussian_bic")
