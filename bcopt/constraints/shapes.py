@@ -77,7 +77,7 @@ class MaxTreewidth:
 
         def treewidth(point: Any) -> Iterator[Any]:
             witnesses = _moral_edges(m, point.graph.subgraph(m.attributes))
-            for edges in obstructions(list(witnesses), k):
+            for edges in obstructions(list(witnesses), k, m.check_time):
                 yield sum(witnesses[edge] for edge in edges) <= len(edges) - 1
 
         m.lazy(treewidth, monotone=True)

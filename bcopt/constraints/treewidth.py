@@ -1,7 +1,7 @@
 """Whether a graph's treewidth is at most k, exactly. A set of nodes is an integer's bits."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 
 Edge = tuple[int, int]
@@ -10,26 +10,29 @@ _Neighbours = dict[int, int]
 _MOST_OBSTRUCTIONS = 5  # for one graph; each costs a test for every edge
 
 
-def obstructions(edges: list[Edge], k: int) -> Iterator[list[Edge]]:
+def obstructions(
+    edges: list[Edge], k: int, check_time: Callable[[], None] = lambda: None
+) -> Iterator[list[Edge]]:
     """Yield some minimal sets of the edges whose treewidth is above k."""
     for _ in range(_MOST_OBSTRUCTIONS):
-        if is_narrow(edges, k):
+        if is_narrow(edges, k, check_time):
             return
         needed = list(edges)
         for edge in edges:
             rest = [other for other in needed if other != edge]
-            if not is_narrow(rest, k):
+            if not is_narrow(rest, k, check_time):
                 needed = rest
         yield needed
         edges = [edge for edge in edges if edge != needed[-1]]
 
 
-def is_narrow(edges: list[Edge], k: int) -> bool:
+def is_narrow(edges: list[Edge], k: int, check_time: Callable[[], None] = lambda: None) -> bool:
     """Say whether the treewidth is at most k (Arnborg, Corneil and Proskurowski, 1987).
 
     It is, if every connected set with at most k neighbours has a node whose removal leaves only
     such sets.
     """
+    check_time()
     neighbours: _Neighbours = defaultdict(int)
     for u, v in edges:
         neighbours[u] |= 1 << v
@@ -41,6 +44,7 @@ def is_narrow(edges: list[Edge], k: int) -> bool:
     @cache
     def splits(nodes: int) -> bool:
         """Whether `nodes` can be eliminated, each with at most k neighbours when it goes."""
+        check_time()
         parts = list(_components(neighbours, nodes))
         if any(border.bit_count() > k for _, border in parts):
             return False

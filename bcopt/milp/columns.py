@@ -101,8 +101,12 @@ def domain_of(variable: Any) -> tuple[float, float, bool]:
     lower, upper = variable.bounds
     lower, upper = -math.inf if lower is None else lower, math.inf if upper is None else upper
     if variable.fixed:
+        if variable.value is None or not math.isfinite(variable.value):
+            raise ValueError(f"{variable.name} is fixed to {variable.value}, which is not finite.")
         lower, upper = max(lower, variable.value), min(upper, variable.value)
     integer = variable.domain is pyo.Binary or variable.is_integer()  # the first is the faster
+    if math.isnan(lower) or math.isnan(upper):
+        raise ValueError(f"{variable.name} has a bound that is NaN.")
     if not integer and not variable.is_continuous():
         raise ValueError(f"{variable.name} needs a domain of all the reals or integers in a range.")
     return lower, upper, integer

@@ -55,7 +55,14 @@ def unlike_rows(
 
 
 def _score_equivalent(families: FamilyColumns, scores: Array, gains: Array) -> bool:
-    """Say whether no reversal of a covered arc changes the objective (Chickering, 1995)."""
+    """Say whether all Markov equivalent structures have the same objective.
+
+    One turns into another by reversing covered arcs, each to a direction that the other has
+    (Chickering, 1995). So every such reversal must lead to listed sets, of the same score.
+    """
+    is_possible = np.zeros(gains.shape, dtype=bool)
+    family, member = np.nonzero(families.sets != NONE)
+    is_possible[families.sets[family, member], families.children[family]] = True
     children, sets = families.children.astype(POSITION), families.sets
     index, known = SetIndex(np.column_stack([children, sets])), np.append(scores, np.nan)
 
@@ -69,10 +76,10 @@ def _score_equivalent(families: FamilyColumns, scores: Array, gains: Array) -> b
         rest_and_v = np.sort(np.column_stack([rest[:, 1:], v]), axis=1)
         forward = scores[rows] + score(u, rest) + gains[u, v]
         backward = score(u, rest_and_v) + score(v, rest) + gains[v, u]
-        both = ~np.isnan(forward + backward)
-        if not np.allclose(forward[both], backward[both], rtol=_EQUAL_SCORES, atol=0):
+        reversible = ~np.isnan(forward) & is_possible[v, u]
+        if not np.allclose(forward[reversible], backward[reversible], rtol=_EQUAL_SCORES, atol=0):
             return False
-        compared |= bool(both.any())
+        compared |= bool(reversible.any())
     return compared
 
 

@@ -80,8 +80,23 @@ def complete(model: Model, tighten: bool) -> Any:
             write_rows(builder, _new_block(builder, ACYCLIC), "rows", rows)
         else:
             write_rows(builder, builder.pyomo.paths, name, rows)
+    _settle_variables(builder)
     builder.pyomo.legend = dict(enumerate(builder.nodes.names))
     return builder.pyomo
+
+
+def _settle_variables(builder: Builder) -> None:
+    """Leave other solvers and Pyomo's writers no variable that they would read in another way."""
+    lower, upper, integer = builder.register.domains()
+    for column, variable in builder.register.variables.items():
+        if integer[column] and variable.bounds != (0, 1):
+            variable.bounds = float(lower[column]), float(upper[column])
+    # The MPS writer misses the variables of a deactivated block, and only those are wanted of it.
+    for block in list(builder.pyomo.block_data_objects(active=None)):
+        if not block.active:
+            for part in block.component_data_objects((pyo.Constraint, pyo.Objective), active=None):
+                part.deactivate()
+            block.activate()
 
 
 def _add_caveats(model: Model, unlike: Sequence[Array]) -> None:

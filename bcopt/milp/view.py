@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bcopt import clock
 from bcopt import parent_sets as set_arrays
 from bcopt.aliases import Arc, Array, Name
 from bcopt.data.dataset import Dataset
@@ -236,6 +237,13 @@ class View:
         if self._builder.complete:
             raise ValueError("it states rows with m.lazy, so no model of it can be complete.")
         self._builder.rules.append(LazyRule(rule, fractional, monotone, self.block))
+
+    def check_time(self) -> None:
+        """Raise TimeoutError if the time limit has passed. Call it within any long computation.
+
+        In a lazy rule, the solve then stops and keeps its best structure.
+        """
+        clock.running().check()
 
     def suggest(self, arcs: Iterable[Arc]) -> None:
         """Offer the solver a structure to start from. One that breaks a constraint is ignored.

@@ -6,6 +6,7 @@ import numpy as np
 import pyomo.environ as pyo
 import pytest
 from oracle import ARCS, NODES, all_dags
+from wide_models import WideCase
 
 import bcopt
 from bcopt import Formulation, Highs
@@ -178,3 +179,27 @@ def test_a_small_cost_counts_beside_huge_ones_that_are_never_settled():
 def test_what_doubles_cannot_hold_is_declared():
     (caveat,) = rewards_that_cancel(1e17, 0.5).caveats
     assert "doubles cannot hold" in caveat
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_weights_from_a_millionth_to_a_billion_are_proved(seed):
+    assert WideCase(seed).outcome() != "refused"
+
+
+def test_a_tiny_cost_counts_over_a_huge_range():
+    def interest(m):
+        m.block.t = pyo.Var(bounds=(0, 4e14))
+        return 3 * m.arc["b", "c"] + 1e-14 * m.block.t
+
+    assert bcopt.solve(Formulation(interest), NODES).objective == pytest.approx(7)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_variable_fixed_to_no_number_is_refused(value):
+    def fixed(m):
+        m.block.t = pyo.Var()
+        m.block.t.fix(value, skip_validation=True)
+        return m.block.t
+
+    with pytest.raises(ValueError, match=r"fixed.*not finite"):
+        bcopt.solve(Formulation(fixed), NODES)
