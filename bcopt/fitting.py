@@ -49,9 +49,7 @@ def learn(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> L
 
     update_rule = None
     if not plan.weighted and density not in KERNELS:
-        copies = (
-            counts.copies if isinstance(settings.smoothing, str) else np.ones(len(data.classes))
-        )
+        copies = np.full(len(table.classes), counts.times_entered)
         auto = settings.density == "auto"
         update_rule = UpdateRule(plan.weight_rule, settings.smoothing, plan.missing, copies, auto)
     # In a table of one column whose gaps are a value, a row of gaps is just that value.

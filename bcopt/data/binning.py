@@ -15,6 +15,8 @@ NUDGE = 1e-6
 _CUTS_AT_ONCE = 8192  # to stay in the cache
 _MOST_CELLS = 2**23  # of values by classes; past this, MDLP cuts only between runs of values
 _ROUNDING = 1e-9  # a cut must gain more than this
+MOST_LEVELS = 10  # a rating scale has no more values
+_ROWS_PER_LEVEL = 3  # with fewer, a few odd values are just a short column of measurements
 
 
 class ValueCounts(NamedTuple):
@@ -38,17 +40,34 @@ class ValueCounts(NamedTuple):
         """Return the weight of each value."""
         return np.bincount(self.places, self.weights, len(self.values))
 
+    def are_levels(self) -> bool:
+        """Whether the values are a few codes, such as 0 and 1 or 1 to 5, in whatever units."""
+        if not 2 < len(self.values) <= MOST_LEVELS:
+            return len(self.values) <= MOST_LEVELS
+        steps = np.diff(self.values / np.abs(self.values).max())
+        multiples = steps / steps.min()
+        on_a_grid = np.allclose(multiples, multiples.round(), rtol=0, atol=NUDGE)
+        return bool(on_a_grid or self.totals().sum() >= _ROWS_PER_LEVEL * len(self.values))
+
 
 def cut_points(counts: ValueCounts, discretizer: str, bins: int) -> Array:
     """Return a column's ascending cuts."""
     values = counts.values
     if len(values) < 2:
         return np.empty(0)
+    # MDLP looks at one column, and would merge levels that matter only beside another column.
+    if counts.are_levels() and (len(values) <= bins or discretizer.startswith("mdlp")):
+        return _midpoints(values, np.arange(len(values) - 1))
     if discretizer == "uniform":
         return values[0] + (values[-1] - values[0]) * (np.arange(1, bins) + NUDGE) / bins
     after = np.empty(0, dtype=int) if discretizer == "quantile" else _mdlp_boundaries(counts)
     if discretizer != "mdlp" and not len(after):
         after = _quantile_boundaries(counts.totals(), bins)
+    return _midpoints(values, after)
+
+
+def _midpoints(values: Array, after: Array) -> Array:
+    """Return a cut between each of the values at the places `after` and the next."""
     return values[after] + (values[after + 1] - values[after]) * (0.5 + NUDGE)
 
 

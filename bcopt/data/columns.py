@@ -1,15 +1,17 @@
 """What is learned about one column: its levels, or its scale and bins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from bcopt.aliases import Array, Name
-from bcopt.data.binning import ValueCounts, cut_points
+from bcopt.data.binning import MOST_LEVELS, ValueCounts, cut_points
 from bcopt.data.categorical import GAP as GAP
 from bcopt.data.categorical import Categorical as Categorical
 
+LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
+_LATER_BINS = 5  # the classifier's default, for a column that is cut after the first fit
 _FARTHEST = 1e6  # standard deviations; squares of this stay far from overflow
 # A cell is wild, like a code for "missing" or a slip of units, if it is this many times as far
 # from the median as the others are, and if no more than a small share of the cells are.
@@ -31,6 +33,8 @@ class Numeric:
     fill: float | None  # replaces gaps, unless None
     extent: tuple[float, float] | None = None  # of the training values, where it is known
     own_cuts: list[float] | None = None  # the user's, in the column's units
+    levels: list[float] | None = None  # every value seen, in the column's units, if they are few
+    integer: bool = False  # whether every value seen is one
 
     @property
     def size(self) -> int:
@@ -68,18 +72,20 @@ class Numeric:
         """Return the column, and its training values in standard units and as codes."""
         x = _numbers(name, series)
         counts = ValueCounts.of(x, labels, weights)
-        tame = x
+        levels = counts.values.tolist() if counts.are_levels() else None
+        integer, tame = not (counts.values % 1).any(), x
         if bounds := _tame_bounds(counts.values, counts.totals()):
             tame = x.clip(*bounds)
             counts = ValueCounts.of(tame, labels, weights)
-        centre, scale = _mean_and_deviation(counts.values, counts.totals())
+        centre, scale = _centre_and_scale(counts)
         if isinstance(discretizer, list) and discretizer and not scale:
             centre, scale = discretizer[0], 1.0  # later rows may fill the user's other bins
         column = cls(name, centre, scale, np.empty(0), 0.0 if missing == "impute" else None)
+        column.levels, column.integer = levels, integer
         z, counts = column.standard(tame), counts._replace(values=column.standard(counts.values))
         if column.fill is not None and np.isnan(z).any():
             z = np.nan_to_num(z, nan=column.fill)
-            counts = ValueCounts.of(z, labels, weights)
+            counts = counts if levels else ValueCounts.of(z, labels, weights)
         if len(counts.values):
             column.extent = float(counts.values[0]), float(counts.values[-1])
         if isinstance(discretizer, list):
@@ -87,6 +93,49 @@ class Numeric:
         elif scale:
             column.cuts = cut_points(counts, discretizer, bins)
         return column, z, column.bin(column.standardise(series) if bounds else z)
+
+    @property
+    def has_a_bin_per_level(self) -> bool:
+        """Whether a bin's counts are those of one known value, so that they can be cut again."""
+        if self.levels is None or self.own_cuts is not None:
+            return False
+        codes = self.bin(self.standard(np.array(self.levels)))
+        return not self.levels or codes.tolist() == list(range(self.size))
+
+    def widened(self, series: pd.Series, labels: Array, weights: Array) -> tuple["Numeric", Array]:
+        """Return the column with the new values of `series`, and the new code of each old one.
+
+        A last entry maps a missing value to itself. A constant or empty column gets its scale
+        once it varies. New levels get bins of their own until they are too many to be levels.
+        """
+        x, old = _numbers(self.name, series), np.array(self.levels or [])
+        seen = x[~np.isnan(x)]
+        column = replace(self, integer=self.integer and not (seen % 1).any())
+        codes: Array = np.arange(self.size)
+        if self.levels is not None and len(values := np.union1d(old, seen)) > len(old):
+            column.levels = values.tolist() if len(values) <= MOST_LEVELS else None
+            if self.has_a_bin_per_level:
+                # The counts of the old levels are not at hand, so each stands as one row.
+                counts = ValueCounts.of(
+                    np.append(old, x),
+                    np.append(np.zeros(len(old), dtype=labels.dtype), labels),
+                    np.append(np.ones(len(old)), weights),
+                )
+                column._cut_again(counts)
+                codes = column.bin(column.standard(old)) if len(old) else np.array([GAP])
+        return column, np.append(codes, GAP).astype(np.int16)
+
+    def _cut_again(self, counts: ValueCounts) -> None:
+        bounds = _tame_bounds(counts.values, counts.totals()) or (-np.inf, np.inf)
+        tame = counts.values.clip(*bounds)
+        if not self.scale:  # otherwise regressions are kept in its standard units
+            self.centre, self.scale = _centre_and_scale(counts._replace(values=tame))
+        self.extent = float(self.standard(tame[0])), float(self.standard(tame[-1]))
+        counts = counts._replace(values=self.standard(counts.values))
+        if self.levels is None:
+            self.cuts = cut_points(counts, "mdlp or quantile", _LATER_BINS)
+        else:
+            self.cuts = cut_points(counts, "quantile", MOST_LEVELS)
 
 
 Column = Categorical | Numeric
@@ -115,6 +164,18 @@ def _tame_bounds(values: Array, totals: Array) -> tuple[float, float] | None:
         return None
     reach = 2 * _WILD_PLACE * inner[jumps[-1]]
     return median - reach, median + reach
+
+
+def _centre_and_scale(counts: ValueCounts) -> tuple[float, float]:
+    """Leave out very small classes: the mean of all, less the other classes', would be theirs."""
+    members = np.bincount(counts.labels, counts.weights)
+    if ((members > 0) & (members < LEAST_ROWS)).any():
+        kept = members[counts.labels] >= LEAST_ROWS
+        weights = None if counts.weights is None else counts.weights[kept]
+        totals = np.bincount(counts.places[kept], weights, len(counts.values))
+        if kept.any() and np.ptp(counts.values[totals > 0] / 2):
+            return _mean_and_deviation(counts.values[totals > 0], totals[totals > 0])
+    return _mean_and_deviation(counts.values, counts.totals())
 
 
 def _mean_and_deviation(values: Array, totals: Array) -> tuple[float, float]:

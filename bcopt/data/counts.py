@@ -9,12 +9,18 @@ import numpy as np
 from bcopt.aliases import Array
 from bcopt.data.cells import occupied_cells
 from bcopt.data.encoded import EncodedTable
-from bcopt.data.repeats import DistinctRows, copies_by_class, distinct_rows_of, spread_evenly
+from bcopt.data.repeats import (
+    DistinctRows,
+    are_heavy,
+    distinct_rows_of,
+    observation_weights,
+    spread_evenly,
+    typical_weight,
+)
 
 T = TypeVar("T")
 
 _SPELLED_OUT_ROWS = 200_000  # weights may stand for any number of rows; memory may not
-_FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
 _DIGITS = 6  # sums of fractional weights differ in their last digits with the rows' order
 
 
@@ -26,9 +32,11 @@ class Counts:
     `sample` or `spelled_out`.
     """
 
-    def __init__(self, table: EncodedTable, whole: "Counts | None" = None) -> None:
+    def __init__(
+        self, table: EncodedTable, whole: "Counts | None" = None, units: Array | None = None
+    ) -> None:
         self.table = table
-        self._whole = whole
+        self._whole, self._units = whole, units
         self._known: dict[Hashable, Any] = {}
 
     @property
@@ -38,7 +46,7 @@ class Counts:
 
     def take(self, rows: Array) -> "Counts":
         """Return the counts of some of the rows."""
-        return Counts(self.table.take(rows), self.whole)
+        return Counts(self.table.take(rows), self.whole, self.units[rows])
 
     def cached(self, key: Any, compute: Callable[[], T]) -> T:
         """Return `compute()`, which must depend on nothing but the table and `key`."""
@@ -65,30 +73,39 @@ class Counts:
     @cached_property
     def merged(self) -> "Counts":
         """The counts of the distinct rows in canonical order, each weighing as all its copies."""
-        return Counts(self.table.reweighted(*self.distinct), self.whole)
+        positions, weights, _ = self.distinct
+        return Counts(self.table.reweighted(positions, weights), self.whole, self.units[positions])
 
     @cached_property
-    def copies(self) -> Array:
-        """For each class, the weight that is one observation, and so is left out as one."""
-        if self._whole is not None:
-            return self._whole.copies
-        return copies_by_class(self.table, self.distinct)
+    def units(self) -> Array:
+        """For each row, the weight of the observation that it is part of, which leaves as one."""
+        if self._units is not None:
+            return self._units
+        return observation_weights(self.table, self.distinct)[self.distinct.places]
+
+    @cached_property
+    def squares(self) -> Array | None:
+        """Each row's share of the observations' squared weights; None if those are nearly 1."""
+        weights = self.table.weights
+        return weights * self.units if are_heavy(self.units, weights) else None
 
     @cached_property
     def times_entered(self) -> float:
-        """The copies that all classes have: the weight that counts as one row of evidence.
+        """The weight that counts as one row of evidence: 2 for a table stacked on itself."""
+        return typical_weight(self.units, self.table.weights)
 
-        A few distinct rows of uneven weight may come from chance after all, as where some columns
-        repeat others. They give 1.
-        """
-        positions, weights = self.distinct
-        is_typical = np.isclose(weights, self.copies[self.table.labels[positions]])
-        may_be_chance = len(weights) < _FEW_ROWS and 2 * is_typical.sum() <= len(weights)
-        return 1.0 if may_be_chance else float(self.copies.min())
+    @cached_property
+    def copies(self) -> Array:
+        """`times_entered` within each class."""
+        table = self.table
+        if self.squares is None:
+            return np.ones(len(table.classes))
+        members = (table.labels == k for k in range(len(table.classes)))
+        return np.array([typical_weight(self.units[own], table.weights[own]) for own in members])
 
     def sample(self, size: int, seed: int) -> EncodedTable:
         """Return up to `size` distinct rows, weighted so that they stand for the table."""
-        positions, weights = self.distinct
+        positions, weights, _ = self.distinct
         if len(positions) <= size:
             return self.merged.table
         drawn = spread_evenly(weights, size, np.random.default_rng(seed).random())
@@ -101,7 +118,7 @@ class Counts:
         This is for what cannot read a weight. Fractions are rounded, and very heavy weights
         are scaled down.
         """
-        positions, weights = self.distinct
+        positions, weights, _ = self.distinct
         count = min(max(round(self.table.total), 1), max(len(self.table), _SPELLED_OUT_ROWS))
         return positions[spread_evenly(weights, count)]
 
@@ -110,9 +127,9 @@ class Counts:
 
         Past `most` observations, they are an even sample.
         """
-        positions, weights = self.distinct
-        copies = self.copies[self.table.labels[positions]]
-        parts = np.maximum(np.rint(weights / copies), 1)
+        positions, weights, _ = self.distinct
+        parts = np.maximum(np.rint(weights / self.units[positions]), 1)
         most = most or max(len(self.table), _SPELLED_OUT_ROWS)
         drawn = spread_evenly(parts, min(int(parts.sum()), most))
-        return Counts(self.table.reweighted(positions[drawn], (weights / parts)[drawn]), self.whole)
+        units = (weights / parts)[drawn]
+        return Counts(self.table.reweighted(positions[drawn], units), self.whole, units)

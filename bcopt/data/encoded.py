@@ -78,6 +78,20 @@ class EncodedTable:
         varied[self.continuous] = True
         return varied
 
+    @cached_property
+    def measured(self) -> list[int]:
+        """The numeric attributes with more values than a few levels."""
+        return [v for v in self.continuous if self.columns[v].levels is None]
+
+    @cached_property
+    def fingerprints(self) -> Array:
+        """A number for each row, which rows share if their attributes are the same."""
+        prints = np.zeros(len(self))
+        for v, factor in enumerate(1 + np.random.default_rng(0).random(len(self.columns))):
+            codes, values = self.rows.codes[v], self.rows.values.get(v)
+            prints += factor * (codes if values is None else np.where(codes < 0, np.pi, values))
+        return prints
+
     def take(self, rows: Array) -> "EncodedTable":
         """Return some of the rows, by position or mask, with the same columns and classes."""
         return replace(

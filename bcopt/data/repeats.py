@@ -15,6 +15,15 @@ _IMPROBABLE = 0.5
 _LIGHT_SHARE = 0.1  # of the distinct rows, which count as the light ones
 _CHANCE_WEIGHT = 10  # times what independence predicts, which dependent columns can still reach
 _LEAST_WITNESSES = 10  # improbable rows, for their median weight to mean something
+_NEARLY_ONE = 1.25  # observations that weigh less in the mean are single rows and a few duplicates
+_GIANTS = 4  # so few observations, however heavy, say nothing of the weight of the others
+_FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
+_SMALL_TABLE = 500  # distinct rows; too few to tell uneven frequencies from uneven weights
+_MANY_WEIGHTS = 50  # different ones; class weights times small counts give fewer
+# Weights have a heavy tail if one row in twenty weighs this many medians. Counts from a
+# Poisson or even an exponential distribution stay below 5.
+_TAIL_SHARE, _HEAVY_TAIL = 0.05, 6
+_LEAST_CORRELATION, _LEAST_Z = 0.25, 4  # of the weights of like rows, and its standard score
 
 
 class DistinctRows(NamedTuple):
@@ -22,6 +31,7 @@ class DistinctRows(NamedTuple):
 
     positions: Array
     weights: Array
+    places: Array  # of each of the table's rows among the distinct ones
 
 
 def distinct_rows_of(table: EncodedTable, attributes: list[int]) -> DistinctRows:
@@ -36,7 +46,9 @@ def distinct_rows_of(table: EncodedTable, attributes: list[int]) -> DistinctRows
     repeats_last = np.zeros(len(table), dtype=bool)
     repeats_last[suspects + 1] = _equal(table, attributes, order[suspects], order[suspects + 1])
     firsts = np.flatnonzero(~repeats_last)
-    return DistinctRows(order[firsts], np.add.reduceat(table.weights[order], firsts))
+    places = np.empty(len(table), dtype=np.intp)
+    places[order] = np.cumsum(~repeats_last) - 1
+    return DistinctRows(order[firsts], np.add.reduceat(table.weights[order], firsts), places)
 
 
 def _projection(table: EncodedTable, attributes: list[int]) -> Array:
@@ -72,38 +84,108 @@ def spread_evenly(weights: Array, count: int, offset: float = 0.5) -> Array:
     return np.searchsorted(cumulative, (np.arange(count) + offset) * (cumulative[-1] / count))
 
 
-def copies_by_class(table: EncodedTable, distinct: DistinctRows) -> Array:
-    """Return how many times the typical row of each class was entered, from 1.
-
-    It is the median weight of the rows that chance is unlikely to repeat. A table that was
-    stacked on itself gives 2; three binary columns over 10,000 rows give 1.
-    """
-    labels, weights = table.labels[distinct.positions], distinct.weights
-    copies = np.ones(len(table.classes))
-    repeated = np.bincount(labels, weights > 1, len(copies))
-    if (2 * repeated < np.maximum(np.bincount(labels, minlength=len(copies)), 1)).all():
-        return copies
-    witness = _is_improbable(table.reweighted(*distinct))
-    if witness.sum() >= _LEAST_WITNESSES:
-        copies[:] = np.median(weights[witness])
-    for k in np.flatnonzero(np.bincount(labels, witness) >= _LEAST_WITNESSES):
-        copies[k] = np.median(weights[witness & (labels == k)])
-    return np.maximum(copies, 1)
-
-
-def leaving_weights(merged: EncodedTable, copies: Array) -> Array:
+def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
     """Return how much of each distinct row's weight is one observation, and so is left out as one.
 
-    That is all of it where chance is unlikely to repeat the row, however heavy it is: a copy that
-    stayed would vouch for it. Elsewhere it is the `copies` of the row's class.
+    That is all of it, however heavy it is, unless chance explains its copies: a copy that stayed
+    would vouch for it. Integer weights are told from copies by nothing, so that the two are equal.
     """
-    leaving = np.minimum(merged.weights, copies[merged.labels])
-    if (leaving == merged.weights).all():
-        return leaving
-    witness = _is_improbable(merged)
+    weights = distinct.weights
+    if not are_heavy(weights, weights):
+        return weights
+    if len(weights) < len(table) and _are_no_counts(table.weights):
+        return np.bincount(distinct.places, table.weights**2) / weights
+    merged = table.reweighted(distinct.positions, weights)
+    # A class's weight, or its frequency, multiplies all its rows alike.
+    log_weights = np.log(weights) - np.log(_class_medians(weights, merged))[merged.labels]
+    alike = np.unique(merged.fingerprints, return_inverse=True)[1]
+    in_two_classes = np.bincount(alike)[alike] > 1
+    if _is_small(merged, in_two_classes) or _like_rows_weigh_alike(merged, log_weights):
+        return np.minimum(weights, 1)
+    if np.quantile(log_weights, 1 - _TAIL_SHARE) >= np.log(_HEAVY_TAIL):
+        return weights
+
+    # The rows that chance is unlikely to repeat show how often the others were entered.
+    witness = _is_improbable(merged) & ~in_two_classes
     if witness.sum() < _LEAST_WITNESSES:
-        return leaving
-    return np.where(witness, merged.weights, leaving)
+        return np.minimum(weights, 1)
+    copies = np.maximum(_class_medians(weights[witness], merged.take(witness)), 1)
+    return np.where(witness, weights, np.minimum(weights, copies[merged.labels]))
+
+
+def are_heavy(observations: Array, weights: Array) -> bool:
+    """Whether rows of these weights belong, in the mean, to observations of more than one row."""
+    return bool(weights @ observations > _NEARLY_ONE * weights.sum())
+
+
+def typical_weight(observations: Array, weights: Array) -> float:
+    """Return the weight that counts as one row of evidence, from 1.
+
+    The total over it is Kish's effective sample size, but for the few heaviest observations.
+    """
+    if not are_heavy(observations, weights):
+        return 1.0
+    sizes, place = np.unique(observations, return_inverse=True)
+    counts = np.bincount(place, weights) / sizes
+    beyond_giants = np.flatnonzero(np.cumsum(counts[::-1])[::-1] > _GIANTS + 0.5)
+    sizes = np.minimum(sizes, sizes[beyond_giants.max(initial=0)])
+    typical = float(counts @ sizes**2 / (counts @ sizes))
+    return typical if typical > _NEARLY_ONE else 1.0
+
+
+def _are_no_counts(weights: Array) -> bool:
+    """Whether no repeating of rows could give these weights, so each row is an observation."""
+    return bool((weights % 1).any()) and len(np.unique(weights)) > _MANY_WEIGHTS
+
+
+def _class_medians(weights: Array, table: EncodedTable) -> Array:
+    """Return each class's median weight; a class with few rows gets that of all."""
+    medians = np.full(len(table.classes), np.median(weights))
+    for k in np.flatnonzero(np.bincount(table.labels) >= _LEAST_WITNESSES):
+        medians[k] = np.median(weights[table.labels == k])
+    return medians
+
+
+def _is_small(merged: EncodedTable, in_two_classes: Array) -> bool:
+    """Whether so few rows are possible that any large sample must repeat them all."""
+    weights = merged.weights
+    if len(merged) < _SMALL_TABLE and 2 * weights[in_two_classes].sum() > merged.total:
+        return True
+    is_stacked = 2 * np.isclose(weights, np.median(weights)).sum() > len(weights)
+    return len(merged) < _FEW_ROWS and not merged.measured and not is_stacked
+
+
+def _like_rows_weigh_alike(merged: EncodedTable, log_weights: Array) -> bool:
+    """Whether a row's weight tells that of the rows which differ from it in one category.
+
+    Frequencies do, since such rows share most factors of their probability, however the columns
+    depend on each other. Weights that were given row by row do not.
+    """
+    nodes = [v for v in np.flatnonzero(merged.sizes > 1).tolist() if v not in merged.measured]
+    cells = {v: merged.codes[v] for v in nodes}
+    for v in merged.continuous:
+        cells[v] = np.unique(merged.rows.values[v], return_inverse=True)[1]
+    factors = np.random.default_rng(0).integers(2**63, size=len(merged.sizes))
+    keys = sum(factors[v] * codes.astype(np.int64) for v, codes in cells.items())  # may wrap round
+
+    def correlate(pairs: Array) -> bool:
+        first, second = log_weights[pairs]
+        if 2 * merged.weights[np.unique(pairs)].sum() < merged.total:
+            return False
+        if np.isclose(first.std(), 0) or np.isclose(second.std(), 0):
+            return False
+        correlation = abs(np.corrcoef(first, second)[0, 1])
+        return bool(correlation > max(_LEAST_CORRELATION, _LEAST_Z / np.sqrt(len(first))))
+
+    every = [np.empty((2, 0), dtype=np.intp)]
+    for v in nodes:
+        others = keys - factors[v] * cells[v].astype(np.int64)
+        order = np.lexsort([cells[v], others])
+        alike = np.flatnonzero(np.diff(others[order]) == 0)
+        every.append(np.array([order[alike], order[alike + 1]]))
+        if correlate(every[-1]):
+            return True
+    return correlate(np.hstack(every))
 
 
 def _is_improbable(merged: EncodedTable) -> Array:

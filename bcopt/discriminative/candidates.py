@@ -134,7 +134,8 @@ class Candidates:
             weights = sample.table.weights.copy()
             weights[test] -= sample.leaving[test]
             staying = np.flatnonzero(weights > 0)
-            train = Counts(sample.table.reweighted(staying, weights[staying]), sample.counts.whole)
+            rest = sample.table.reweighted(staying, weights[staying])
+            train = Counts(rest, sample.counts.whole, sample.leaving[staying])
             folds.append((train, test[test < len(sample.scored)]))
         return folds
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bcopt.aliases import Array
+from bcopt.data.columns import LEAST_ROWS
 from bcopt.data.counts import Counts
 from bcopt.data.encoded import EncodedTable
 from bcopt.data.settings import Settings
@@ -38,7 +39,7 @@ def weighted_networks(
     (weights,), _ = weigh(sample, [list(scores.values())])
 
     local_factors = None
-    if local and len(sample.prior) > 1:
+    if local and len(sample.prior) > 1 and len(sample.table) >= LEAST_ROWS:
         adjacency, say = structures[0]
         scopes = _scopes(sample.table, adjacency, _influence(sample, scores, weights))
         if scopes:

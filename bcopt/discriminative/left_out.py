@@ -9,6 +9,7 @@ import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.data.cells import number
+from bcopt.data.columns import LEAST_ROWS
 from bcopt.discriminative.sample import Sample
 from bcopt.distributions import student
 from bcopt.distributions.student import Moments
@@ -100,7 +101,7 @@ def class_regressions(sample: Sample, child: int, sets: Sequence[Sequence[int]])
 
     # Leaving a row out changes only its own class's regression, by the row's leverage.
     y, each = sample.scored.labels, np.arange(len(seen))
-    leaving = sample.leaving[each, None]
+    leaving = _leaving_a_regression(sample)[:, None]
     leverage = _distances(points[:, :-1], y, means[..., :-1], scatters[..., :-1, :-1])
     leverage += 1 / (moments.counts[y, None] + student.MEAN_PRIOR)
     slack = np.maximum(1 - leaving * leverage, _LEAST_CLASS_SLACK)
@@ -136,11 +137,17 @@ def shared_regression(sample: Sample, child: int, parents: Sequence[int]) -> Arr
     pull = np.linalg.inv(moments.pooled[:-1, :-1]) @ (inputs - means[y].T) / sample.table.total
     leverage = (pull * inputs).sum(axis=0) - means @ pull
     leverage[y, each] += 1 / (moments.counts[y] + student.MEAN_PRIOR)
-    leverage *= sample.leaving[each]
+    leverage *= _leaving_a_regression(sample)
     slack = np.maximum(1 - leverage[y, each], _LEAST_SHARED_SLACK)
     residual += leverage * (residual[y, each] / slack)
     scores = student.log_density(residual.astype(np.float32) ** 2, np.asarray(variance, np.float32))
     return (scores * seen)[:, None]
+
+
+def _leaving_a_regression(sample: Sample) -> Array:
+    """Return the weight that leaves with each scored row. A very small class was never in."""
+    is_counted = np.bincount(sample.table.labels)[sample.scored.labels] >= LEAST_ROWS
+    return sample.leaving[: len(sample.scored)] * is_counted
 
 
 def _values(sample: Sample, columns: list[int]) -> tuple[Array, Array]:

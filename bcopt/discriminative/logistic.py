@@ -1,7 +1,7 @@
 """Fitting `Bumps` by kernel logistic regression, and scoring each row as if it were left out.
 
 The kernel is the mean of the families' kernels, so the fitted function is a sum with one term
-for each family. It is sought among the bumps on a fixed number of rows (Nyström's method).
+for each family. It is sought among the bumps on a fixed number of centres (Nyström's method).
 """
 
 from typing import NamedTuple
@@ -12,10 +12,11 @@ from scipy.optimize import minimize
 
 from bcopt.aliases import Array
 from bcopt.data.encoded import EncodedRows
-from bcopt.discriminative.sample import Cases, Sample
+from bcopt.discriminative.sample import Cases, Sample, near_groups
 from bcopt.distributions.bumps import Bumps, Scope, Similarity, is_complete
 
 _MOST_CENTRES = 300  # the time to fit grows with their square, and to predict with their number
+_GROUPED_ROWS = 4 * _MOST_CENTRES  # three for each, and some that find no group
 _FITTED_CELLS = 500_000  # rows by classes; so many rows settle the heights of so few centres
 _MOST_ROWS = 30_000  # their features take some 40 MB
 _SHARPNESS = 0.5  # broad bumps, since the votes supply the detail
@@ -42,7 +43,7 @@ def fit_bumps(sample: Sample, rows: EncodedRows, scopes: list[Scope]) -> tuple[B
     cases = sample.first(max(affordable, len(sample.scored)))
     rows = rows.take(slice(len(cases)))
     attributes = sorted({v for scope in scopes for v in scope.columns})
-    centres = {v: _centre_values(rows, v) for v in attributes}
+    centres = _centres(rows.take(slice(_GROUPED_ROWS)), cases.labels[:_GROUPED_ROWS], attributes)
     basis = _basis(rows, cases, scopes, centres)
 
     regression = _Regression(sample, cases, basis.features)
@@ -60,19 +61,33 @@ def fit_bumps(sample: Sample, rows: EncodedRows, scopes: list[Scope]) -> tuple[B
     return Bumps(scopes, _SHARPNESS, centres, heights, offsets), scores
 
 
-def _centre_values(rows: EncodedRows, v: int) -> Array:
-    codes = rows.codes[v, :_MOST_CENTRES]
-    values = rows.values[v][:_MOST_CENTRES] if v in rows.values else codes
-    return np.where(codes < 0, np.nan, values)
+def _centres(rows: EncodedRows, labels: Array, attributes: list[int]) -> dict[int, Array]:
+    """Return the means of groups of near rows. One has no value where a member lacks it."""
+    coordinates = []
+    for v in attributes:
+        codes = rows.codes[v]
+        if v in rows.values:
+            coordinates += [np.nan_to_num(rows.values[v]), codes < 0]
+        else:
+            coordinates += list(codes == np.unique(codes)[:, None])
+    points = np.array([x for x in coordinates if x.any()] or coordinates, dtype=float).T
+    members = near_groups(points, labels)[:_MOST_CENTRES].T
+
+    def mean(v: int) -> Array:
+        if v in rows.values:
+            return rows.values[v][members].mean(axis=0)
+        # Sorted, the codes of one attribute do not say which of another's they came with.
+        codes = np.sort(rows.codes[v, members], axis=0)
+        return np.where(codes[0] < 0, np.nan, codes)
+
+    return {v: mean(v) for v in attributes}
 
 
 def _basis(
     rows: EncodedRows, cases: Cases, scopes: list[Scope], centres: dict[int, Array]
 ) -> _Basis:
-    count, similarity = (
-        min(len(rows), _MOST_CENTRES),
-        Similarity(rows, centres, _SHARPNESS, np.float32),
-    )
+    count = next(iter(centres.values())).shape[-1]
+    similarity = Similarity(rows, centres, _SHARPNESS, np.float32)
     kernel = np.zeros((len(rows), count), dtype=np.float32)
     means = np.zeros((len(scopes), count))
     complete = np.array([is_complete(rows, scope.columns) for scope in scopes])
@@ -83,7 +98,8 @@ def _basis(
             kernel[part] += piece
             means[f] += shares[part] @ piece
     kernel /= len(scopes)
-    among_centres = kernel[:count] + _JITTER * np.eye(count)
+    among_centres = sum(similarity.among_centres(scope.columns) for scope in scopes)
+    among_centres = among_centres / len(scopes) + _JITTER * np.eye(count)
     whitening = solve_triangular(cholesky(among_centres), np.eye(count))
 
     # Each family's term is centred, so that the 0 which a gap gets is its mean. The intercept,

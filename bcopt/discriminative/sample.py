@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from bcopt.aliases import Array
+from bcopt.data.columns import LEAST_ROWS
 from bcopt.data.counts import Counts
 from bcopt.data.encoded import EncodedTable
-from bcopt.data.repeats import leaving_weights
 from bcopt.data.settings import Settings
 from bcopt.network.factored import log_prior
 
@@ -17,6 +18,10 @@ from bcopt.network.factored import log_prior
 _SCORED_CELLS = 40_000
 _LEAST_SCORED_ROWS = 2_000
 _CELLS_OF_ALL_ATTRIBUTES = 2**25  # at six factors for each attribute, under a gigabyte
+_PARTNERS = 8  # the nearest rows, among which one looks for its group; farther ones would blur it
+_MOST_DIMENSIONS = 16  # for a search tree; a random projection keeps near rows near
+_CLASSES_APART = 1e3  # far more than any two rows of one class are
+_DIGITS = 6  # so that rounding, and so a column's units, break no tie between distances
 _LOWEST_LOG_ODDS = -40  # far below what counts, and above where single precision slows down
 
 
@@ -68,8 +73,8 @@ class Sample:
         order = np.argsort(-priorities)
         self._priorities = priorities[order]
         self.table: EncodedTable = merged.reweighted(order, weights[order])
-        self.counts = Counts(self.table, whole.whole)
-        self.leaving = leaving_weights(merged, whole.copies)[order] / unit
+        self.leaving = np.minimum(whole.merged.units, merged.weights)[order] / unit
+        self.counts = Counts(self.table, whole.whole, self.leaving)
         self.settings = settings
         self.prior = log_prior(self.table, settings)
 
@@ -82,4 +87,24 @@ class Sample:
         weights = self.table.weights[:count]
         if count < len(self.table):
             weights = np.maximum(weights / self._priorities[count], 1)
+            weights *= min(self.table.total / weights.sum(), 1)  # no more evidence than all have
         return Cases(self.table.labels[:count], weights.astype(np.float32), len(self.prior))
+
+
+def near_groups(points: Array, labels: Array) -> Array:
+    """Return groups of three near rows, of one class where it has enough, as groups by members.
+
+    Their means are the centres of local factors. No row is in two groups, since overlapping means
+    could be solved for the rows. A row whose neighbours are all taken is in none.
+    """
+    points = points.round(_DIGITS)
+    if (dimension := points.shape[1]) > _MOST_DIMENSIONS:
+        points = points @ np.random.default_rng(0).normal(size=(dimension, _MOST_DIMENSIONS))
+    points = np.column_stack([points, labels * _CLASSES_APART])
+    ranks = np.arange(1, min(_PARTNERS, len(points)) + 1)
+    groups, taken = [], set[int]()
+    for row, near in enumerate(KDTree(points).query(points, ranks)[1].tolist()):
+        if row not in taken and len(free := [i for i in near if i not in taken]) >= LEAST_ROWS:
+            groups.append(free[:LEAST_ROWS])
+            taken.update(groups[-1])
+    return np.array(groups, dtype=np.intp).reshape(-1, LEAST_ROWS)

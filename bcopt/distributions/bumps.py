@@ -1,4 +1,4 @@
-"""Local factors that are sums of Gaussian bumps, one on each of some training rows."""
+"""Local factors that are sums of Gaussian bumps, each on the mean of a few training rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -27,13 +27,14 @@ class Bumps:
         factor(x, c) = offset[c] + Σ_j height[j, c] · exp(−sharpness · d(x, centre j))
 
     d is the mean, over the family's attributes, of the squared difference of two warped numbers,
-    or of 2 for two categories that differ. A row with a gap in the family gets 0, and a centre
-    with one takes no part in it.
+    or of two vectors of categories' shares, which is 2 where they have none in common. A row with
+    a missing value in the family gets 0, and a centre with one takes no part in it.
     """
 
     scopes: list[Scope]
     sharpness: float
-    centres: dict[int, Array]  # by attribute: warped numbers, or codes; NaN is a gap
+    # By attribute: warped numbers, or one or more rows of codes with equal shares. NaN is missing.
+    centres: dict[int, Array]
     heights: Array  # centres by classes
     offsets: Array  # families by classes
 
@@ -64,31 +65,48 @@ class Similarity:
             exponent = of_rows[part] @ of_centres
             yield part, np.exp(exponent, out=exponent)
 
+    def among_centres(self, columns: tuple[int, ...]) -> Array:
+        """Return centres by centres."""
+        centres = self._placed_centres(columns)
+        return np.exp(self._as_rows(*centres) @ self._as_centres(*centres))
+
     def _exponent(self, columns: tuple[int, ...]) -> tuple[Array, Array]:
         """Return two matrices whose product is the exponent: |x − c|² is |x|² − 2 x·c + |c|²."""
-        pairs = [self._coordinates(v) for v in columns]
-        rows, centres = np.vstack([x for x, _ in pairs]), np.vstack([c for _, c in pairs])
-        rate = self._sharpness / len(columns)
-        row_gaps = ~is_complete(self._rows, columns)
-        centre_gaps = np.isnan([self._centres[v] for v in columns]).any(axis=0)
-        rows[:, row_gaps] = centres[:, centre_gaps] = 0
-        # Half each, so that two gaps together do not underflow.
-        row_part = np.where(row_gaps, _OUT_OF_REACH / 2, rate * (rows**2).sum(axis=0))
-        centre_part = np.where(centre_gaps, _OUT_OF_REACH / 2, rate * (centres**2).sum(axis=0))
-        of_rows = np.vstack([rows, -row_part, np.ones_like(row_part)])
-        of_centres = np.vstack([2 * rate * centres, np.ones_like(centre_part), -centre_part])
-        return of_rows.T.astype(self._dtype), of_centres.astype(self._dtype)
+        points = np.vstack([self._coordinates(v) for v in columns])
+        rows = self._placed(points, ~is_complete(self._rows, columns), len(columns))
+        return self._as_rows(*rows), self._as_centres(*self._placed_centres(columns))
 
-    def _coordinates(self, v: int) -> tuple[Array, Array]:
-        """Place the rows and the centres: a number as it is, and a category as indicators."""
-        centres = self._centres[v]
+    def _placed_centres(self, columns: tuple[int, ...]) -> tuple[Array, Array]:
+        points = np.vstack([self._centre_coordinates(v) for v in columns])
+        missing = np.isnan(np.vstack([self._centres[v] for v in columns])).any(axis=0)
+        return self._placed(points, missing, len(columns))
+
+    def _placed(self, points: Array, missing: Array, attributes: int) -> tuple[Array, Array]:
+        """Return the points in units of a bump's width, and their squared lengths."""
+        points = np.where(missing, 0, points) * np.sqrt(self._sharpness / attributes)
+        # Half each, so that two missing values together do not underflow.
+        return points, np.where(missing, _OUT_OF_REACH / 2, (points**2).sum(axis=0))
+
+    def _as_rows(self, points: Array, squares: Array) -> Array:
+        return np.vstack([points, -squares, np.ones_like(squares)]).T.astype(self._dtype)
+
+    def _as_centres(self, points: Array, squares: Array) -> Array:
+        return np.vstack([2 * points, np.ones_like(squares), -squares]).astype(self._dtype)
+
+    def _coordinates(self, v: int) -> Array:
+        """Place the rows: a number as it is, and a category as indicators."""
         if v in self._rows.values:
-            return self._rows.values[v][None], centres[None]
-        levels = np.unique(centres)[:, None]
-        matches = self._rows.codes[v] == levels
+            return self._rows.values[v][None]
+        matches = self._rows.codes[v] == np.unique(self._centres[v])[:, None]
         # One more indicator stands for all the categories that no centre has.
-        rows = np.vstack([matches, ~matches.any(axis=0)])
-        return rows.astype(float), np.vstack([centres == levels, np.zeros(len(centres))])
+        return np.vstack([matches, ~matches.any(axis=0)])
+
+    def _centre_coordinates(self, v: int) -> Array:
+        centres = np.atleast_2d(self._centres[v])
+        if v in self._rows.values:
+            return centres
+        shares = (centres == np.unique(centres)[:, None, None]).mean(axis=1)
+        return np.vstack([shares, np.zeros(centres.shape[1])])
 
 
 def is_complete(rows: EncodedRows, columns: tuple[int, ...]) -> Array:

@@ -8,8 +8,9 @@ from typing import TypeAlias
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.data.encoded import EncodedRows, EncodedTable
-from bcopt.distributions.family_rows import FamilyRows, contexts, distinct_rows
+from bcopt.data.counts import Counts
+from bcopt.data.encoded import EncodedRows
+from bcopt.distributions.family_rows import FamilyRows, are_several, contexts, distinct_rows
 from bcopt.distributions.gaussian import Gaussian
 from bcopt.distributions.kernel import Kernel
 
@@ -54,17 +55,20 @@ class Continuous:
 
     @classmethod
     def fit(
-        cls, table: EncodedTable, child: int, parents: Sequence[int], by_class: bool, density: str
+        cls, counts: Counts, child: int, parents: Sequence[int], by_class: bool, density: str
     ) -> "Continuous":
+        table = counts.table
         numeric = tuple(v for v in parents if v in table.rows.values)
         categorical = tuple(v for v in parents if v not in table.rows.values)
         rows = FamilyRows.of(table, (*numeric, child), categorical, by_class)
         complete = rows.weights[~np.isnan(rows.points).any(axis=1)].sum()
         if numeric and complete < min(table.total / 2, len(numeric) + _SPARE_ROWS):
             others = [v for v in parents if v != numeric[-1]]
-            return cls.fit(table, child, others, by_class, density)
+            return cls.fit(counts, child, others, by_class, density)
         width = len(table.classes) if by_class else 1
         condensed = rows.condensed() if density == "gaussian" else None
+        if condensed is None:  # a bandwidth must not take a row's copies for more rows
+            rows = replace(rows, weights=rows.weights / counts.times_entered)
         groups = _groups(rows, width, _FITTERS[density])
         return cls(child, numeric, categorical, groups, by_class, condensed)
 
@@ -120,7 +124,8 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
     rows = rows.take(np.flatnonzero(~np.isnan(rows.points).any(axis=1)))
 
     def enough(members: Array, least: int) -> bool:
-        return bool(len(members) and rows.weights[members].sum() > least - _ROUNDING)
+        is_heavy = rows.weights[members].sum() > least - _ROUNDING
+        return bool(is_heavy and are_several(rows.fingerprints[members]))
 
     def fitted(members: Array, least: int) -> GroupDensity | None:
         return fit(rows.points[members], rows.weights[members]) if enough(members, least) else None
@@ -131,7 +136,9 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
     everyone = np.arange(len(rows.labels))
     own = per_class(everyone, _LEAST_ROWS)
     if None in own:
-        pooled = fitted(everyone, _LEAST_ROWS)
+        # With the small classes in it, the pooled density less the others would give them away.
+        ample = np.flatnonzero(np.array([each is not None for each in own])[rows.labels])
+        pooled = fitted(ample if len(ample) else everyone, _LEAST_ROWS)
         own = [each or pooled for each in own]
     groups, least = [Group((), own)], rows.points.shape[1] - 1 + _SPARE_ROWS
     for depth in range(1, len(rows.codes) + 1):

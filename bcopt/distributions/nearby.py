@@ -1,4 +1,4 @@
-"""The local factors of a weighted network, which compare a row with stored training rows."""
+"""The local factors of a weighted network, which compare a row with means of training rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ import numpy as np
 from bcopt.aliases import Array
 from bcopt.data.counts import Counts
 from bcopt.data.encoded import EncodedRows, EncodedTable
-from bcopt.distributions.family_rows import FamilyRows, contexts
+from bcopt.distributions.family_rows import FamilyRows, are_several, contexts
 
 POOLED_ROWS = 5  # rows of the pooled covariance that each class borrows
 RIDGE = 0.003  # in units of a column's variance
@@ -44,16 +44,17 @@ class Student:
 
     @classmethod
     def updatable(
-        cls, table: EncodedTable, child: int, parents: Sequence[int], by_class: bool
+        cls, counts: Counts, child: int, parents: Sequence[int], by_class: bool
     ) -> "Student":
         """Fit a covariance for each class, and keep what `refitted` needs."""
+        table = counts.table
         rows = FamilyRows.of(table, (*parents, child), (), by_class).condensed()
-        moments = Moments.of_rows(rows, len(table.classes) if by_class else 1)
+        moments = Moments.of_rows(rows, len(table.classes) if by_class else 1, counts.times_entered)
         return cls(child, tuple(parents), moments.means, moments.covariances(), by_class, rows)
 
-    def refitted(self, rows: FamilyRows) -> "Student":
-        """Return the same family, fitted to other rows."""
-        moments = Moments.of_rows(rows, len(self.means))
+    def refitted(self, rows: FamilyRows, unit: float) -> "Student":
+        """Return the same family, fitted to other rows, of which the weight `unit` is one."""
+        moments = Moments.of_rows(rows, len(self.means), unit)
         return replace(
             self, means=moments.means, covariances=moments.covariances(), condensed=rows.condensed()
         )
@@ -90,7 +91,11 @@ class Student:
 
 @dataclass
 class Moments:
-    """Some numeric columns' means and scatter matrices by class, the pooled share included."""
+    """Some numeric columns' means and scatter matrices by class, the pooled share included.
+
+    A class with fewer than three distinct rows in a column gets the overall mean and the pooled
+    variance there, as if its values were missing.
+    """
 
     counts: Array
     means: Array
@@ -102,7 +107,7 @@ class Moments:
         """Take the moments of a table's columns, each of which is centred only once."""
         table = counts.table
         classes = counts.cached(
-            "class order", lambda: _Classes.of(table.labels, table.weights, len(table.classes))
+            "class order", lambda: _Classes.of(table, len(table.classes), counts.times_entered)
         )
         centred = [
             counts.cached(("centred", v), partial(classes.centre, table.rows.values[v]))
@@ -111,8 +116,8 @@ class Moments:
         return cls._from_centred(classes, centred)
 
     @classmethod
-    def of_rows(cls, rows: FamilyRows, count: int) -> "Moments":
-        classes = _Classes.of(rows.labels, rows.weights, count)
+    def of_rows(cls, rows: FamilyRows, count: int, unit: float) -> "Moments":
+        classes = _Classes.of(rows, count, unit)
         return cls._from_centred(classes, [classes.centre(z) for z in rows.points.T])
 
     @classmethod
@@ -149,15 +154,22 @@ class _Classes(NamedTuple):
     totals: Array
     order: Array
     starts: list[int]
+    fingerprints: Array  # in that order
 
     @classmethod
-    def of(cls, labels: Array, weights: Array, count: int) -> "_Classes":
+    def of(cls, rows: EncodedTable | FamilyRows, count: int, unit: float) -> "_Classes":
+        labels, weights = rows.labels, rows.weights / unit
         starts = [0, *np.cumsum(np.bincount(labels, minlength=count)).tolist()]
         order = np.argsort(labels, kind="stable")
-        return cls(labels, weights, np.bincount(labels, weights, count), order, starts)
+        totals = np.bincount(labels, weights, count)
+        return cls(labels, weights, totals, order, starts, rows.fingerprints[order])
 
     def centre(self, z: Array) -> _Centred:
-        gap, count = np.isnan(z), len(self.totals)
+        known, count = ~np.isnan(z[self.order]), len(self.totals)
+        several = [
+            are_several(self.fingerprints[a:b][known[a:b]]) for a, b in pairwise(self.starts)
+        ]
+        gap = np.isnan(z) | ~np.array(several)[self.labels]
         weights, z = np.where(gap, 0, self.weights), np.where(gap, 0, z)
         seen = np.bincount(self.labels, weights, count)
         means = np.bincount(self.labels, weights * z, count) / (seen + MEAN_PRIOR)

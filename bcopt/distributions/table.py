@@ -17,6 +17,9 @@ _STRENGTHS = 2.0 ** np.arange(-1, 9)
 # A strength far above any count switches a level off, which a many-valued column may need.
 _WIDE_STRENGTHS = np.append(_STRENGTHS, 4.0 ** np.arange(5, 11))
 _ALWAYS_KEPT = 6  # parents; weaker ones stay only if they raise the leave-one-out likelihood
+# Blur and dilution are halved where a class has this many observations, and then fall with their
+# square. They are a bias, so they must fall faster than the counts' own error.
+_FADING_ROWS = 500
 _TIE = 1e-9  # likelihoods this close are equal
 _LEAST_PROBABILITY = 1e-300  # keeps a logarithm finite
 _SMALL_TABLE = 4096  # cells; so small a table is always worked out whole
@@ -57,6 +60,8 @@ class ProbabilityTable:
     class_strength: float | None = None  # m for P(x | class), if that differs
     blur: float = 0.0  # the share of a bin's probability that each neighbouring bin gets
     dilution: float = 0.0  # the share that comes from the mean over the classes
+    fades: bool = True  # whether those two shares fall as the counts grow
+    squares: Array | None = None  # each cell's sum of squared observations, unless all are 1
 
     @classmethod
     def fit(
@@ -68,6 +73,7 @@ class ProbabilityTable:
         by_class: bool,
         smoothing: str | float,
         weights: Array | None = None,
+        squares: Array | None = None,
     ) -> "ProbabilityTable":
         """Count the family's columns of `codes`, whose last row is the class.
 
@@ -76,17 +82,23 @@ class ProbabilityTable:
         family = [*parents, child]
         labels = codes[-1] if by_class else np.zeros_like(codes[-1])
         shape, width = tuple(sizes[family].tolist()), int(sizes[-1]) if by_class else 1
-        counted = _counted([codes[v] for v in family], labels, weights, shape, width)
+        columns = [codes[v] for v in family]
+        counted = _counted(columns, labels, weights, shape, width)
         hierarchical = isinstance(smoothing, str)
         strength = 1.0 if isinstance(smoothing, str) else max(float(smoothing), LEAST_SMOOTHING)
-        return cls(child, tuple(parents), by_class, shape, width, *counted, hierarchical, strength)
+        table = cls(child, tuple(parents), by_class, shape, width, *counted, hierarchical, strength)
+        if squares is not None:
+            table.squares = _counted(columns, labels, squares, shape, width)[-1]
+        return table
 
-    def recounted(
-        self, cells: Array, labels: Array, counts: Array, sizes: Sequence[int]
-    ) -> "ProbabilityTable":
-        """Return the table with other cells, which may repeat, and with the same smoothing."""
-        cells, labels, counts = _counted(list(cells), labels, counts, sizes, self.width)
-        return replace(self, sizes=tuple(sizes), cells=cells, labels=labels, counts=counts)
+    def recounted(self) -> "ProbabilityTable":
+        """Return the table with the cells that repeat added up."""
+        arguments = list(self.cells), self.labels
+        cells, labels, counts = _counted(*arguments, self.counts, self.sizes, self.width)
+        table = replace(self, cells=cells, labels=labels, counts=counts)
+        if self.squares is not None:
+            table.squares = _counted(*arguments, self.squares, self.sizes, self.width)[-1]
+        return table
 
     def without(self, dropped: Collection[int]) -> "ProbabilityTable":
         """Return the table of the child given its other parents."""
@@ -106,16 +118,17 @@ class ProbabilityTable:
             keys = keys * size + column
         return self._whole.take(keys, axis=0)
 
-    def tuned(self, copies: Array, separately: bool = False) -> "ProbabilityTable":
+    def tuned(self, unit: float, separately: bool = False) -> "ProbabilityTable":
         """Choose the strength, and how many of the weakest parents stay, by leave-one-out.
 
-        `copies` is the weight of one observation in each class. With `separately`, the class
-        gets a strength of its own, and either strength may switch its level off.
+        `unit` is the weight of a typical observation. Each cell gives up one of its own, in which
+        the heavy ones count more. With `separately`, the class gets a strength of its own, and
+        either strength may switch its level off.
         """
         if not self.hierarchical or not len(self.counts):
             return self
-        strengths = (_WIDE_STRENGTHS if separately else _STRENGTHS) * copies.min()
-        one = np.minimum(self.counts, copies[self.labels] if self.by_class else copies.min())
+        strengths = (_WIDE_STRENGTHS if separately else _STRENGTHS) * unit
+        one = np.minimum(self.counts, 1 if self.squares is None else self.squares / self.counts)
         others = self._marginal[self.cells[-1]] - one
         p = (others + 1 / self.sizes[-1]) / (self.counts.sum() - one + 1)
         best, kept, strength, class_strength = -np.inf, len(self.parents), self.strength, None
@@ -133,14 +146,14 @@ class ProbabilityTable:
         table = replace(self, strength=strength, class_strength=class_strength)
         if kept == len(self.parents):
             return table
-        table = table.without(self.parents[kept:])
-        return table.recounted(table.cells, table.labels, table.counts, table.sizes)
+        return table.without(self.parents[kept:]).recounted()
 
     def diluted(self, p: Array, dilution: float) -> Array:
         """Mix probabilities by class with their mean over the classes, which tempers evidence."""
         if not dilution or not len(self.counts):
             return p
         shares = np.bincount(self.labels, self.counts, self.width) / self.counts.sum()
+        dilution *= self._unfaded
         return (1 - dilution) * p + dilution * (p * shares).sum(axis=-1, keepdims=True)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -148,18 +161,26 @@ class ProbabilityTable:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @cached_property
+    def _unfaded(self) -> float:
+        """The share of the blur and of the dilution that is left at these counts."""
+        observations = total = self.counts.sum()
+        if self.squares is not None and total:
+            observations = total * (total / self.squares.sum())
+        return float(1 / (1 + (observations / self.width / _FADING_ROWS) ** 2)) if self.fades else 1
+
+    @cached_property
     def _whole(self) -> Array:
         return self._look_up(list(np.indices(self.sizes).reshape(len(self.sizes), -1)))
 
     def _look_up(self, codes: list[Array]) -> Array:
         rows, step = len(codes[-1]), max(_CELLS_AT_ONCE // self.width, 1)
-        p = np.empty((rows, self.width))
+        p, blur = np.empty((rows, self.width)), self.blur * self._unfaded
         for first in range(0, rows, step):
             *parents, child = (column[first : first + step] for column in codes)
-            piece = (1 - 2 * self.blur) * self._probability(parents, child)
-            for shift in (-1, 1) if self.blur else ():
+            piece = (1 - 2 * blur) * self._probability(parents, child)
+            for shift in (-1, 1) if blur else ():
                 neighbour = (child + shift).clip(0, self.sizes[-1] - 1)
-                piece += self.blur * self._probability(parents, neighbour)
+                piece += blur * self._probability(parents, neighbour)
             p[first : first + step] = self.diluted(piece, self.dilution)
         return np.log(np.maximum(p, _LEAST_PROBABILITY, out=p), out=p)
 

@@ -29,7 +29,7 @@ class Vote:
     columns: tuple[int, ...]
     metric: Array  # takes the warped columns to the coordinates of the centres
     centres: Array
-    counts: Array  # centres by classes: the training rows to which each centre is the nearest
+    counts: Array  # centres by classes: the training rows that each centre stands for
     ranks: tuple[int, ...]
     weights: Array  # one for each rank
 

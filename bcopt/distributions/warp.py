@@ -23,7 +23,10 @@ class Warp:
 
     @classmethod
     def fit(cls, values: Array, weights: Array) -> "Warp":
-        """Put the knots at quantiles of the values, of which at least one is no gap."""
+        """Put the knots near quantiles of the values, of which at least one is not missing.
+
+        Between the ends of the range, a knot is the mean of three values, and so no row's own.
+        """
         seen = ~np.isnan(values)
         distinct, place = np.unique(values[seen], return_inverse=True)
         shares = np.bincount(place, weights[seen]) / weights[seen].sum()
@@ -32,8 +35,10 @@ class Warp:
         bounded = _standardised(distinct, shares).clip(-_FARTHEST, _FARTHEST)
 
         quantiles = np.searchsorted(up_to, np.arange(_PIECES) / _PIECES)
-        chosen = np.union1d(quantiles, [len(distinct) - 1])
-        return cls(distinct[chosen], (ranks + bounded)[chosen] / 2)
+        inner = quantiles[(quantiles > 0) & (quantiles < len(distinct) - 1)]
+        means = (distinct[inner - 1] + distinct[inner] + distinct[inner + 1]) / 3
+        knots = np.union1d(means, distinct[[0, -1]])
+        return cls(knots, np.interp(knots, distinct, (ranks + bounded) / 2))
 
     def __call__(self, values: Array) -> Array:
         """Map the values; a gap stays one."""

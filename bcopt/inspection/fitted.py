@@ -130,10 +130,11 @@ class FittedNetwork:
         return regression_frame(self._joint, self._nodes.position(node))
 
     def query(self, node: Name, evidence: Mapping[Name, Any] | None = None) -> pd.Series:
-        """Return the exact distribution of a node, given the values of any others.
+        """Return the distribution of a node, given the values of any others.
 
-        Where a density would have to be integrated out, the tables on the model's bins answer
-        instead, with a warning.
+        The class, given labels and numbers, gets what `predict_proba` gives for such a row. Any
+        other answer is exact; where a density would have to be integrated out, the tables on the
+        model's bins give it instead, with a warning.
 
         Parameters
         ----------
@@ -159,8 +160,10 @@ class FittedNetwork:
         known = Evidence.read(self._learned, self._nodes, {} if evidence is None else evidence)
         if v in known.codes:
             raise ValueError(f"{node!r} is both asked for and given. Leave it out of the evidence.")
-        if self._pooled.network.weights is not None and v == len(self._nodes.attributes):
-            p = softmax(self._pooled.network.log_scores(known.as_rows(self._learned))[0])
+        network = self._pooled.network
+        as_predicted = network.weights is not None or not known.binned(self._learned)
+        if v == len(self._nodes.attributes) and as_predicted:
+            p = softmax(network.log_scores(known.as_rows(self._learned))[0])
             labels = self._learned.classes.tolist()
         else:
             p, labels = posterior(self._joint, v, known), self._joint.states(v)
@@ -177,7 +180,8 @@ class FittedNetwork:
         Returns
         -------
         DataFrame
-            The attributes, and then the class. A binned number is drawn evenly within its bin.
+            The attributes, and then the class. A binned number is drawn evenly within its bin. A
+            column of at most ten values takes only those, and one of integers only integers.
         """
         if not isinstance(random_state, np.random.Generator):
             seed = check_random_state(random_state).randint(np.iinfo(np.int32).max)

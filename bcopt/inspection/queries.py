@@ -54,11 +54,16 @@ class Evidence(NamedTuple):
         self.values[v] = z.item()
         return int(column.bin(z).item())
 
+    def binned(self, learned: Learned) -> list[int]:
+        """Return the numeric attributes that were given as a bin, and not as a number."""
+        numeric = (v for v, c in enumerate(learned.columns) if not isinstance(c, Categorical))
+        return [v for v in numeric if v in self.codes and v not in self.values]
+
     def as_rows(self, learned: Learned) -> EncodedRows:
         """Return the attributes as one row."""
         codes = [[self.codes.get(v, GAP)] for v in range(len(learned.columns))]
         numeric = [v for v, c in enumerate(learned.columns) if not isinstance(c, Categorical)]
-        if binned := [v for v in numeric if v in self.codes and v not in self.values]:
+        if binned := self.binned(learned):
             name = learned.names[binned[0]]
             raise ValueError(f"A weighted network needs a number for {name!r}, and not a bin.")
         values = {v: np.array([self.values.get(v, np.nan)]) for v in numeric}
@@ -93,7 +98,8 @@ def posterior(joint: Joint, node: int, evidence: Evidence) -> Array:
     """Return the probability of each code of `node`, by variable elimination."""
     families = _bearing_on(joint, node, evidence, on_bins=False)
     densities = [v for v in joint.densities if v in families]
-    numeric = {u for v in densities for u in families[v] if u in joint.densities}
+    attributes = {u for v in densities for u in families[v]} - {joint.target}
+    numeric = {u for u in attributes if not isinstance(joint.columns[u], Categorical)}
     on_bins = not numeric <= evidence.values.keys() & evidence.codes.keys()
     if on_bins:
         families, densities = _bearing_on(joint, node, evidence, on_bins=True), []

@@ -79,9 +79,12 @@ def _sound_column(column: Column) -> bool:
     if isinstance(column, Categorical):
         return GAP <= column.gap <= len(set(column.levels)) == len(column.levels)
     scalars = np.array([column.centre, column.scale, column.fill or 0, *(column.extent or ())])
+    levels = np.array(column.levels or [], dtype=float)
     return (
         _numbers(scalars, len(scalars))
         and column.scale >= 0
+        and _numbers(levels, levels.size)
+        and bool((np.diff(levels) > 0).all())
         and _numbers(column.cuts, column.cuts.size)
         and bool((np.diff(column.cuts) >= 0).all())
         and (column.own_cuts is None or _numbers(np.array(column.own_cuts), column.cuts.size))
@@ -177,6 +180,7 @@ def _sound_table(table: ProbabilityTable, sizes: list[int]) -> bool:
         and bool((table.cells[-1] >= 0).all())
         and _codes(table.labels[None], [table.width], count)
         and _numbers(table.counts, count, least=0)
+        and (table.squares is None or _numbers(table.squares, count, least=_LEAST_POSITIVE))
         and 0 < table.strength < np.inf
         and 0 < (table.class_strength or 1) < np.inf
         and 0 <= table.blur <= _MOST_BLUR

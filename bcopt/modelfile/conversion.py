@@ -4,6 +4,7 @@ Every field is named on both sides, so that renaming one at run time cannot chan
 """
 
 import networkx as nx
+import numpy as np
 
 from bcopt.classifier import BayesNetClassifier
 from bcopt.data.columns import Categorical, Column, Numeric
@@ -93,13 +94,17 @@ def _column_record(column: Column) -> CategoricalV1 | NumericV2:
         gap_value=column.fill,
         extent=column.extent,
         own_cuts=column.own_cuts,
+        levels=column.levels,
+        integer=column.integer,
     )
 
 
 def _column(r: CategoricalV1 | NumericV2) -> Column:
     if isinstance(r, CategoricalV1):
         return Categorical(r.name, r.levels, r.gap_code)
-    return Numeric(r.name, r.centre, r.scale, r.cuts, r.gap_value, r.extent, r.own_cuts)
+    return Numeric(
+        r.name, r.centre, r.scale, r.cuts, r.gap_value, r.extent, r.own_cuts, r.levels, r.integer
+    )
 
 
 def _updating_record(rule: UpdateRule) -> UpdatingV2:
@@ -199,6 +204,8 @@ def _table_record(table: ProbabilityTable) -> TableV2:
         class_strength=table.class_strength,
         blur=table.blur,
         dilution=table.dilution,
+        fades=table.fades,
+        squares=table.squares,
     )
 
 
@@ -217,6 +224,8 @@ def _table(r: TableV2, classes: int) -> ProbabilityTable:
         class_strength=r.class_strength,
         blur=r.blur,
         dilution=r.dilution,
+        fades=r.fades,
+        squares=r.squares,
     )
 
 
@@ -241,10 +250,13 @@ def _component(r: GaussianV1 | KernelV1 | None) -> GroupDensity | None:
 def _condensed_record(rows: FamilyRows | None) -> CondensedV2 | None:
     if rows is None:
         return None
+    rows = rows.without_training_rows()
     return CondensedV2(
         points=rows.points, codes=rows.codes, classes=rows.labels, weights=rows.weights
     )
 
 
 def _condensed(r: CondensedV2 | None) -> FamilyRows | None:
-    return FamilyRows(r.points, r.codes, r.classes, r.weights) if r else None
+    if r is None:
+        return None
+    return FamilyRows(r.points, r.codes, r.classes, r.weights, np.full(r.weights.size, np.nan))

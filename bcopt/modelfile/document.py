@@ -24,7 +24,7 @@ from bcopt.predictor import learned_of
 __all__ = ["load", "save"]
 
 Estimator = BayesNetClassifier | BayesNetEnsemble
-FORMAT, VERSION = "bcopt-model", 2
+FORMAT, VERSION = "bcopt-model", 3
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 

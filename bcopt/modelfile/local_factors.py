@@ -74,7 +74,7 @@ def local_fault(
     for vote in local.votes:
         if not (numeric.issuperset(vote.columns) and _sound_vote(vote, classes)):
             return f"the vote of column {vote.child} is inconsistent"
-    if local.bumps and not _sound_bumps(local.bumps, classes):
+    if local.bumps and not _sound_bumps(local.bumps, numeric, classes):
         return "the bumps are inconsistent"
     return None
 
@@ -106,14 +106,18 @@ def _sound_vote(vote: Vote, classes: int) -> bool:
     )
 
 
-def _sound_bumps(bumps: Bumps, classes: int) -> bool:
+def _sound_bumps(bumps: Bumps, numeric: set[int], classes: int) -> bool:
     count = len(bumps.heights)
-    without_gaps = (np.where(np.isnan(values), 0.0, values) for values in bumps.centres.values())
+
+    def fit_the_heights(v: int, values: Array) -> bool:
+        members = values.shape[:1] if values.ndim == 2 and v not in numeric else ()
+        return values.size > 0 and _finite(np.where(np.isnan(values), 0.0, values), *members, count)
+
     return (
         count > 0
         and 0 < bumps.sharpness < np.inf
         and all(v in bumps.centres for scope in bumps.scopes for v in scope.columns)
-        and all(_finite(values, count) for values in without_gaps)
+        and all(fit_the_heights(v, values) for v, values in bumps.centres.items())
         and _finite(bumps.heights, count, classes)
         and _finite(bumps.offsets, len(bumps.scopes), classes)
     )

@@ -1,4 +1,6 @@
-"""The records of format version 2. Those that it does not change are version 1's.
+"""The records of format versions 2 and 3. Those that they do not change are version 1's.
+
+Version 3 only adds keys. Each has a default, under which a file of version 2 predicts as it did.
 
 A record's `kind` and its fields' names are the keys in a file. docs/saving.md says what each holds.
 A new kind of factor needs a record in `FactorV2`, a case in each direction in `conversion`, and a
@@ -23,6 +25,8 @@ from bcopt.modelfile.version1 import (
 class NumericV2(NumericV1):
     extent: tuple[float, float] | None
     own_cuts: list[float] | None
+    levels: list[float] | None = None  # since version 3
+    integer: bool = False  # since version 3
 
 
 @dataclass(kw_only=True)
@@ -40,6 +44,8 @@ class TableV2:
     class_strength: float | None
     blur: float
     dilution: float
+    fades: bool = False  # since version 3
+    squares: Array | None = None  # since version 3
 
 
 @dataclass(kw_only=True)
@@ -98,7 +104,7 @@ class BumpsV2:
     kind: ClassVar = "bumps"
     families: list[tuple[int, tuple[int, ...]]]  # a child, and the columns that are read
     sharpness: float
-    centres: list[tuple[int, Array]]  # a column, and its value at each centre
+    centres: list[tuple[int, Array]]  # a column, and its value or codes at each centre
     heights: Array
     offsets: Array
 

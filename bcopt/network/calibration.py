@@ -8,6 +8,7 @@ from scipy.special import log_softmax
 
 from bcopt.aliases import Array
 from bcopt.data.counts import Counts
+from bcopt.data.encoded import EncodedTable
 from bcopt.data.settings import Settings
 from bcopt.network.factored import log_prior
 from bcopt.network.factors import fit_factor, fit_table, log_likelihood
@@ -28,12 +29,21 @@ class Choice(NamedTuple):
 
     density: str
     dilution: float = 0.0
+    levels_as_tables: bool = False  # whether a column of a few levels is spared the density
+
+    def densities(self, table: EncodedTable) -> list[int]:
+        """Return the attributes whose factor is no table."""
+        if self.density == "discrete":
+            return []
+        return table.measured if self.levels_as_tables else table.continuous
 
 
 def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: bool) -> Choice:
     """Choose between tables, diluted tables and regressions. Plain tables win a tie."""
     candidates = [Choice("discrete", each) for each in (_DILUTIONS if may_dilute else [0.0])]
-    candidates += [Choice("student")] * bool(counts.table.continuous)
+    measured, continuous = len(counts.table.measured), len(counts.table.continuous)
+    candidates += [Choice("student", levels_as_tables=True)] * (0 < measured < continuous)
+    candidates += [Choice("student")] * bool(continuous)
     if len(candidates) == 1:
         return candidates[0]
     losses, cells = np.zeros(len(candidates)), 0
@@ -54,12 +64,14 @@ def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[C
     for child, parents in class_families(adjacency):
         table = fit_table(train, settings, child, parents)
         p = np.exp(log_likelihood(table, test.rows)) if table else None
-        for own, (density, dilution) in zip(scores, candidates, strict=True):
-            if density == "student" and child in train.table.continuous:
-                regression = fit_factor(train, student, child, parents)
-                own += log_likelihood(regression, test.rows) if regression else 0
+        regression: Array | float = 0
+        if child in train.table.continuous and (line := fit_factor(train, student, child, parents)):
+            regression = log_likelihood(line, test.rows)
+        for own, choice in zip(scores, candidates, strict=True):
+            if child in choice.densities(train.table):
+                own += regression
             elif table and p is not None and table.by_class:
-                own += np.log(table.diluted(p, dilution))
+                own += np.log(table.diluted(p, choice.dilution))
             elif p is not None:  # the class's own table, which replaces its prior
                 own += np.log(p) - prior
     return scores

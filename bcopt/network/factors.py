@@ -36,7 +36,7 @@ def fit_factor(
         return Student.fit(counts, child, numeric, shared=False) if by_class else None
     varied = [u for u in parents if u < len(table.columns) and table.varied[u]]
     ordered = strongest_first(counts, child, varied)
-    return Continuous.fit(table, child, ordered, by_class, settings.density)
+    return Continuous.fit(counts, child, ordered, by_class, settings.density)
 
 
 def fit_table(
@@ -50,7 +50,7 @@ def fit_table(
     factor = count_family(counts, settings, child, telling)
     if not factor.hierarchical:
         return factor
-    return factor.tuned(counts.copies, separately=settings.density == "auto")
+    return factor.tuned(counts.times_entered, separately=settings.density == "auto")
 
 
 def count_family(
@@ -70,6 +70,7 @@ def count_family(
         by_class,
         settings.smoothing,
         table.uneven_weights,
+        counts.squares,
     )
     factor.blur = _BLUR if auto and _is_measurement(table, child) else 0.0
     return factor
@@ -77,10 +78,10 @@ def count_family(
 
 def _is_measurement(table: EncodedTable, v: int) -> bool:
     """Whether a column is numeric, and more than a flag, whose two values are near no cut."""
-    z = table.rows.values.get(v)
-    if z is None or table.sizes[v] != 2:
-        return z is not None
-    return bool(((z > np.nanmin(z)) & (z < np.nanmax(z))).any())
+    if v not in table.rows.values:
+        return False
+    levels = table.columns[v].levels
+    return levels is None or len(levels) > 2
 
 
 def strongest_first(

@@ -19,7 +19,7 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
     """`choice` holds the density of the settings, or the one that "auto" has chosen."""
     table, target = counts.table, len(counts.table.columns)
     parents = [np.flatnonzero(column).tolist() for column in adjacency.T]
-    numeric = [] if choice.density == "discrete" else table.continuous
+    numeric = choice.densities(table)
 
     def diluted(factor: ProbabilityTable) -> ProbabilityTable:
         factor.dilution = choice.dilution * factor.by_class
@@ -28,8 +28,8 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
     def density(v: int) -> Factor | None:
         if choice.density != "student":
             return fit_factor(counts, settings, v, parents[v])
-        regressors = [u for u in parents[v] if u in numeric]
-        return Student.updatable(table, v, regressors, by_class=target in parents[v])
+        regressors = [u for u in parents[v] if u in table.continuous]
+        return Student.updatable(counts, v, regressors, by_class=target in parents[v])
 
     # Without parents that tell anything, the class has its prior and needs no table.
     nodes = range(target + any(table.sizes[u] > 1 for u in parents[target]))
@@ -64,5 +64,7 @@ def assembled(
 
 
 def _may_grow(column: Column) -> bool:
-    """Whether a category has one value so far. One that is ignored has none, and stays so."""
-    return isinstance(column, Categorical) and max(len(column.levels), column.gap + 1) == 1
+    """Whether a column has at most one value so far. A category that is ignored stays so."""
+    if isinstance(column, Categorical):
+        return max(len(column.levels), column.gap + 1) == 1
+    return not column.scale

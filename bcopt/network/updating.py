@@ -1,4 +1,4 @@
-"""Adding later rows to what a fit has learned. The structure, bins and scales stay."""
+"""Adding later rows to what a fit has learned. The structure stays."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -9,6 +9,7 @@ import pandas as pd
 
 from bcopt.aliases import Array
 from bcopt.data.columns import Categorical, Column, Numeric
+from bcopt.data.counts import Counts
 from bcopt.data.encoded import EncodedRows, EncodedTable
 from bcopt.data.schema import class_positions, encode, encode_target
 from bcopt.data.weighting import checked_sample_weight
@@ -33,15 +34,13 @@ def updated(learned: Learned, frame: pd.DataFrame, y: Any, sample_weight: Any) -
     weights = rule.weights.counts(checked_sample_weight(sample_weight, len(frame)), labels)
     if not (kept := weights > 0).any():
         return learned
-    frame = frame.iloc[kept]
-    columns, recodings = _widened(learned.columns, frame, rule.missing)
+    frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
+    columns, recodings = _widened(learned.columns, frame, labels, weights, rule.missing)
     rows = encode(columns, frame)
     for v, column in enumerate(columns):
         if isinstance(column, Numeric):
             rows.values[v] = column.tamed(rows.values[v])
-    table = EncodedTable(
-        columns, learned.target, learned.classes, rows, labels[kept], weights[kept]
-    )
+    table = EncodedTable(columns, learned.target, learned.classes, rows, labels, weights)
     update = _Update(table, recodings, rule)
     networks = [each._replace(network=update.network(each.network)) for each in learned.networks]
     shares = learned.shares
@@ -52,13 +51,15 @@ def updated(learned: Learned, frame: pd.DataFrame, y: Any, sample_weight: Any) -
 
 
 def _widened(
-    columns: list[Column], frame: pd.DataFrame, missing: str
+    columns: list[Column], frame: pd.DataFrame, labels: Array, weights: Array, missing: str
 ) -> tuple[list[Column], dict[int, Array]]:
-    """Add the categories that are new, and say what becomes of each old code."""
+    """Add the values that are new, and say what becomes of each old code."""
     widened, recodings = list(columns), {}
     for v, (column, (_, series)) in enumerate(zip(columns, frame.items(), strict=True)):
         if isinstance(column, Categorical):
             widened[v], recodings[v] = column.widened(series, missing)
+        else:
+            widened[v], recodings[v] = column.widened(series, labels, weights)
     return widened, recodings
 
 
@@ -67,6 +68,7 @@ class _Update:
 
     def __init__(self, table: EncodedTable, recodings: dict[int, Array], rule: UpdateRule) -> None:
         self._table, self._recodings, self._rule = table, recodings, rule
+        self._squares, self._unit = Counts(table).squares, float(rule.copies.min())
 
     def recoded(self, codes: Array, nodes: Iterable[int]) -> Array:
         """Turn old codes, with a row for each of `nodes`, into new ones."""
@@ -83,7 +85,7 @@ class _Update:
         tables = [f for f in (*old.factors, *old.stand_ins) if isinstance(f, ProbabilityTable)]
         tables = [self._added(table) for table in tables if table.child not in reserved]
         tables += [table for reserve in reserves if (table := self._telling(reserve))]
-        tables = [t.tuned(self._rule.copies, self._rule.tunes_separately) for t in tables]
+        tables = [t.tuned(self._unit, self._rule.tunes_separately) for t in tables]
 
         densities = [self._density(f) for f in old.factors if isinstance(f, Student | Continuous)]
         tallies = Tallies(old.tallies.class_totals + self._table.class_totals, reserves)
@@ -91,12 +93,19 @@ class _Update:
 
     def _added(self, old: ProbabilityTable) -> ProbabilityTable:
         table, family = self._table, [*old.parents, old.child]
-        return old.recounted(
-            np.hstack([self.recoded(old.cells, family), table.codes[family]]),
-            np.hstack([old.labels, table.labels * old.by_class]),
-            np.hstack([old.counts, table.weights]),
-            table.sizes[family].tolist(),
-        )
+        squares = None
+        if old.squares is not None or self._squares is not None:
+            earlier = old.counts * self._unit if old.squares is None else old.squares
+            squares = np.append(earlier, table.weights if self._squares is None else self._squares)
+        return replace(
+            old,
+            cells=np.hstack([self.recoded(old.cells, family), table.codes[family]]),
+            labels=np.hstack([old.labels, table.labels * old.by_class]),
+            counts=np.hstack([old.counts, table.weights]),
+            sizes=tuple(table.sizes[family].tolist()),
+            squares=squares,
+            fades=True,
+        ).recounted()
 
     def _telling(self, reserve: ProbabilityTable) -> ProbabilityTable | None:
         """Leave out the columns that still have one value, as a first fit does."""
@@ -105,7 +114,7 @@ class _Update:
         is_prior = table.child == len(self._table.columns) and not table.parents
         if sizes[table.child] == 1 or is_prior:
             return None
-        return table.recounted(table.cells, table.labels, table.counts, table.sizes)
+        return table.recounted()
 
     def _density(self, old: Student | Continuous) -> Student | Continuous:
         assert old.condensed is not None
@@ -113,4 +122,5 @@ class _Update:
         numeric = [v for v in (*old.parents, old.child) if v not in categorical]
         earlier = replace(old.condensed, codes=self.recoded(old.condensed.codes, categorical))
         later = FamilyRows.of(self._table, numeric, categorical, old.by_class)
-        return old.refitted(earlier.joined(later))
+        rows = earlier.joined(later)
+        return old.refitted(rows, self._unit) if isinstance(old, Student) else old.refitted(rows)
