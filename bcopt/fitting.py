@@ -11,7 +11,7 @@ from bcopt.data.counts import Counts
 from bcopt.data.dataset import Dataset, counts_of, nodes_of, settings_of
 from bcopt.data.weighting import WeightRule
 from bcopt.discriminative.learner import weighted_networks
-from bcopt.network.calibration import Choice, choose
+from bcopt.network.calibration import Choice, choose, with_steadier_weights
 from bcopt.network.generative import fit_network
 from bcopt.network.learned import Learned, Pooled, UpdateRule
 from bcopt.scores.binned import class_information, conditional_information
@@ -36,6 +36,8 @@ def learn(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> L
     """Fit a network for each adjacency matrix and its class weights."""
     counts, settings = counts_of(data), settings_of(data)
     table, density = counts.table, settings.density
+    if density == "auto" and isinstance(settings.smoothing, str):
+        counts = with_steadier_weights(counts, settings, structures[0][0])
     if plan.weighted:
         networks = weighted_networks(counts, settings, structures, plan.local_factors)
     else:

@@ -1,6 +1,7 @@
 """A table together with what has been counted in it."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -102,6 +103,21 @@ class Counts:
             return np.ones(len(table.classes))
         members = (table.labels == k for k in range(len(table.classes)))
         return np.array([typical_weight(self.units[own], table.weights[own]) for own in members])
+
+    def flattened(self, power: float) -> "Counts":
+        """Raise each observation's weight to `power`, and keep each class's total."""
+        table, factors = self.table, self.units ** (power - 1)
+        flat_totals = np.bincount(table.labels, table.weights * factors, len(table.classes))
+        factors *= table.class_totals[table.labels] / flat_totals[table.labels]
+        flat = replace(table, weights=table.weights * factors)
+        return Counts(flat, self.whole, self.units * factors)
+
+    def effective_share(self) -> float:
+        """Return Kish's effective sample size as a share of the observations, within classes."""
+        if self.squares is None:
+            return 1.0
+        even = self.flattened(0)
+        return float(even.table.weights @ even.units / self.squares.sum())
 
     def sample(self, size: int, seed: int) -> EncodedTable:
         """Return up to `size` distinct rows, weighted so that they stand for the table."""

@@ -105,12 +105,20 @@ def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
     if np.quantile(log_weights, 1 - _TAIL_SHARE) >= np.log(_HEAVY_TAIL):
         return weights
 
-    # The rows that chance is unlikely to repeat show how often the others were entered.
-    witness = _is_improbable(merged) & ~in_two_classes
-    if witness.sum() < _LEAST_WITNESSES:
-        return np.minimum(weights, 1)
-    copies = np.maximum(_class_medians(weights[witness], merged.take(witness)), 1)
-    return np.where(witness, weights, np.minimum(weights, copies[merged.labels]))
+    stands_out = (log_weights >= np.log(_HEAVY_TAIL)) & ~in_two_classes
+    # A row that stands out must not explain itself, so only the other rows count for it.
+    log_expected = _log_expected(merged, (weights - np.minimum(weights, 1)) * stands_out)
+    is_whole = stands_out & (log_expected < np.log(weights / _CHANCE_WEIGHT))
+
+    # The rows that chance is unlikely to give even once show how often the others were entered.
+    # Where even the light rows weigh hundreds, as in a survey, "once" grows with them.
+    once = max(float(np.quantile(weights, _LIGHT_SHARE)) / _CHANCE_WEIGHT, 1)
+    witness = (log_expected < np.log(_IMPROBABLE * once)) & ~in_two_classes & ~stands_out
+    copies = np.ones(len(merged.classes))
+    if witness.sum() >= _LEAST_WITNESSES:
+        copies = np.maximum(_class_medians(weights[witness], merged.take(witness)), 1)
+        is_whole |= witness
+    return np.where(is_whole, weights, np.minimum(weights, copies[merged.labels]))
 
 
 def are_heavy(observations: Array, weights: Array) -> bool:
@@ -188,17 +196,11 @@ def _like_rows_weigh_alike(merged: EncodedTable, log_weights: Array) -> bool:
     return correlate(np.hstack(every))
 
 
-def _is_improbable(merged: EncodedTable) -> Array:
-    """Mark the distinct rows that chance is unlikely to give even once.
+def _log_expected(table: EncodedTable, uncounted: Array) -> Array:
+    """Return the log of each row's count if the attributes were independent in each class.
 
-    Where even the light rows weigh hundreds, as in a survey, "once" grows with them.
+    So much of a row's own weight as `uncounted` says is left out of the frequencies of its values.
     """
-    once = max(float(np.quantile(merged.weights, _LIGHT_SHARE)) / _CHANCE_WEIGHT, 1)
-    return _log_expected(merged) < np.log(_IMPROBABLE * once)
-
-
-def _log_expected(table: EncodedTable) -> Array:
-    """Return the log of each row's count if the attributes were independent in each class."""
     members = table.class_totals[table.labels]
     expected = np.log(members)
     for v in np.flatnonzero(table.varied).tolist():
@@ -206,5 +208,5 @@ def _log_expected(table: EncodedTable) -> Array:
         if v in table.rows.values:
             levels = np.unique(table.rows.values[v], return_inverse=True)[1]
         alike = totals(levels * len(table.classes) + table.labels, table.weights)
-        expected += np.log(alike / members)
+        expected += np.log(np.maximum(alike - uncounted, np.finfo(float).tiny) / members)
     return expected

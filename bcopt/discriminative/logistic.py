@@ -43,7 +43,7 @@ def fit_bumps(sample: Sample, rows: EncodedRows, scopes: list[Scope]) -> tuple[B
     cases = sample.first(max(affordable, len(sample.scored)))
     rows = rows.take(slice(len(cases)))
     attributes = sorted({v for scope in scopes for v in scope.columns})
-    centres = _centres(rows.take(slice(_GROUPED_ROWS)), cases.labels[:_GROUPED_ROWS], attributes)
+    centres = _centres(rows.take(slice(_GROUPED_ROWS)), attributes)
     basis = _basis(rows, cases, scopes, centres)
 
     regression = _Regression(sample, cases, basis.features)
@@ -61,7 +61,7 @@ def fit_bumps(sample: Sample, rows: EncodedRows, scopes: list[Scope]) -> tuple[B
     return Bumps(scopes, _SHARPNESS, centres, heights, offsets), scores
 
 
-def _centres(rows: EncodedRows, labels: Array, attributes: list[int]) -> dict[int, Array]:
+def _centres(rows: EncodedRows, attributes: list[int]) -> dict[int, Array]:
     """Return the means of groups of near rows. One has no value where a member lacks it."""
     coordinates = []
     for v in attributes:
@@ -71,7 +71,7 @@ def _centres(rows: EncodedRows, labels: Array, attributes: list[int]) -> dict[in
         else:
             coordinates += list(codes == np.unique(codes)[:, None])
     points = np.array([x for x in coordinates if x.any()] or coordinates, dtype=float).T
-    members = near_groups(points, labels)[:_MOST_CENTRES].T
+    members = near_groups(points)[:_MOST_CENTRES].T
 
     def mean(v: int) -> Array:
         if v in rows.values:

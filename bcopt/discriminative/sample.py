@@ -20,7 +20,6 @@ _LEAST_SCORED_ROWS = 2_000
 _CELLS_OF_ALL_ATTRIBUTES = 2**25  # at six factors for each attribute, under a gigabyte
 _PARTNERS = 8  # the nearest rows, among which one looks for its group; farther ones would blur it
 _MOST_DIMENSIONS = 16  # for a search tree; a random projection keeps near rows near
-_CLASSES_APART = 1e3  # far more than any two rows of one class are
 _DIGITS = 6  # so that rounding, and so a column's units, break no tie between distances
 _LOWEST_LOG_ODDS = -40  # far below what counts, and above where single precision slows down
 
@@ -91,16 +90,16 @@ class Sample:
         return Cases(self.table.labels[:count], weights.astype(np.float32), len(self.prior))
 
 
-def near_groups(points: Array, labels: Array) -> Array:
-    """Return groups of three near rows, of one class where it has enough, as groups by members.
+def near_groups(points: Array) -> Array:
+    """Return groups of three near rows, as groups by members.
 
     Their means are the centres of local factors. No row is in two groups, since overlapping means
-    could be solved for the rows. A row whose neighbours are all taken is in none.
+    could be solved for the rows. A row whose neighbours are all taken is in none. The classes play
+    no part: a row would otherwise shape a centre by its class, and flatter its left-out score.
     """
     points = points.round(_DIGITS)
     if (dimension := points.shape[1]) > _MOST_DIMENSIONS:
         points = points @ np.random.default_rng(0).normal(size=(dimension, _MOST_DIMENSIONS))
-    points = np.column_stack([points, labels * _CLASSES_APART])
     ranks = np.arange(1, min(_PARTNERS, len(points)) + 1)
     groups, taken = [], set[int]()
     for row, near in enumerate(KDTree(points).query(points, ranks)[1].tolist()):

@@ -12,7 +12,7 @@ from bcopt.distributions.bumps import Scope, is_complete
 from bcopt.distributions.vote import Vote, closeness
 
 _MOST_CENTRES = 2048  # bounds a saved model, and the time to search them
-_RANKS = (5, 16)  # a sharp vote and a smooth one; the larger sets the time to predict
+_RANKS = (5, 32)  # a sharp vote and a smooth one; the larger sets the time to predict
 # Added to the variances within classes, so that a direction with none is not stretched for ever.
 _RIDGE = 0.1
 _TRIAL_ROWS = 600  # are scored to tell whether a parent is idle
@@ -60,8 +60,7 @@ def _fit(sample: Sample, rows: EncodedRows, scope: Scope, count: int) -> tuple[V
     labels, weights = table.labels[complete], table.weights[complete]
 
     metric = _within_class_metric(points, labels, weights, classes)
-    grouped = slice(LEAST_ROWS * _MOST_CENTRES)
-    groups = near_groups(points[grouped] @ metric, labels[grouped])
+    groups = near_groups(points[: LEAST_ROWS * _MOST_CENTRES] @ metric)
     means, centre_of_group = np.unique(points[groups].mean(axis=1), axis=0, return_inverse=True)
     counts = np.zeros((len(means), classes))
     vote = Vote(*scope, metric, means @ metric, counts, _RANKS, np.ones(len(_RANKS)))

@@ -20,6 +20,7 @@ _ALWAYS_KEPT = 6  # parents; weaker ones stay only if they raise the leave-one-o
 # Blur and dilution are halved where a class has this many observations, and then fall with their
 # square. They are a bias, so they must fall faster than the counts' own error.
 _FADING_ROWS = 500
+_OFF_WALLS = 1.001  # keeps integer weights off the octaves' edges, where rounding would decide
 _TIE = 1e-9  # likelihoods this close are equal
 _LEAST_PROBABILITY = 1e-300  # keeps a logarithm finite
 _SMALL_TABLE = 4096  # cells; so small a table is always worked out whole
@@ -82,23 +83,24 @@ class ProbabilityTable:
         family = [*parents, child]
         labels = codes[-1] if by_class else np.zeros_like(codes[-1])
         shape, width = tuple(sizes[family].tolist()), int(sizes[-1]) if by_class else 1
-        columns = [codes[v] for v in family]
-        counted = _counted(columns, labels, weights, shape, width)
+        counted = _counted([codes[v] for v in family], labels, weights, squares, shape, width)
         hierarchical = isinstance(smoothing, str)
         strength = 1.0 if isinstance(smoothing, str) else max(float(smoothing), LEAST_SMOOTHING)
-        table = cls(child, tuple(parents), by_class, shape, width, *counted, hierarchical, strength)
-        if squares is not None:
-            table.squares = _counted(columns, labels, squares, shape, width)[-1]
-        return table
+        return cls(
+            child,
+            tuple(parents),
+            by_class,
+            shape,
+            width,
+            hierarchical=hierarchical,
+            strength=strength,
+            **counted,
+        )
 
     def recounted(self) -> "ProbabilityTable":
         """Return the table with the cells that repeat added up."""
-        arguments = list(self.cells), self.labels
-        cells, labels, counts = _counted(*arguments, self.counts, self.sizes, self.width)
-        table = replace(self, cells=cells, labels=labels, counts=counts)
-        if self.squares is not None:
-            table.squares = _counted(*arguments, self.squares, self.sizes, self.width)[-1]
-        return table
+        cells = list(self.cells), self.labels, self.counts, self.squares
+        return replace(self, **_counted(*cells, self.sizes, self.width))
 
     def without(self, dropped: Collection[int]) -> "ProbabilityTable":
         """Return the table of the child given its other parents."""
@@ -121,9 +123,8 @@ class ProbabilityTable:
     def tuned(self, unit: float, separately: bool = False) -> "ProbabilityTable":
         """Choose the strength, and how many of the weakest parents stay, by leave-one-out.
 
-        `unit` is the weight of a typical observation. Each cell gives up one of its own, in which
-        the heavy ones count more. With `separately`, the class gets a strength of its own, and
-        either strength may switch its level off.
+        `unit` is the weight of a typical observation. With `separately`, the class gets a strength
+        of its own, and either strength may switch its level off.
         """
         if not self.hierarchical or not len(self.counts):
             return self
@@ -242,13 +243,29 @@ class ProbabilityTable:
 
 
 def _counted(
-    codes: list[Array], labels: Array, weights: Array | None, sizes: Sequence[int], width: int
-) -> tuple[Array, Array, Array]:
-    """Return the cells, classes and counts of the rows in which the child is no gap."""
-    cells, counts = occupied_cells([*codes, labels], [*sizes, width], weights)
-    if not (seen := cells[-2] >= 0).all():
-        cells, counts = cells[:, seen], counts[seen]
-    return cells[:-1], cells[-1], counts
+    codes: list[Array],
+    labels: Array,
+    weights: Array | None,
+    squares: Array | None,
+    sizes: Sequence[int],
+    width: int,
+) -> dict[str, Any]:
+    """Return the table's fields that count the rows in which the child is not missing.
+
+    Heavy and light observations get separate cells, so that each can be left out as it weighs.
+    """
+    keys, shape = [*codes, labels], [*sizes, width]
+    if squares is not None:
+        octaves = np.log2(np.maximum(squares / (1 if weights is None else weights), 1) * _OFF_WALLS)
+        keys, shape = [*keys, octaves.astype(np.int16)], [*shape, int(octaves.max(initial=0)) + 1]
+    cells, counts = occupied_cells(keys, shape, weights)
+    seen = cells[len(codes) - 1] >= 0
+    return {
+        "cells": cells[: len(codes), seen],
+        "labels": cells[len(codes), seen],
+        "counts": counts[seen],
+        "squares": None if squares is None else occupied_cells(keys, shape, squares)[1][seen],
+    }
 
 
 def _counts_at(level: _Level, context: Array, cell_keys: Array) -> tuple[Array, Array]:

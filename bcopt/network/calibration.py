@@ -22,6 +22,8 @@ _HELD_OUT_CELLS = 1_000_000  # once so many have been scored, further folds add 
 # this would still lower the loss of some tables, but begins to cost accuracy.
 _DILUTIONS = (0.0, 0.05, 0.15)
 _CLEAR_GAIN = 0.97  # to dilute must bring the loss below this share, as it bends the tables
+_UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
+_POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised
 
 
 class Choice(NamedTuple):
@@ -54,6 +56,26 @@ def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: boo
             break
     handicaps = [_CLEAR_GAIN if choice.dilution else 1 for choice in candidates]
     return candidates[int(np.argmin(losses / handicaps))]
+
+
+def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) -> Counts:
+    """Flatten heavy-tailed weights, if that serves held-out rows at their full weights.
+
+    A few heavy rows leave the factors little to go by. Flatter weights are a bias, which both the
+    class's loss and the joint one must bear. Where the weights matter, enough rows show it.
+    """
+    if counts.effective_share() > _UNEVEN:
+        return counts
+    of_class, joint = np.zeros((2, len(_POWERS)))
+    for train, test in dealt_folds(counts.observations(_ROWS), _FOLDS, settings.seed):
+        own = np.arange(len(test)), test.labels
+        for i, power in enumerate(_POWERS):
+            fold = Fold(train.flattened(power), test)
+            (scores,) = _scores(fold, settings, adjacency, [Choice("discrete")])
+            of_class[i] -= log_softmax(scores, axis=1)[own] @ test.weights
+            joint[i] -= scores[own] @ test.weights
+    best = int(np.argmin(np.where(of_class <= of_class[0], joint, np.inf)))
+    return counts.flattened(_POWERS[best]) if best else counts
 
 
 def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[Choice]) -> Array:
