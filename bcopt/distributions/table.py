@@ -17,9 +17,10 @@ _STRENGTHS = 2.0 ** np.arange(-1, 9)
 # A strength far above any count switches a level off, which a many-valued column may need.
 _WIDE_STRENGTHS = np.append(_STRENGTHS, 4.0 ** np.arange(5, 11))
 _ALWAYS_KEPT = 6  # parents; weaker ones stay only if they raise the leave-one-out likelihood
-# Blur and dilution are halved where a class has this many observations, and then fall with their
-# square. They are a bias, so they must fall faster than the counts' own error.
-_FADING_ROWS = 500
+# Blur and dilution are halved where a class has so many observations, and then fall with their
+# square. They are a bias, so they must fall faster than the counts' own error. Dilution lasts
+# longer, since it is only there where held-out rows have asked for it.
+_BLUR_ROWS, _DILUTION_ROWS = 500, 2000
 _OFF_WALLS = 1.001  # keeps integer weights off the octaves' edges, where rounding would decide
 _TIE = 1e-9  # likelihoods this close are equal
 _LEAST_PROBABILITY = 1e-300  # keeps a logarithm finite
@@ -154,20 +155,19 @@ class ProbabilityTable:
         if not dilution or not len(self.counts):
             return p
         shares = np.bincount(self.labels, self.counts, self.width) / self.counts.sum()
-        dilution *= self._unfaded
+        dilution *= self._unfaded(_DILUTION_ROWS)
         return (1 - dilution) * p + dilution * (p * shares).sum(axis=-1, keepdims=True)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out of a pickle what look-ups have worked out."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @cached_property
-    def _unfaded(self) -> float:
-        """The share of the blur and of the dilution that is left at these counts."""
+    def _unfaded(self, halved_at: int) -> float:
+        """Return the share of the blur or of the dilution that is left at these counts."""
         observations = total = self.counts.sum()
         if self.squares is not None and total:
             observations = total * (total / self.squares.sum())
-        return float(1 / (1 + (observations / self.width / _FADING_ROWS) ** 2)) if self.fades else 1
+        return float(1 / (1 + (observations / self.width / halved_at) ** 2)) if self.fades else 1
 
     @cached_property
     def _whole(self) -> Array:
@@ -175,7 +175,7 @@ class ProbabilityTable:
 
     def _look_up(self, codes: list[Array]) -> Array:
         rows, step = len(codes[-1]), max(_CELLS_AT_ONCE // self.width, 1)
-        p, blur = np.empty((rows, self.width)), self.blur * self._unfaded
+        p, blur = np.empty((rows, self.width)), self.blur * self._unfaded(_BLUR_ROWS)
         for first in range(0, rows, step):
             *parents, child = (column[first : first + step] for column in codes)
             piece = (1 - 2 * blur) * self._probability(parents, child)

@@ -18,9 +18,9 @@ from bcopt.structure import class_families
 _FOLDS = 5
 _ROWS = 20_000  # enough to tell the candidates apart
 _HELD_OUT_CELLS = 1_000_000  # once so many have been scored, further folds add little
-# Attributes that repeat each other's evidence make a network overconfident. More dilution than
-# this would still lower the loss of some tables, but begins to cost accuracy.
-_DILUTIONS = (0.0, 0.05, 0.15)
+# Attributes that repeat each other's evidence make a network overconfident. The greatest
+# dilution still leaves the class most of its say, so that accuracy does not suffer.
+_DILUTIONS = (0.0, 0.05, 0.15, 0.3)
 _CLEAR_GAIN = 0.97  # to dilute must bring the loss below this share, as it bends the tables
 _UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
 _POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised

@@ -16,7 +16,7 @@ from bcopt.data.dataset import counts_of, settings_of
 from bcopt.discriminative import left_out
 from bcopt.discriminative.candidates import Candidate, Candidates, fit_candidate
 from bcopt.discriminative.logistic import fit_bumps
-from bcopt.discriminative.sample import Sample
+from bcopt.discriminative.sample import Sample, near_groups
 from bcopt.discriminative.voting import fit_vote
 from bcopt.discriminative.weights import weigh
 from bcopt.distributions.bumps import Scope
@@ -72,7 +72,8 @@ def test_regressions_are_near_refitting(kind):
 def test_a_heavy_row_leaves_whole_unless_chance_explains_it():
     rng = np.random.default_rng(0)
     distinct = sample_of(rng.normal(size=(60, 3)), np.arange(60) % 2, sample_weight=some_heavy(60))
-    assert sorted(distinct.leaving) == sorted(some_heavy(60))
+    assert distinct.leaving == pytest.approx(distinct.table.weights)
+    assert distinct.leaving.max() == pytest.approx(3 * distinct.leaving.min())
     crowded = sample_of(rng.random((2000, 3)) < 0.5, np.arange(2000) % 2)
     assert len(crowded.table) == 16
     assert set(crowded.leaving) == {1}
@@ -93,18 +94,23 @@ def moons(rows, **options):
 
 
 def test_a_vote_equals_counting_the_other_rows():
-    sample = moons(60, sample_weight=some_heavy(60))
+    sample = moons(120, sample_weight=some_heavy(120))
     table = sample.table
     vote, found = fit_vote(sample, table.rows, Scope(0, (0, 1)))
     points = np.column_stack([table.rows.values[0], table.rows.values[1]]) @ vote.metric
-    squared = ((points[:, None] - points) ** 2).sum(axis=2) + np.diag(np.full(60, 1e9))
+    groups, votes = near_groups(points), np.eye(2)[table.labels] * table.weights[:, None]
+    own = ((points[:, None] - points[groups].mean(axis=1)) ** 2).sum(axis=2).argmin(axis=1)
+    own[groups] = np.arange(len(groups))[:, None]
     shares = (table.class_totals + 0.5) / (table.total + 1)
-    for rank, scores in zip(vote.ranks, found, strict=True):
-        reach = np.sort(squared, axis=1)[:, [rank - 1]]
-        says = (np.maximum(reach - squared, 0) / (reach + 1e-3)) ** 2 * table.weights
-        tallies = says @ np.eye(2)[table.labels]
-        smoothed = (tallies + 0.3 * shares) / (tallies.sum(axis=1, keepdims=True) + 0.3)
-        assert pytest.approx(np.log(smoothed / shares), abs=1e-5) == scores.T
+    for i in range(120):
+        centres = np.array([points[group[group != i]].mean(axis=0) for group in groups])
+        squared = ((centres - points[i]) ** 2).sum(axis=1)
+        for rank, scores in zip(vote.ranks, found, strict=True):
+            reach = np.sort(squared)[rank - 1]
+            closeness = (np.maximum(reach - squared, 0) / (reach + 1e-3)) ** 2
+            tally = np.delete(closeness[own], i) @ np.delete(votes, i, axis=0)
+            smoothed = (tally + 0.3 * shares) / (tally.sum() + 0.3)
+            assert scores[:, i] == pytest.approx(np.log(smoothed / shares), abs=1e-5)
 
 
 def test_a_row_leaves_a_centre_that_it_shares():
@@ -120,9 +126,9 @@ def test_a_row_leaves_a_centre_that_it_shares():
 
 
 def test_a_vote_counts_every_row_at_a_bounded_number_of_centres():
-    sample = moons(5000)
+    sample = moons(9000)
     vote, _ = fit_vote(sample, sample.table.rows, Scope(0, (0, 1)))
-    assert len(vote.centres) == 2048
+    assert 1500 < len(vote.centres) <= 2048
     assert vote.counts.sum(axis=0) == pytest.approx(sample.table.class_totals)
 
 

@@ -1,11 +1,13 @@
 """What local factors achieve, and what they must not break. All tables are synthetic."""
 
 import json
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
 from oracle import fit
+from scipy.spatial import KDTree
 from sklearn.base import clone
 from sklearn.metrics import log_loss
 
@@ -15,6 +17,7 @@ from bcopt.constraints import Forbid, Require
 from bcopt.data.encoded import EncodedRows
 from bcopt.distributions.bumps import Bumps, Scope
 from bcopt.distributions.warp import Warp
+from bcopt.predictor import learned_of
 
 
 def spirals(rows, seed=0):
@@ -56,6 +59,36 @@ def test_bumps_equal_their_formula():
     mean_distances = np.array([[0.25 + 2, 4], [0.25 + 2, 1 + 2]]) / 2
     expected = np.exp(-0.6 * mean_distances) @ [1, 100] + offset
     assert found[:, 0] == pytest.approx([*expected, 0])
+
+
+def test_a_centre_may_hold_several_categories():
+    centres = {0: np.array([[0.0], [0.0], [1.0]])}
+    bumps = Bumps([Scope(0, (0,))], 0.5, centres, np.ones((1, 1)), np.zeros((1, 1)))
+    ((_, found),) = bumps.log_scores(EncodedRows(np.array([[0, 1, 2]]), {}))
+    squared = ((np.eye(3) - [2 / 3, 1 / 3, 0]) ** 2).sum(axis=1)
+    assert found[:, 0] == pytest.approx(np.exp(-0.5 * squared))
+
+
+def test_every_centre_is_the_mean_of_three_rows_of_its_own():
+    X, y = (part[:90] for part in TRAIN)
+    copies = np.repeat(np.arange(90), 1 + 3 * (np.arange(90) % 4 == 0))
+    (learned,) = learned_of(fit(JOINED, (X.iloc[copies], y[copies]), weights=True))
+    local, rows = learned.networks[0].network.local, learned.encode(X)
+    triples = np.array(list(combinations(range(90), 3)))
+
+    def warped(columns):
+        return np.column_stack([local.warps[v](rows.values[v]) for v in columns])
+
+    numeric = [v for v in local.bumps.centres if v in local.warps]
+    stored = [(vote.centres, warped(vote.columns) @ vote.metric) for vote in local.votes]
+    stored.append((np.column_stack([local.bumps.centres[v] for v in numeric]), warped(numeric)))
+    assert len(stored) > 1
+    for centres, points in stored:
+        distances, found = KDTree(points[triples].mean(axis=1)).query(centres)
+        assert distances.max() < 1e-9
+        assert points.shape[1] == 1 or len(np.unique(triples[found])) == 3 * len(centres)
+    for v, warp in local.warps.items():
+        assert np.abs(warp.knots[1:-1, None] - rows.values[v]).min() > 1e-9
 
 
 def test_a_warp_tames_an_outlier_and_keeps_gaps():
@@ -122,7 +155,7 @@ def test_a_saved_model_predicts_the_same(tmp_path):
 def test_the_record_does_not_grow_with_the_rows(tmp_path):
     few, many = (
         len(json.dumps(local_record(saved(fit(JOINED, spirals(n), weights=True), tmp_path / "m"))))
-        for n in (2500, 10_000)
+        for n in (6200, 12_000)
     )
     assert 10_000 < many < 1.1 * few
 

@@ -95,7 +95,7 @@ def test_too_large_a_query_is_refused_before_it_allocates():
     net = fit(formulations.given(arcs), (X, y), categorical="all", smoothing=1).network_
     tracemalloc.start()
     with pytest.raises(ValueError, match=r"Too many cells.*more evidence"):
-        net.query("class", {"x11": 3})
+        net.query("x0", {"x11": 3})
     with pytest.raises(ValueError, match="Too many probabilities"):
         net.table("x11")
     peak = tracemalloc.get_traced_memory()[1]
@@ -110,9 +110,29 @@ def test_a_query_about_the_class_is_the_prediction(density):
     X = X.assign(kind=np.where(X.iloc[:, 1] > 3, "wide", "narrow"))
     options = {"weights": True} if density == "weighted" else {"density": density}
     clf = fit("tan", (X, y), **options)
-    for row in (60, 133):
-        expected = clf.predict_proba(X.iloc[[row]])[0]
-        assert clf.network_.query("target", X.iloc[row]).to_numpy() == pytest.approx(expected)
+    rows = X[::5].mask(np.random.default_rng(0).random((30, 5)) < np.linspace(0, 1, 30)[:, None])
+    for (_, row), expected in zip(rows.iterrows(), clf.predict_proba(rows), strict=True):
+        for evidence in (row, row.dropna()):
+            assert clf.network_.query("target", evidence).to_numpy() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"density": d} for d in ("auto", "discrete", "student", "gaussian", "kde")]
+    + [{"density": "discrete", "discretizer": "uniform", "missing": "impute"}],
+    ids=str,
+)
+def test_samples_take_only_possible_values(options):
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=600)
+    X = pd.DataFrame({"dose": rng.choice([0.25, 0.5, 2], 600), "days": rng.poisson(30 + 9 * y)})
+    X = X.assign(rooms=rng.choice([1, 2, 3, 4, 6, 9], 600), mass=rng.normal(y))
+    X = X.mask(rng.random(X.shape) < 0.05)
+    rows = fit("tan", (X, y), **options).network_.sample(2000, random_state=0)
+    assert (set(rows.dose), set(rows.rooms)) == ({0.25, 0.5, 2}, {1, 2, 3, 4, 6, 9})
+    assert rows.days.dtype.kind == "i" and rows.days.nunique() > 20
+    assert rows.days.mean() == pytest.approx(X.days.mean(), abs=1.5)
+    assert rows.mass.nunique() == 2000
 
 
 def test_bins_stand_in_for_a_density_with_a_warning(tmp_path):

@@ -13,7 +13,8 @@ import pytest
 import bcopt
 from bcopt import BayesNetClassifier, formulations
 
-VERSION_1 = Path(__file__).parents[1] / "fixtures" / "version-1"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+VERSION_1 = FIXTURES / "version-1"
 NAN, INF = ({"type": "float", "value": text} for text in ("nan", "inf"))
 NET = "networks.0"
 TABLE, DENSITY = f"{NET}.factors.0", f"{NET}.factors.2"  # of the first and third columns
@@ -85,6 +86,9 @@ EDITS = [
     ("discrete", "columns.1.cuts.value.1", INF, "column 'b'"),
     ("discrete", "columns.1.cuts.value.1", -9, "column 'b'"),
     ("discrete", "columns.1.own_cuts", [0], "column 'b'"),
+    ("discrete", "columns.1.levels", [2, 1], "column 'b'"),
+    ("discrete", "columns.1.levels", [1, INF], "column 'b'"),
+    ("discrete", f"{TABLE}.squares", array([1.0]), FACTOR),
     ("discrete", "solutions.0.nodes", lambda nodes: nodes[::-1], SOLUTION),
     ("discrete", "solutions.0.rounds", [[1]], SOLUTION),
     ("discrete", "solutions.0.components", {"x": [1]}, SOLUTION),
@@ -182,13 +186,24 @@ def test_a_broken_rule_is_named(name, place, change, message, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["auto", "discrete", "ensemble", "gaussian", "kde", "student"])
-def test_a_migrated_file_is_saved_as_version_2_and_predicts_the_same(name, tmp_path):
-    expected = json.loads((VERSION_1 / "expected.json").read_bytes())
-    bcopt.save(bcopt.load(VERSION_1 / f"{name}.json"), tmp_path / "model.json")
-    assert json.loads((tmp_path / "model.json").read_bytes())["version"] == 2
+@pytest.mark.parametrize("folder", ["version-1", "version-2"])
+def test_an_old_file_is_saved_as_version_3_and_predicts_the_same(folder, name, tmp_path):
+    expected = json.loads((FIXTURES / folder / "expected.json").read_bytes())
+    bcopt.save(bcopt.load(FIXTURES / folder / f"{name}.json"), tmp_path / "model.json")
+    assert json.loads((tmp_path / "model.json").read_bytes())["version"] == 3
     rows = pd.DataFrame(expected["rows"], columns=expected["columns"])
     found = bcopt.load(tmp_path / "model.json").predict_proba(rows)
     np.testing.assert_allclose(found, expected["probabilities"][name], rtol=1e-9)
+
+
+def test_levels_and_a_solutions_words_are_free(tmp_path):
+    document = json.loads(saved("discrete")) | {"sha256": None}
+    fit = document["model"]["fit"]
+    fit["columns"][0]["levels"].reverse()
+    fit["solutions"][0] |= {"status": "any", "statistics": {"a": 1}, "timings": {"b": 0.5}}
+    (tmp_path / "model.json").write_text(json.dumps(document))
+    model = bcopt.load(tmp_path / "model.json")
+    assert (model.solution_.status, list(model.network_.table("a"))) == ("any", ["q", "p"])
 
 
 def test_the_class_may_have_a_table(tmp_path):

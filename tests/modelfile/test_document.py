@@ -87,6 +87,61 @@ def test_a_weighted_network_with_two_factors_for_one_child(table, path):
     assert_same(reloaded(model, path), model, table[0])
 
 
+def floats_in(value):
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from floats_in(item)
+    elif isinstance(value, float):
+        yield value
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *(BayesNetClassifier(density=x) for x in ("auto", "student", "gaussian")),
+        BayesNetClassifier("discriminative"),
+        BayesNetEnsemble(2),
+    ],
+    ids=repr,
+)
+def test_a_file_holds_no_value_of_a_training_row_but_the_ranges(model, path):
+    """Synthetic, with classes of one and two rows, copies, a rare category and missing values."""
+    rng, y = np.random.default_rng(0), np.repeat([0, 1, 2, 3], [45, 45, 2, 1])
+    X = pd.DataFrame(rng.normal(y[:, None] % 2, size=(93, 3)) @ np.triu(np.ones((3, 3))))
+    X = X.mask(rng.random(X.shape) < 0.03).add_prefix("x")
+    table = X.assign(ward=np.where(np.arange(93) == 5, "rare", rng.choice(["a", "b"], 93)))
+    bcopt.save(clone(model).fit(table, y, np.where(y == 3, 4, 1)), path)
+    stored = json.loads(path.read_bytes())["model"]
+    columns = stored.get("members", [stored])[0]["fit"]["columns"]
+    numbers = np.array(list(floats_in(stored)))
+    for (_, x), column in zip(X.items(), columns, strict=False):
+        z = (x[(x > x.min()) & (x < x.max())] - column["centre"]) / column["scale"]
+        # A regression's mean is shrunk by a tenth of a row.
+        secrets = [*z, *(z[z.index == 92] * 4 / 4.1), z[z.index.isin([90, 91])].mean()]
+        assert np.nanmin(np.abs(numbers[:, None] - secrets)) > 1e-9
+
+
+@pytest.mark.parametrize("density", ["student", "gaussian"])
+def test_no_regression_depends_on_the_values_of_a_very_small_class(density):
+    rng, y = np.random.default_rng(0), np.repeat([0, 1, 2], [30, 30, 2])
+    X = pd.DataFrame({"x": rng.normal(y)})
+    first, second = (
+        BayesNetClassifier(density=density).fit(rows, y).network_.regression("x")
+        for rows in (X, X.assign(x=X.x - 1.5 * (y == 2)))
+    )
+    pd.testing.assert_frame_equal(first, second)
+
+
+def test_a_class_that_arrives_row_by_row_gets_its_own_mean_at_the_third():
+    rng, y = np.random.default_rng(0), np.arange(60) % 2
+    clf = BayesNetClassifier(density="gaussian").partial_fit(rng.normal(size=(60, 1)), y, [0, 1, 2])
+    means = [
+        clf.partial_fit([[x]], [2]).network_.regression("x0").loc[2, "intercept"]
+        for x in (8.0, 8.0, 9.0, 11.0)
+    ]
+    assert max(map(abs, means[:3])) < 0.5 and means[3] == pytest.approx(9)
+
+
 LABELS = [
     ["07", "7", "None", "\ud800\0"],
     [7, 2**70],

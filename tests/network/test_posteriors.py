@@ -96,7 +96,8 @@ def test_under_auto_each_bin_shares_with_its_neighbours():
     x = np.tile(np.arange(4.0), 30)  # stripes, on which tables beat a bell curve
     clf = fit("tan", (x[:, None], x % 2), smoothing=1)
     plain = (np.array([[30, 0, 30, 0], [0, 30, 0, 30]]) + 1) / 64
-    kernel = np.array([[11, 1, 0, 0], [1, 10, 1, 0], [0, 1, 10, 1], [0, 0, 1, 11]]) / 12
+    spread = np.array([[-1, 1, 0, 0], [1, -2, 1, 0], [0, 1, -2, 1], [0, 0, 1, -1]]) / 12
+    kernel = np.eye(4) + spread / (1 + (60 / 500) ** 2)  # each class has 60 rows
     expected = softmax(np.log(plain @ kernel).T, axis=1)
     assert clf.predict_proba(x[:4, None]) == pytest.approx(expected)
 

@@ -1,6 +1,7 @@
 """Poor answers that could be given in silence. All tables here are synthetic, but for iris."""
 
 import pickle
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -79,6 +80,50 @@ def test_the_default_is_tempered_only_where_attributes_repeat_each_other():
 
     assert loss(copies, "auto") < loss(copies, "discrete") - 0.05
     assert loss(X[["a"]], "auto") == pytest.approx(loss(X[["a"]], "discrete"), abs=0.002)
+
+
+@pytest.mark.parametrize("measurements", [0, 4])
+def test_risks_converge_to_the_frequencies(measurements):
+    """Also beside measurements for which a regression is the better model."""
+    rng = np.random.default_rng(0)
+    stage = rng.choice(5, 30_000, p=[0.04, 0.8, 0.04, 0.08, 0.04])
+    y = rng.random(30_000) < np.array([0.7, 0.03, 0.9, 0.2, 0.55])[stage]
+    X = pd.DataFrame(rng.normal(y[:, None], size=(30_000, measurements))).assign(stage=stage)
+    X.columns = X.columns.astype(str)
+    clf = fit("naive_bayes", (X, y))
+    risks = [clf.network_.query("class", {"stage": s})[True] for s in range(5)]
+    assert risks == pytest.approx(pd.Series(y).groupby(stage).mean().to_numpy(), abs=0.01)
+    assert clf.network_.density == ("student" if measurements else "discrete")
+
+
+def test_dilution_fades():
+    X, y = chain_table(rows=60_000, names="ab")
+    table = fit("naive_bayes", (X.assign(**{f"a{i}": X.a for i in range(6)}), y)).network_.table(
+        "a"
+    )
+    assert table.to_numpy() == pytest.approx(pd.crosstab(y, X.a, normalize="index"), abs=0.002)
+
+
+@pytest.mark.parametrize(("steps", "sites"), [(15, 1), (15, 8), (70, 1)])
+def test_rows_that_repeat_because_columns_depend_are_no_copies(steps, sites):
+    rng = np.random.default_rng(0)
+    alive = np.cumprod(rng.random((30_000, steps + 1)) < 1 - 2 / steps, axis=1).astype(bool)
+    X = pd.DataFrame(alive[:, :-1]).add_prefix("t")
+    chain = formulations.given(list(pairwise([*X, "class"])))
+    X["site"] = rng.integers(sites, size=30_000).astype(str)
+    network = fit(chain, (X, alive[:, -1])).network_
+    assert network.query("t0", {f"t{steps - 1}": True})[True] > 0.99
+
+
+@pytest.mark.parametrize("density", ["auto", "discrete", "gaussian", "student", "kde"])
+@pytest.mark.parametrize("unit", [1, 0.1])
+def test_small_integers_keep_their_own_bins(density, unit):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"a": rng.integers(7, size=900), "b": rng.choice([0, 1, 4], 900)})
+    clf = fit("tan", (X * unit, (X.a + X.b) % 2), density=density)
+    assert clf.network_.bins["a"] == pytest.approx(unit * np.arange(0.5, 6))
+    assert clf.network_.bins["b"] == pytest.approx([0.5 * unit, 2.5 * unit])
+    assert density not in ("auto", "discrete") or clf.score(X * unit, (X.a + X.b) % 2) == 1
 
 
 def test_a_stacked_table_is_smoothed_like_the_table():
