@@ -11,7 +11,6 @@ from bcopt.data.categorical import GAP as GAP
 from bcopt.data.categorical import Categorical as Categorical
 
 LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
-_LATER_BINS = 5  # the classifier's default, for a column that is cut after the first fit
 _FARTHEST = 1e6  # standard deviations; squares of this stay far from overflow
 # A cell is wild, like a code for "missing" or a slip of units, if it is this many times as far
 # from the median as the others are, and if no more than a small share of the cells are.
@@ -132,10 +131,9 @@ class Numeric:
             self.centre, self.scale = _centre_and_scale(counts._replace(values=tame))
         self.extent = float(self.standard(tame[0])), float(self.standard(tame[-1]))
         counts = counts._replace(values=self.standard(counts.values))
-        if self.levels is None:
-            self.cuts = cut_points(counts, "mdlp or quantile", _LATER_BINS)
-        else:
-            self.cuts = cut_points(counts, "quantile", MOST_LEVELS)
+        self.cuts = cut_points(
+            counts, "quantile" if self.levels else "mdlp or quantile", MOST_LEVELS
+        )
 
 
 Column = Categorical | Numeric

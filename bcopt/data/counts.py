@@ -105,10 +105,15 @@ class Counts:
         return np.array([typical_weight(self.units[own], table.weights[own]) for own in members])
 
     def flattened(self, power: float) -> "Counts":
-        """Raise each observation's weight to `power`, and keep each class's total."""
-        table, factors = self.table, self.units ** (power - 1)
-        flat_totals = np.bincount(table.labels, table.weights * factors, len(table.classes))
-        factors *= table.class_totals[table.labels] / flat_totals[table.labels]
+        """Raise each observation's weight to `power`, about the geometric mean of its class.
+
+        So a class's weight stays, and so does the total.
+        """
+        table, logs = self.table, np.log(self.units)
+        observations = table.weights / self.units
+        sums, members = (np.bincount(table.labels, x) for x in (observations * logs, observations))
+        factors = np.exp((power - 1) * (logs - sums[table.labels] / members[table.labels]))
+        factors *= table.total / (table.weights @ factors)
         flat = replace(table, weights=table.weights * factors)
         return Counts(flat, self.whole, self.units * factors)
 
@@ -116,8 +121,10 @@ class Counts:
         """Return Kish's effective sample size as a share of the observations, within classes."""
         if self.squares is None:
             return 1.0
-        even = self.flattened(0)
-        return float(even.table.weights @ even.units / self.squares.sum())
+        table = self.table
+        observations = np.bincount(table.labels, table.weights / self.units)[table.labels]
+        mean_weights = table.class_totals[table.labels] / observations
+        return float(table.weights @ mean_weights / self.squares.sum())
 
     def sample(self, size: int, seed: int) -> EncodedTable:
         """Return up to `size` distinct rows, weighted so that they stand for the table."""

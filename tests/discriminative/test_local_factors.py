@@ -70,7 +70,8 @@ def test_a_centre_may_hold_several_categories():
 
 
 def test_every_centre_is_the_mean_of_three_rows_of_its_own():
-    X, y = (part[:90] for part in TRAIN)
+    X = TRAIN[0][:90]
+    y = (X.u * X.v > 0).rename("class")
     copies = np.repeat(np.arange(90), 1 + 3 * (np.arange(90) % 4 == 0))
     (learned,) = learned_of(fit(JOINED, (X.iloc[copies], y[copies]), weights=True))
     local, rows = learned.networks[0].network.local, learned.encode(X)

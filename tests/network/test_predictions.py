@@ -88,7 +88,7 @@ def test_risks_converge_to_the_frequencies(measurements):
     rng = np.random.default_rng(0)
     stage = rng.choice(5, 30_000, p=[0.04, 0.8, 0.04, 0.08, 0.04])
     y = rng.random(30_000) < np.array([0.7, 0.03, 0.9, 0.2, 0.55])[stage]
-    X = pd.DataFrame(rng.normal(y[:, None], size=(30_000, measurements))).assign(stage=stage)
+    X = pd.DataFrame(y[:, None] + rng.standard_t(5, (30_000, measurements))).assign(stage=stage)
     X.columns = X.columns.astype(str)
     clf = fit("naive_bayes", (X, y))
     risks = [clf.network_.query("class", {"stage": s})[True] for s in range(5)]
