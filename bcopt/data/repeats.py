@@ -16,7 +16,7 @@ _LIGHT_SHARE = 0.1  # of the distinct rows, which count as the light ones
 _CHANCE_WEIGHT = 10  # times what independence predicts, which dependent columns can still reach
 _LEAST_WITNESSES = 10  # improbable rows, for their median weight to mean something
 _NEARLY_ONE = 1.25  # observations that weigh less in the mean are single rows and a few duplicates
-_GIANTS = 4  # so few observations, however heavy, say nothing of the weight of the others
+_GIANTS = 4  # observations; more heavy ones than this are a way of weighting
 _FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
 _SMALL_TABLE = 500  # distinct rows; too few to tell uneven frequencies from uneven weights
 _MANY_WEIGHTS = 50  # different ones; class weights times small counts give fewer
@@ -129,16 +129,19 @@ def are_heavy(observations: Array, weights: Array) -> bool:
 def typical_weight(observations: Array, weights: Array) -> float:
     """Return the weight that counts as one row of evidence, from 1.
 
-    The total over it is Kish's effective sample size, but for the few heaviest observations.
+    The total over it is Kish's effective sample size. But a few giants among single rows, such as
+    a row of zeros that fills half the table, say nothing of what the others are worth.
     """
     if not are_heavy(observations, weights):
         return 1.0
     sizes, place = np.unique(observations, return_inverse=True)
-    counts = np.bincount(place, weights) / sizes
-    beyond_giants = np.flatnonzero(np.cumsum(counts[::-1])[::-1] > _GIANTS + 0.5)
-    sizes = np.minimum(sizes, sizes[beyond_giants.max(initial=0)])
-    typical = float(counts @ sizes**2 / (counts @ sizes))
-    return typical if typical > _NEARLY_ONE else 1.0
+    at_least_as_heavy = np.cumsum((np.bincount(place, weights) / sizes)[::-1])[::-1]
+    ordinary = (
+        observations <= sizes[np.flatnonzero(at_least_as_heavy.round() > _GIANTS).max(initial=0)]
+    )
+    if not are_heavy(observations[ordinary], weights[ordinary]):
+        return 1.0
+    return float(weights @ observations / weights.sum())
 
 
 def _are_no_counts(weights: Array) -> bool:

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from bcopt import limits
 from bcopt.aliases import Array, Name
+from bcopt.data import cleaning
 from bcopt.data.columns import GAP, Categorical
 from bcopt.data.encoded import EncodedRows
 from bcopt.data.nodes import Nodes
@@ -47,6 +48,7 @@ class Evidence(NamedTuple):
         if isinstance(column, Categorical):
             if _is_gap(value) or not column.levels:
                 return column.gap
+            value = cleaning.matches([value], column.levels).get(value, value)
             return _position(value, states(column), f"value of {column.name!r}:")
         if isinstance(value, str) and value in (bins := states(column)):
             return bins.index(value)

@@ -67,13 +67,16 @@ def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) 
     if counts.effective_share() > _UNEVEN:
         return counts
     of_class, joint = np.zeros((2, len(_POWERS)))
-    for train, test in dealt_folds(counts.observations(_ROWS), _FOLDS, settings.seed):
-        own = np.arange(len(test)), test.labels
+    observations = counts.observations(_ROWS)
+    # One row's luck must not decide, so its say is cut at √n times the mean (Ionides, 2008).
+    heaviest = observations.table.total / np.sqrt(len(observations.table))
+    for train, test in dealt_folds(observations, _FOLDS, settings.seed):
+        own, weights = (np.arange(len(test)), test.labels), np.minimum(test.weights, heaviest)
         for i, power in enumerate(_POWERS):
             fold = Fold(train.flattened(power), test)
             (scores,) = _scores(fold, settings, adjacency, [Choice("discrete")])
-            of_class[i] -= log_softmax(scores, axis=1)[own] @ test.weights
-            joint[i] -= scores[own] @ test.weights
+            of_class[i] -= log_softmax(scores, axis=1)[own] @ weights
+            joint[i] -= scores[own] @ weights
     best = int(np.argmin(np.where(of_class <= of_class[0], joint, np.inf)))
     return counts.flattened(_POWERS[best]) if best else counts
 

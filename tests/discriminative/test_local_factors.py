@@ -266,6 +266,6 @@ def test_a_many_valued_column_counts_only_if_it_predicts():
         model = fit("discriminative", (table[:600], labels[:600]))
         return log_loss(labels[600:], model.predict_proba(table[600:]))
 
-    wider = X.assign(postcode=postcode.astype(str))
+    wider = X.assign(postcode=pd.Categorical(postcode))
     assert loss(wider, y) < loss(X, y) + 0.02
     assert loss(wider, pd.Series(postcode % 2)) < 0.1

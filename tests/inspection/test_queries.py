@@ -265,7 +265,8 @@ def test_evidence_is_one_row_in_any_form():
     clf = fit("tan", (X.assign(dose=np.arange(len(X)) % 7), y))
     rows, net = X[3:5].assign(dose=2), clf.network_
     expected = clf.predict_proba(rows)[0]
-    for row in (rows[:1], rows.iloc[0], rows.iloc[0].to_dict()):
+    respelled = rows[:1].assign(a=rows.a[:1].str.upper())
+    for row in (rows[:1], rows.iloc[0], rows.iloc[0].to_dict(), respelled):
         np.testing.assert_allclose(net.query("class", row), expected)
     for node, evidence, message in [
         ("class", rows, "one row"),

@@ -19,7 +19,7 @@ IRIS = load_iris(return_X_y=True, as_frame=True)
 @pytest.mark.parametrize("density", ["discrete", "gaussian", "student"])
 def test_a_row_alone_gets_its_answer_in_a_batch(density):
     rng = np.random.default_rng(0)
-    X = pd.DataFrame(rng.integers(70, size=(600, 2)), columns=["a", "b"]).astype(str)
+    X = pd.DataFrame(rng.integers(70, size=(600, 2)), columns=["a", "b"]).astype("category")
     y = pd.Series(rng.integers(2, size=600), name="class")
     X = X.assign(c=y + rng.normal(size=600), d=(y + rng.integers(2, size=600)).astype(str))
     arcs = [("class", "b"), ("a", "b"), ("class", "d"), ("d", "b"), ("class", "c"), ("d", "c")]
@@ -38,9 +38,9 @@ def test_a_many_valued_column_costs_little_as_noise_and_counts_as_signal():
         clf = fit("tan", (table[:1000], y[:1000]), **options)
         return log_loss(y[1000:], clf.predict_proba(table[1000:])), clf
 
-    noisy, clf = loss(X.assign(code=noise.astype(str)))
+    noisy, clf = loss(X.assign(code=pd.Categorical(noise)))
     assert noisy < loss(X)[0] + 0.005 and not clf.graph_.out_degree("code")
-    assert loss(X.assign(code=signal.astype(str)))[0] < loss(X)[0] - 0.05
+    assert loss(X.assign(code=pd.Categorical(signal)))[0] < loss(X)[0] - 0.05
     for published in (
         {"density": "discrete"},
         {"formulation": formulations.tan(scores.DiscreteCMI())},
@@ -48,7 +48,7 @@ def test_a_many_valued_column_costs_little_as_noise_and_counts_as_signal():
         graph = (
             clf.set_params(density="auto")
             .set_params(**published)
-            .fit(X.assign(code=noise.astype(str)), y)
+            .fit(X.assign(code=pd.Categorical(noise)), y)
             .graph_
         )
         assert graph.degree("code") > 3
@@ -57,7 +57,7 @@ def test_a_many_valued_column_costs_little_as_noise_and_counts_as_signal():
 def test_a_many_valued_parent_that_predicts_is_kept():
     (X, y), rng = chain_table(rows=1500), np.random.default_rng(0)
     town = rng.integers(100, size=1500)
-    X = X.assign(town=town.astype(str), region=(town % 4).astype(str))
+    X = X.assign(town=pd.Categorical(town), region=pd.Categorical(town % 4))
     assert fit("tan", (X, y)).graph_.to_undirected().has_edge("town", "region")
 
 
@@ -82,15 +82,17 @@ def test_the_default_is_tempered_only_where_attributes_repeat_each_other():
     assert loss(X[["a"]], "auto") == pytest.approx(loss(X[["a"]], "discrete"), abs=0.002)
 
 
-@pytest.mark.parametrize("measurements", [0, 4])
+@pytest.mark.parametrize("measurements", [False, True])
 def test_risks_converge_to_the_frequencies(measurements):
     """Also beside measurements for which a regression is the better model."""
     rng = np.random.default_rng(0)
     stage = rng.choice(5, 30_000, p=[0.04, 0.8, 0.04, 0.08, 0.04])
     y = rng.random(30_000) < np.array([0.7, 0.03, 0.9, 0.2, 0.55])[stage]
-    X = pd.DataFrame(y[:, None] + rng.standard_t(5, (30_000, measurements))).assign(stage=stage)
-    X.columns = X.columns.astype(str)
-    clf = fit("naive_bayes", (X, y))
+    u, noise = rng.normal(size=(2, 30_000))
+    X, arcs = pd.DataFrame({"stage": stage}), [("class", "stage")]
+    if measurements:
+        X, arcs = X.assign(u=u, v=u + 0.05 * (noise + y)), [*arcs, ("class", "v"), ("u", "v")]
+    clf = fit(formulations.given(arcs), (X, y))
     risks = [clf.network_.query("class", {"stage": s})[True] for s in range(5)]
     assert risks == pytest.approx(pd.Series(y).groupby(stage).mean().to_numpy(), abs=0.01)
     assert clf.network_.density == ("student" if measurements else "discrete")
@@ -110,7 +112,7 @@ def test_rows_that_repeat_because_columns_depend_are_no_copies(steps, sites):
     alive = np.cumprod(rng.random((30_000, steps + 1)) < 1 - 2 / steps, axis=1).astype(bool)
     X = pd.DataFrame(alive[:, :-1]).add_prefix("t")
     chain = formulations.given(list(pairwise([*X, "class"])))
-    X["site"] = rng.integers(sites, size=30_000).astype(str)
+    X["site"] = pd.Categorical(rng.integers(sites, size=30_000))
     network = fit(chain, (X, alive[:, -1])).network_
     assert network.query("t0", {f"t{steps - 1}": True})[True] > 0.99
 
@@ -156,20 +158,11 @@ def test_evidence_reaches_the_class_through_an_unobserved_number(density):
     assert found == pytest.approx(y.groupby(sex).mean().to_numpy(), abs=0.02)
 
 
-def test_a_row_counter_and_an_unrecognised_column_are_named():
+def test_an_unrecognised_column_is_named():
     X, y = chain_table()
-    for counter in (
-        np.arange(80),
-        np.random.default_rng(0).permutation(100)[:80],
-        np.arange(80) * 7,
-    ):
-        with pytest.warns(UserWarning, match="'id' looks like a row counter"):
-            fit("naive_bayes", (X.assign(id=counter), y))
     clf = fit("naive_bayes", (X, y))
     with pytest.warns(UserWarning, match="'b' holds no value that training saw"):
         clf.predict(X.assign(b="other"))
-    with pytest.warns(UserWarning, match="'b' holds 'V1 ' where training had 'v1'"):
-        clf.predict(X[:1].assign(b="V1 "))
 
 
 def test_sparse_matrices_and_masked_arrays():

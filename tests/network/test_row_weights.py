@@ -157,7 +157,7 @@ def noisy_table(kind, rows=3000):
     rng = np.random.default_rng(3)
     y = rng.integers(2, size=rows)
     X = pd.DataFrame(rng.normal(0.5 * y[:, None], size=(rows, 6)))
-    return (X if kind == "numbers" else X.round().astype(str)), y
+    return (X if kind == "numbers" else X.round().astype("category")), y
 
 
 HEAVY_TAILS = {
@@ -220,7 +220,7 @@ def test_a_column_is_used_once_it_varies(at_first, density, piece, tmp_path):
 def test_a_level_that_arrives_later_gets_its_own_bin():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"stars": rng.integers(1, 6, 400)})
-    y, first = X.stars % 2, X.stars.isin([1, 4])
+    y, first = (X.stars % 2).rename("odd"), X.stars.isin([1, 4])
     clf = BayesNetClassifier(density="discrete", smoothing=1).partial_fit(X[first], y[first])
     clf.partial_fit(X[~first], y[~first])
     whole = fit("tan", (X, y), density="discrete", smoothing=1)
