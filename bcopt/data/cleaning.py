@@ -295,7 +295,7 @@ def with_one_spelling(labels: pd.Series) -> pd.Series:
     """Give each class its commonest spelling. Case counts only in short codes, such as "Aa"."""
 
     def key(label: str) -> str:
-        folded = label.strip().casefold()
+        folded = _likeness(label)
         is_word = folded in _SHORT_WORDS or re.search(r"[^\W\d_]{3}", folded)
         return folded if is_word and not _GENOTYPE.fullmatch(folded) else label.strip()
 
@@ -504,21 +504,28 @@ class _Sheet:
             section = np.cumsum(suspects)
             blocks.append(data & (section == section[row] - 1))
 
-        chances, misses, has_label, lacks_label = [], 0, False, False
-        for name, cells in self._columns.items():
+        chances, misses, words = [], 0, []
+        for name in self._columns:
             if name == heading:
                 continue
             if (values := self.numbers(name)) is None or np.isnan(values[row]):
-                if pd.isna(cells.iloc[row]):
-                    lacks_label |= values is None and cells[data].notna().all()
-                else:
-                    has_label |= (cells[data] == cells.iloc[row]).any()
+                words.append(name)
             elif (chance := _agreement(values, row, blocks, statistic)) is not None:
                 chances.append(chance)
             elif heading is None:
                 return False
             else:
                 misses += 1
+        if heading is None and not chances:
+            return False
+
+        has_label = lacks_label = False  # one that the rows of data have
+        for name in words:
+            cells = self._columns[name]
+            if pd.notna(cells.iloc[row]):
+                has_label |= (cells[data] == cells.iloc[row]).any()
+            elif self.numbers(name) is None:
+                lacks_label |= cells[data].notna().all()
 
         is_unlikely = np.prod(chances) < _CHANCE
         if heading is None:

@@ -53,14 +53,24 @@ def is_number(cell: Any) -> bool:
 
 def coded(cells: pd.Series, markers: Collection[str] = ()) -> pd.Series:
     """Return cells as a category, without outer spaces, and missing where empty or marked so."""
-    codes, distinct = pd.factorize(cells)
-    missing = {"", *markers}
-    values = [x.strip() if isinstance(x, str) else x for x in distinct.tolist()]
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        codes, distinct = cells.array.codes, cells.array.categories
+    else:
+        codes, distinct = pd.factorize(cells)
+    missing, written = {"", *markers}, distinct.tolist()
+    values = [_tidy(x) if isinstance(x, str) else x for x in written]
     values = [None if x in missing else x for x in values]
-    recoded, distinct = pd.factorize(pd.Index(values, dtype=object, tupleize_cols=False))
-    codes = np.append(recoded, -1)[codes]  # the code of a missing value is -1
+    if values != written:
+        recoded, distinct = pd.factorize(pd.Index(values, dtype=object, tupleize_cols=False))
+        codes = np.append(recoded, -1)[codes]  # the code of a missing value is -1
     category = pd.Categorical.from_codes(codes, distinct, validate=False)
     return pd.Series(category, cells.index, name=cells.name)
+
+
+def _tidy(cell: str) -> str:
+    """Text from a web page has no-break spaces, which matter only between thousands."""
+    cell = cell.strip()
+    return cell.replace("\u00a0", " ") if "\u00a0" in cell and not is_number(cell) else cell
 
 
 def has_number(values: list[Any]) -> bool:
@@ -183,11 +193,12 @@ def number(cell: Any, decimal: str) -> int | float | None:
 
 def plain_dtype(cells: pd.Series) -> pd.Series:
     """Give numbers NumPy's dtype, unless floats would round integers beside a missing value."""
-    if cells.dtype.kind not in "iu":
-        return cells.astype(float)
-    if not cells.hasnans:
-        return cells.astype(f"{cells.dtype.kind}8")
-    return cells if (cells.abs() >= EXACT_INTEGERS).any() else cells.astype(float)
+    values = cells.array
+    if values.dtype.kind in "iu" and not values.isna().any():
+        values = values.to_numpy(f"{values.dtype.kind}8")
+    elif values.dtype.kind not in "iu" or not (abs(values) >= EXACT_INTEGERS).any():
+        values = values.to_numpy(float, na_value=np.nan)
+    return pd.Series(values, cells.index, name=cells.name, copy=False)
 
 
 def _plain_numbers(values: list[Any], decimal: str) -> list[Any]:

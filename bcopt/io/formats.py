@@ -39,7 +39,7 @@ class Cells:
     typed: bool = False
     decimal: str | None = None  # the mark, if the parser has had to settle it
     doubtful_marks: str = ","  # those that could separate thousands, as in "1,234"
-    lines: str = ""  # if the parser has read markers as missing values: the text of the rows
+    lines: bytes = b""  # if the parser has read markers as missing values: the text of the rows
 
     def empty_rows(self) -> Array:
         """Return the mask of the rows without a cell. One of markers, such as "?", is not empty."""
@@ -48,7 +48,7 @@ class Cells:
             if empty.any():
                 empty &= cells.isna().to_numpy()
         if self.lines and empty.any():
-            lines, nothing = self.lines.split("\n"), f"{_DELIMITERS} \"'"
+            lines, nothing = self.lines.decode().split("\n"), f"{_DELIMITERS} \"'"
             empty[empty] = [not lines[row].strip(nothing) for row in np.flatnonzero(empty)]
         return empty
 
@@ -100,7 +100,7 @@ def read_delimited(text: str, options: Options) -> Cells:
     quoted = bool(sample) and sample[-1].startswith(quote)
     header = find_header(rows, options, delimiter == " ", quoted)
     start = next(line for line in starts if line > header.last_line)
-    body = text.split("\n", start - 1)[-1].rstrip("\n")
+    body = _from_line(text, start)
 
     doubtful_marks = "," if delimiter in ", " else ",."
     if _is_regular(body, delimiter, quote, len(header.first_rows[min(header.first_rows)])):
@@ -108,8 +108,18 @@ def read_delimited(text: str, options: Options) -> Cells:
             frame, decimal = _parse_regular(body, delimiter, quote, header, options)
             frame.index = pd.RangeIndex(start, start + len(frame), name="line")
             return Cells(frame, header, False, decimal, doubtful_marks, body)
-    frame = _from_rows(_records(body, delimiter, quote, start), header)
+    frame = _from_rows(_records(body.decode(), delimiter, quote, start), header)
     return Cells(frame, header, doubtful_marks=doubtful_marks)
+
+
+def _from_line(text: str, line: int) -> bytes:
+    """Return the text from a line on, without the blank lines at its end, in UTF-8."""
+    start, end = 0, len(text)
+    for _ in range(line - 1):
+        start = text.index("\n", start) + 1
+    while text[end - 1] == "\n":
+        end -= 1
+    return text[start:end].encode()
 
 
 def _delimiter(lines: list[str], options: Options) -> str:
@@ -177,21 +187,21 @@ def _records(text: str, delimiter: str, quote: str, start: int) -> Iterator[tupl
         ) from error
 
 
-def _is_regular(text: str, delimiter: str, quote: str, width: int) -> bool:
+def _is_regular(data: bytes, delimiter: str, quote: str, width: int) -> bool:
     """Whether each line has `width` cells, with any quotes around whole cells."""
     inner = rf"[^{re.escape(delimiter)}\n{quote}]"
-    if quote in text and re.search(rf"{quote}(?<={inner}.){inner}", text):
+    if quote.encode() in data and re.search(rf"{quote}(?<={inner}.){inner}".encode(), data):
         return False
-    if delimiter == " " and re.search(r"(?m)^ |  | $", text):
+    if delimiter == " " and re.search(rb"(?m)^ |  | $", data):
         return False
     others = bytes(set(range(256)) - set(f"{delimiter}{quote}\n".encode()))
-    skeleton = text.encode().translate(None, others).decode().replace(quote * 2, "")
+    skeleton = data.translate(None, others).decode().replace(quote * 2, "")
     skeleton = re.sub(rf"{quote}[^{quote}\n]*{quote}", "", skeleton) + "\n"
     return skeleton == (delimiter * (width - 1) + "\n") * skeleton.count("\n")
 
 
 def _parse_regular(
-    text: str, delimiter: str, quote: str, header: Header, options: Options
+    data: bytes, delimiter: str, quote: str, header: Header, options: Options
 ) -> tuple[pd.DataFrame, str | None]:
     """Return the columns, and the decimal mark if it is settled.
 
@@ -208,27 +218,27 @@ def _parse_regular(
         if cells and names[n] not in declared and all(map(is_number, cells))
     }
     decimal = options.decimal or needed_mark(chain(*numeric.values()))
-    is_unsettled = not decimal and delimiter not in ", " and ("." in text or "," in text)
+    is_unsettled = not decimal and delimiter not in ", " and (b"." in data or b"," in data)
     if is_unsettled or decimal == delimiter:
         numeric = {}
     integers = {n for n, cells in numeric.items() if all(map(str.isdigit, cells))}
     # Starting with the zero, and looking back from it, is several times faster.
-    if integers and re.search(rf"0(?<![^{re.escape(delimiter)}\s{quote}]0)\d", text):
+    if integers and re.search(rf"0(?<![^{re.escape(delimiter)}\s{quote}]0)\d".encode(), data):
         numeric = {n: cells for n, cells in numeric.items() if n not in integers}
 
     frame = pd.read_csv(
-        io.BytesIO(text.encode()),
+        io.BytesIO(data),
         sep=delimiter,
         quotechar=quote,
         decimal=decimal if decimal and numeric else ".",
         header=None,
         names=range(len(names)),
-        dtype={n: object for n in range(len(names)) if n not in numeric},
+        dtype={n: _text_dtype(cells) for n, cells in enumerate(firsts) if n not in numeric},
         dtype_backend="numpy_nullable",  # which keeps integers exact beside a missing value
         # Among words, a marker is left for later, since it may be a known label.
         na_values={n: missing if n in numeric else [""] for n in range(len(names))},
         keep_default_na=False,
-        skipinitialspace=" " in text,  # it slows the parser down
+        skipinitialspace=b" " in data,  # it slows the parser down
         skip_blank_lines=False,
         low_memory=False,
         **_EXACT,
@@ -243,6 +253,12 @@ def _parse_regular(
     return pd.DataFrame(columns, copy=False).set_axis(names, axis=1), decimal
 
 
+def _text_dtype(first_cells: set[str]) -> Any:
+    """A category is quicker for a few words, but pandas would convert one of numbers or truths."""
+    words = {x.lower() for x in first_cells if not is_number(x)} - {"true", "false", "nan"}
+    return "category" if words and len(first_cells) < FIRST_ROWS / 2 else object
+
+
 # Excel
 
 
@@ -254,7 +270,10 @@ def read_workbook(data: bytes, is_legacy: bool, options: Options) -> Cells:
     except Exception as error:  # both libraries pass on whatever their parsers raise
         raise ValueError(f"it is not a readable Excel workbook: {error}") from error
     filled = [name for name, rows in sheets.items() if any(x != "" for x in chain(*rows))]
-    chosen = filled[0] if options.sheet is None and len(filled) == 1 else options.sheet
+    # A sheet of notes has no two rows of several cells.
+    tables = [x for x in filled if sum(len(row) - row.count("") > 1 for row in sheets[x]) > 1]
+    tables = tables or filled
+    chosen = tables[0] if options.sheet is None and len(tables) == 1 else options.sheet
     if chosen not in filled:
         raise ValueError(
             f"its sheets with data are {filled}. Choose one with --sheet."

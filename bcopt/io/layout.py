@@ -11,6 +11,7 @@ from typing import Any
 import pandas as pd
 
 from bcopt.arguments import listed
+from bcopt.data.cleaning import matches
 from bcopt.data.numerals import MISSING_MARKERS, is_number
 
 ColumnList = str | Collection[str | int]
@@ -142,6 +143,9 @@ def find_header(
     if not body:
         raise ValueError("it has column names but no rows.")
 
+    if absent := [name for name in options.columns or () if name not in names]:
+        respelled = matches([name for name in names if name not in (options.columns or ())], absent)
+        names = [respelled.get(name, name) for name in names]
     notes = [line for line in rows if line < min(body)]
     header = Header(names, top, last_line=max(notes, default=0))
     if top and _skips_first_name(rows[top], list(body.values()), quoted):

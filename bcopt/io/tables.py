@@ -11,7 +11,7 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 from bcopt.arguments import listed
 from bcopt.data import cleaning, numerals
 from bcopt.io import formats, storage
-from bcopt.io.layout import UNNAMED, ColumnList, Options, check_names, is_text
+from bcopt.io.layout import FIRST_ROWS, UNNAMED, ColumnList, Options, check_names, is_text
 
 __all__ = ["read_table"]
 
@@ -170,10 +170,9 @@ def _chosen_columns(cells: formats.Cells, options: Options) -> pd.DataFrame:
 
 
 def _without_markers(column: pd.Series, markers: list[str]) -> pd.Series:
-    is_marker = column.cat.categories.isin(markers)
-    return (
-        column.cat.set_categories(column.cat.categories[~is_marker]) if is_marker.any() else column
-    )
+    values = column.array.categories
+    is_marker = values.isin(markers)
+    return column.cat.set_categories(values[~is_marker]) if is_marker.any() else column
 
 
 def _rows_of_data(
@@ -188,7 +187,7 @@ def _rows_of_data(
         is_label = {x: infer_dtype(table[x]) in ("string", "categorical") for x in table}
         coded = table[[x for x in table if is_label[x] or is_numeric_dtype(table[x])]]
         coded = coded.astype({name: "category" for name in table if is_label[name]})
-    last_cells = chain(*coded.iloc[-numerals.MOST_LEVELS :].to_numpy(object))
+    last_cells = (x for _, column in coded.items() for x in column.array[-FIRST_ROWS:])
     decimal = options.decimal or cells.decimal or numerals.needed_mark(last_cells) or "."
     summaries = cleaning.summary_rows(coded, decimal)
     if summaries.any():
@@ -239,13 +238,13 @@ def _as_text(column: pd.Series, typed: bool, is_for_fit: bool, is_target: bool) 
         return column  # with the levels that the file declares
     category = column if is_text(column) else column.astype("category")
     values = [
-        x if isinstance(x, str) else cleaning.as_text(x) for x in category.cat.categories.tolist()
+        x if isinstance(x, str) else cleaning.as_text(x) for x in category.array.categories.tolist()
     ]
     if not is_target:  # whose spellings `load_table` merges
         cleaning.warn_of_lookalikes(column.name, set(values))
-    codes = category.cat.codes.to_numpy()
-    array = pd.Index(values, dtype=str).array.take(codes, allow_fill=category.hasnans)
-    text = pd.Series(array, column.index, name=column.name)
+    codes = category.array.codes.astype(int)
+    array = pd.Index(values, dtype=str).array.take(codes, allow_fill=codes.min(initial=0) < 0)
+    text = pd.Series(array, column.index, name=column.name, copy=False)
     return text.astype("category") if is_for_fit and numerals.has_number(values) else text
 
 

@@ -44,6 +44,7 @@ SAVED = {
     "quoted": TABLE.to_csv(index=False, quoting=1, na_rep="NA"),
     "trailing-delimiter": CSV.replace("\n", ",\n"),
     "thousands": CSV.replace("1234.5", '"1,234.5"').replace("-", "−"),
+    "no-break-space": CSV.replace("(0, 2]", "(0,\u00a02]").replace("1234.5", "1\u00a0234.5"),
     "decomposed": CSV.replace("ñ", "n\u0303").replace("ú", "u\u0301"),
 }
 
@@ -89,6 +90,7 @@ def test_a_doubtful_file_is_refused_with_its_cause(read, content, message):
         ("a,b\n1.234,x\n", {}, {"a": [1.234], "b": ["x"]}),
         ("w, kg;h, cm;c\n1,5;2,5;x\n", {}, {"w, kg": [1.5], "h, cm": [2.5], "c": ["x"]}),
         ("0,1\n1,2\n", {"columns": ["1", "0"]}, {"1": [2], "0": [1]}),
+        ("KG,b\n1,2\n", {"columns": ["kg"]}, {"kg": [1]}),
         ("a\n1\n2\n", {}, {"a": [1, 2]}),
         ("7,3,class\n3,7,x\n", {}, {"7": [3], "3": [7], "class": ["x"]}),
         ("5.1,yes\n", {"header": 0}, {"x0": [5.1], "x1": ["yes"]}),
@@ -110,7 +112,7 @@ def test_options_and_context_settle_the_reading(read, content, options, expected
     ("options", "message"),
     [
         ({"categorical": ["Region"]}, "nearest is 'región'"),
-        ({"columns": ["Region"]}, "nearest is 'región'"),
+        ({"columns": ["Regio"]}, "nearest is 'región'"),
         ({"labels": {"Region": []}}, "nearest is 'región'"),
         ({"categorical": ["código"], "numeric": ["código"]}, "--numeric"),
         ({"numeric": ["región"]}, "line 2, column 'región'"),
@@ -186,7 +188,9 @@ def test_excel(tmp_path):
     path = tmp_path / "book.XLSX"
     with pd.ExcelWriter(path, engine="openpyxl") as book:
         TABLE.to_excel(book, sheet_name="visits", index=False, startrow=2, startcol=1)
-        pd.DataFrame({"a": [1.234, 2.5, "oops"]}).to_excel(book, sheet_name="bad", index=False)
+        pd.DataFrame({"a": [1.234, 2.5, "oops"], "b": 1}).to_excel(
+            book, sheet_name="bad", index=False
+        )
     assert_frame_equal(read_table(path, sheet="visits"), TABLE)
     assert_frame_equal(read_table(path, sheet="visits", decimal=","), TABLE)
     with pytest.raises(ValueError, match=r"'visits', 'bad'.*--sheet"):
@@ -296,6 +300,7 @@ def test_a_stored_number_is_that_number_whatever_its_neighbours_hold(tmp_path):
     for row in [["rate", "load"], [4.875, "1.250"], ["0,5", 2.125], [None, "3,75"]]:
         book.active.append(row)
     book.active["A4"].number_format = "0.0"  # an empty cell with a style is no formula
+    book.create_sheet("Read me").append(["A note is no table."])
     book.save(path := tmp_path / "book.xlsx")
     expected = pd.DataFrame({"rate": [4.875, 0.5, np.nan], "load": [1250, 2.125, 3.75]})
     assert_frame_equal(read_table(path), expected)
