@@ -18,7 +18,7 @@ from bcopt.formulation import resolve
 from bcopt.milp.model import Component
 from bcopt.predictor import Predictor, adopt, learned_of, pass_on
 from bcopt.solver.backends import Solver, checked_solver
-from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning
+from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning, stop_status
 
 
 class _Variant(NamedTuple):
@@ -154,7 +154,7 @@ class BayesNetEnsemble(Predictor):
             except (KeyboardInterrupt, TimeoutError) as error:
                 if not members:
                     raise
-                return members, "time_limit" if isinstance(error, TimeoutError) else "interrupted"
+                return members, stop_status(error)
             # A member that an option has stopped early is no reason to do without the others.
             if members[-1].solution_.status in ("time_limit", "interrupted"):
                 return members, members[-1].solution_.status

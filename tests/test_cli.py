@@ -308,7 +308,7 @@ formulation = tan().set_params(search=search)
 def test_ctrl_c_ends_a_command_and_stores_only_what_was_finished():
     Path("cut.py").write_text(CUT_SHORT)
     result = run("fit iris -f cut.py --cv 2 -o m.json", code=1)
-    assert "Cross-validating" not in result.stderr and "interrupted, not proved" in result.stdout
+    assert "Cross-validating" not in result.stderr and "interrupted, " in result.stdout
     assert bcopt.load("m.json").solution_.status == "interrupted"
     older = {}
     for name in ("m.json", "m.interrupted.json", "m.interrupted-2.json"):

@@ -12,7 +12,8 @@ from bcopt.cli import options
 from bcopt.cli.console import warn
 from bcopt.cli.csv_output import as_csv
 from bcopt.data.cleaning import as_text
-from bcopt.data.columns import Categorical, Column
+from bcopt.data.columns import Categorical, Column, Numeric
+from bcopt.data.schema import is_empty
 from bcopt.data.spelling import distinct_texts
 from bcopt.io.datasets import read_source
 from bcopt.io.layout import Options
@@ -47,6 +48,7 @@ def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataF
     if len(named) < len(columns):
         raise ValueError("Two of the model's columns are spelled alike. Predict from Python.")
     labels = {name: c.levels for name, c in named.items() if isinstance(c, Categorical)}
+    labels |= {x: [] for x, c in named.items() if isinstance(c, Numeric) and is_empty(c)}
     # A column without levels was empty or left out in training, so it may be absent.
     needed = [name for name in named if labels.get(name) != []] or list(named)
     labels = {name: levels for name, levels in labels.items() if name in needed}

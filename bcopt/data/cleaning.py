@@ -55,7 +55,8 @@ def _are_integers(cells: pd.Series) -> bool:
     if not _is_numeric(cells):
         return False
     values = cells.to_numpy(dtype=float, na_value=np.nan)
-    return not (np.floor(values) < values).any()
+    is_inexact = cells.dtype.kind == "f" and (abs(values) >= numerals.EXACT_INTEGERS).any()
+    return not is_inexact and not (np.floor(values) < values).any()
 
 
 # Numbers held as text
@@ -126,7 +127,9 @@ _ID_NAME = re.compile(
 
 def _has_id_name(name: Name) -> bool:
     words = _words(name)
-    return not words or words[-1] in _ID_WORDS or bool(_ID_NAME.fullmatch(" ".join(words)))
+    if not words:
+        return name == ""
+    return words[-1] in _ID_WORDS or bool(_ID_NAME.fullmatch(" ".join(words)))
 
 
 def left_out_columns(

@@ -28,7 +28,9 @@ _NUMBER = {
     for mark, thousands in _THOUSANDS.items()
 }
 # A number with a unit, a currency, brackets or spaces: "12 kg", "$5", "(1.2)", "1 234", "5.0-".
-_QUANTITY = re.compile(r"\W*(?P<amount>\d(?:[\d.,'’\s]*\d)?)(?P<unit>\D{0,8})")
+_QUANTITY = re.compile(
+    r"[^\w#№]*(?P<amount>\d{1,3}(?:['’\s]\d{3})+(?:[.,]\d+)?|\d(?:[\d.,]*\d)?)(?P<unit>\D{0,8})"
+)
 # The units that are written against an integer. Any other letters there make a code: "12B".
 _SHORT_UNIT = re.compile(r"[kmcdµμn]?[gmlLs]|mmHg|lbs?|oz|ft|in|mi|min|sec|h|hrs?|yrs?|k|[kMG]B")
 
@@ -60,8 +62,9 @@ def coded(cells: pd.Series, markers: Collection[str] = ()) -> pd.Series:
     missing, written = {"", *markers}, distinct.tolist()
     values = [_tidy(x) if isinstance(x, str) else x for x in written]
     values = [None if x in missing else x for x in values]
+    distinct = pd.Index(values, dtype=object, tupleize_cols=False)
     if values != written:
-        recoded, distinct = pd.factorize(pd.Index(values, dtype=object, tupleize_cols=False))
+        recoded, distinct = pd.factorize(distinct)
         codes = np.append(recoded, -1)[codes]  # the code of a missing value is -1
     category = pd.Categorical.from_codes(codes, distinct, validate=False)
     return pd.Series(category, cells.index, name=cells.name)

@@ -276,12 +276,17 @@ def with_late_labels(columns: list[Column], frame: pd.DataFrame) -> list[Column]
     return columns
 
 
+def is_empty(column: Numeric) -> bool:
+    """Whether training has seen no value of a column. Imputing makes one of zeros look the same."""
+    return not (column.scale or column.centre) and (
+        column.extent is None or column.fill is not None
+    )
+
+
 def _holds_labels(column: Column, cells: Any) -> bool:
     """Whether a column was taken for numbers only because it was empty, and now shows labels."""
-    if not isinstance(column, Numeric) or column.scale or column.centre:
+    if not (isinstance(column, Numeric) and is_empty(column)):
         return False
-    if column.extent is not None and column.fill is None:
-        return False  # it held zeros
     frame = cleaning.with_numbers(pd.DataFrame({column.name: cells}), ())
     return not _is_numeric(column.name, frame.iloc[:, 0])
 

@@ -188,16 +188,19 @@ def _records(text: str, delimiter: str, quote: str, start: int) -> Iterator[tupl
 
 
 def _is_regular(data: bytes, delimiter: str, quote: str, width: int) -> bool:
-    """Whether each line has `width` cells, with any quotes around whole cells."""
-    inner = rf"[^{re.escape(delimiter)}\n{quote}]"
-    if quote.encode() in data and re.search(rf"{quote}(?<={inner}.){inner}".encode(), data):
-        return False
+    """Whether each line has `width` cells, given that pandas refuses a line with more."""
     if delimiter == " " and re.search(rb"(?m)^ |  | $", data):
         return False
-    others = bytes(set(range(256)) - set(f"{delimiter}{quote}\n".encode()))
-    skeleton = data.translate(None, others).decode().replace(quote * 2, "")
-    skeleton = re.sub(rf"{quote}[^{quote}\n]*{quote}", "", skeleton) + "\n"
-    return skeleton == (delimiter * (width - 1) + "\n") * skeleton.count("\n")
+    if quote.encode() in data:
+        inner = rf"[^{re.escape(delimiter)}\n{quote}]"
+        if re.search(rf"{quote}(?<={inner}.){inner}".encode(), data):
+            return False  # a quote in the middle of a cell, which may or may not be harmless
+        others = bytes(set(range(256)) - set(f"{delimiter}{quote}\n".encode()))
+        data = data.translate(None, others).replace(quote.encode() * 2, b"")
+        data = re.sub(rf"{quote}[^{quote}\n]*{quote}".encode(), b"", data)
+    codes = np.frombuffer(data, np.uint8)
+    lines, delimiters = (np.count_nonzero(codes == ord(mark)) for mark in ("\n", delimiter))
+    return bool(delimiters == (lines + 1) * (width - 1)) and quote.encode() not in data
 
 
 def _parse_regular(

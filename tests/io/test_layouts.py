@@ -148,6 +148,7 @@ def test_blank_charges_are_gaps_and_quoted_names_are_whole(save):
         ("\n,,\n7,1.5,x,,", [7, 1.5, "x"]),
         ('7,1.5,"x\ny"', [7, 1.5, "x\ny"]),
         ("7,1.5", "line 202 has 2 cells"),
+        ("7,1.5,x,\n7,1.5", "line 203 has 2 cells"),
         ("7,1.5,x,y", "line 202 has 4 cells"),
         ("7,1.5,x,y\n7,1.5", "line 202 has 4 cells"),
         ('7,1.5,"x"y"', "line 202 is not valid CSV"),
