@@ -105,10 +105,12 @@ def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
     if np.quantile(log_weights, 1 - _TAIL_SHARE) >= np.log(_HEAVY_TAIL):
         return weights
 
-    stands_out = (log_weights >= np.log(_HEAVY_TAIL)) & ~in_two_classes
+    stands_out = log_weights >= np.log(_HEAVY_TAIL)
     # A row that stands out must not explain itself, so only the other rows count for it.
     log_expected = _log_expected(merged, (weights - np.minimum(weights, 1)) * stands_out)
     is_whole = stands_out & (log_expected < np.log(weights / _CHANCE_WEIGHT))
+    if (is_whole & ~in_two_classes).sum() <= _GIANTS:
+        is_whole &= ~in_two_classes  # a common row, such as one of zeros, occurs in every class
 
     # The rows that chance is unlikely to give even once show how often the others were entered.
     # Where even the light rows weigh hundreds, as in a survey, "once" grows with them.

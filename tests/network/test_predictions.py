@@ -98,6 +98,15 @@ def test_risks_converge_to_the_frequencies(measurements):
     assert clf.network_.density == ("student" if measurements else "discrete")
 
 
+def test_a_common_row_of_zeros_does_not_hide_the_others():
+    rng = np.random.default_rng(0)
+    y, idle = rng.integers(2, size=4000), rng.random(4000) < 0.3
+    X = rng.normal(3 + y[:, None], size=(4000, 12)) * ~idle[:, None]
+    clf = fit("tan", (X, y))
+    assert clf.score(X[~idle], y[~idle]) > 0.9
+    assert clf.predict_proba(X[idle][:1])[0] == pytest.approx([0.5, 0.5], abs=0.3)
+
+
 def test_dilution_fades():
     X, y = chain_table(rows=60_000, names="ab")
     table = fit("naive_bayes", (X.assign(**{f"a{i}": X.a for i in range(6)}), y)).network_.table(
