@@ -276,7 +276,9 @@ def test_ordered_categories_keep_their_order_and_unused_ones_change_no_predictio
 
 
 @pytest.mark.parametrize("missing", ["category", "impute", "ignore"])
-@pytest.mark.parametrize("at_first", ["same", pd.array([None] * ROWS, dtype="string")])
+@pytest.mark.parametrize(
+    "at_first", ["same", pd.array([None] * ROWS, dtype="string"), np.nan, None]
+)
 def test_partial_fit_uses_a_categorical_column_once_it_varies(at_first, missing):
     later = X[["plot"]].assign(taste=Y.str[0])
     model = BayesNetClassifier(missing=missing).partial_fit(later.assign(taste=at_first), Y)
