@@ -25,6 +25,7 @@ _TELLING_ROWS = 10  # in fewer rows, a column can be distinct, or count them, by
 _TELLING_LABELS = 20  # fewer may each stand once in a small table of categories
 _NEAR_UNIQUE = 0.9  # distinct values for each filled row
 _MOST_COPIES = 10  # of a record, on average. A value that comes more often is a category.
+_SAMPLED_CELLS = 100
 _MOST_SHOWN = 5  # items in a message, so that it stays one line
 
 
@@ -49,6 +50,12 @@ def _words(name: Name) -> list[str]:
 
 def _is_numeric(cells: pd.Series) -> bool:
     return is_numeric_dtype(cells) and not is_bool_dtype(cells)
+
+
+def _sample(cells: pd.Series) -> list[Any]:
+    """Return some filled cells, evenly spread, which show most columns to need no closer look."""
+    filled = cells.dropna()
+    return [*filled.array[:: max(len(filled) // _SAMPLED_CELLS, 1)].to_numpy(object)]
 
 
 def _are_integers(cells: pd.Series) -> bool:
@@ -77,7 +84,9 @@ def with_numbers(frame: pd.DataFrame, categorical: Collection[Name]) -> pd.DataF
     """Convert the columns of numbers that are held as text, by the rules of a file."""
     found = {}
     for position, (name, cells) in enumerate(frame.items()):
-        text = None if name in categorical else _text_of_numbers(cells)
+        if name in categorical or _is_numeric(cells) or not numerals.has_number(_sample(cells)):
+            continue
+        text = _text_of_numbers(cells)
         if text is not None and text.count() and numerals.holds_numbers(text, False):
             found[position] = text
     if not found:
@@ -170,6 +179,8 @@ def _distinct_names(name: Name, cells: pd.Series, width: int) -> int:
     if _is_numeric(cells) and not (is_id and _are_integers(cells)):
         return 0
     try:
+        if len(set(_sample(cells))) < _TELLING_ROWS:
+            return 0
         count = cells.nunique()
     except TypeError:
         return 0
@@ -561,7 +572,8 @@ def _agreement(values: Array, row: int, blocks: list[Array], statistic: _Statist
         tolerance = max(rounding, 1e-5 * abs(value)) if statistic is np.sum else rounding
         if abs(statistic(others) - value) <= tolerance:
             if statistic is np.sum and value > others.max() > 0:
-                return 0.0 if np.count_nonzero(others) >= _LEAST_SUMMED else 1 / len(others)
+                terms = np.count_nonzero(others)
+                return 0.0 if terms >= _LEAST_SUMMED else float(terms) ** -3
             if (others == value).any():
                 return 1.0
             return float(min(tolerance / (others.std() or tolerance), 1))

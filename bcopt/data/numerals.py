@@ -79,7 +79,8 @@ def _tidy(cell: str) -> str:
 def has_number(values: list[Any]) -> bool:
     """Whether a number, perhaps with a unit, is among a column's distinct values."""
     spread = values[:: max(1, len(values) // _ENOUGH_VALUES)]
-    return any(is_number(x) or _unit(str(x)) is not None for x in spread)
+    texts = {str(x).strip() for x in spread}
+    return any(is_number(x) or _unit(x) is not None for x in texts)
 
 
 def holds_numbers(cells: pd.Series, lone_word_is_slip: bool = True) -> bool:

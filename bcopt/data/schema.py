@@ -13,7 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from bcopt import limits
 from bcopt.aliases import Array, Name
-from bcopt.arguments import one_of, unknown_name, whole_number
+from bcopt.arguments import listed, one_of, unknown_name, whole_number
 from bcopt.data import cleaning
 from bcopt.data.columns import GAP, Categorical, Column, Numeric
 from bcopt.data.encoded import EncodedRows
@@ -56,8 +56,8 @@ class ColumnOptions:
             raise ValueError(
                 f"categorical is 'auto', 'all' or a list of column names, not {categorical!r}."
             )
-        if isinstance(keep, str) and keep != "all":
-            keep = [keep]
+        if not (isinstance(keep, str) and keep == "all"):
+            keep = [] if keep is None else listed(keep)
         missing = one_of("missing", missing, MISSING)
         return cls(categorical, missing, discretizer, own_cuts, bins, keep)
 

@@ -77,8 +77,8 @@ _EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 def read_delimited(text: str, options: Options) -> Cells:
     """Judge the layout by the first rows, and parse the rest.
 
-    pandas parses a file in which each line is one full row. It would pad a short row in silence,
-    and lose count of the lines, so any other file goes to the strict parser of the csv module.
+    pandas parses a file in which each line is one full row, or blank. It would pad a short row in
+    silence, and lose count of the lines, so any other file goes to the csv module's strict parser.
     """
     text = unicodedata.normalize("NFC", text)
     sample = [match[0] for match in islice(re.finditer(r"(?m)^.*\S.*", text), FIRST_ROWS)]
@@ -103,10 +103,15 @@ def read_delimited(text: str, options: Options) -> Cells:
     body = _from_line(text, start)
 
     doubtful_marks = "," if delimiter in ", " else ",."
-    if _is_regular(body, delimiter, quote, len(header.first_rows[min(header.first_rows)])):
+    width = len(header.first_rows[min(header.first_rows)])
+    line_ends = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
+    blank = np.flatnonzero(np.diff(line_ends) == 1) + 1
+    if _is_regular(body, delimiter, quote, (len(line_ends) + 1 - len(blank)) * (width - 1)):
         with suppress(pd.errors.ParserError):
             frame, decimal = _parse_regular(body, delimiter, quote, header, options)
             frame.index = pd.RangeIndex(start, start + len(frame), name="line")
+            if len(blank) and not is_one_column:
+                frame, body = frame.drop(index=blank + start), re.sub(b"\n\n+", b"\n", body)
             return Cells(frame, header, False, decimal, doubtful_marks, body)
     frame = _from_rows(_records(body.decode(), delimiter, quote, start), header)
     return Cells(frame, header, doubtful_marks=doubtful_marks)
@@ -187,8 +192,10 @@ def _records(text: str, delimiter: str, quote: str, start: int) -> Iterator[tupl
         ) from error
 
 
-def _is_regular(data: bytes, delimiter: str, quote: str, width: int) -> bool:
-    """Whether each line has `width` cells, given that pandas refuses a line with more."""
+def _is_regular(data: bytes, delimiter: str, quote: str, delimiters: int) -> bool:
+    """Whether so many delimiters stand outside quotes. Then no row is short, unless one is long,
+    which pandas refuses.
+    """
     if delimiter == " " and re.search(rb"(?m)^ |  | $", data):
         return False
     if quote.encode() in data:
@@ -198,9 +205,8 @@ def _is_regular(data: bytes, delimiter: str, quote: str, width: int) -> bool:
         others = bytes(set(range(256)) - set(f"{delimiter}{quote}\n".encode()))
         data = data.translate(None, others).replace(quote.encode() * 2, b"")
         data = re.sub(rf"{quote}[^{quote}\n]*{quote}".encode(), b"", data)
-    codes = np.frombuffer(data, np.uint8)
-    lines, delimiters = (np.count_nonzero(codes == ord(mark)) for mark in ("\n", delimiter))
-    return bool(delimiters == (lines + 1) * (width - 1)) and quote.encode() not in data
+    found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(delimiter))
+    return bool(found == delimiters) and quote.encode() not in data
 
 
 def _parse_regular(

@@ -232,6 +232,11 @@ def test_a_summary_is_no_row(sheet, lines):
     assert len(read_table(path, categorical="all", keep_rows=True)) == ROWS + len(lines)
 
 
+def test_a_total_under_three_rows(sheet):
+    table = pd.DataFrame({"kind": ["u", "v", "u"], "n": [2, 5, 4]})
+    assert_frame_equal(once("line 5", read_table, sheet(table, "Total,11")), table)
+
+
 def test_subtotals_are_no_rows(sheet):
     table = X.drop(columns="plot").join(Y)
     blocks = [

@@ -148,6 +148,8 @@ def test_blank_charges_are_gaps_and_quoted_names_are_whole(save):
         ("\n,,\n7,1.5,x,,", [7, 1.5, "x"]),
         ('7,1.5,"x\ny"', [7, 1.5, "x\ny"]),
         ("7,1.5", "line 202 has 2 cells"),
+        ("\n\n7", "line 204 has 1 cells"),
+        ("\n,,\n\n7,1.5,x", [7, 1.5, "x"]),
         ("7,1.5,x,\n7,1.5", "line 203 has 2 cells"),
         ("7,1.5,x,y", "line 202 has 4 cells"),
         ("7,1.5,x,y\n7,1.5", "line 202 has 4 cells"),
