@@ -17,6 +17,7 @@ _FAR = 0.2  # past this the pull stops growing, so that one factor can outweigh 
 _FIRST_WEIGHT = 0.1  # near where the weights of a few dozen attributes end
 _MOST_STEPS = 60
 _TOLERANCE = 1e-3  # of the loss's relative fall in a step; a closer optimum predicts no better
+_TOLERATED_ROWS = 5000  # past so many rows it does, and the tolerance falls with their square
 
 
 class Weighed(NamedTuple):
@@ -80,7 +81,8 @@ def weigh(
         return loss + penalty, (flat @ p + pull) * unit
 
     if len(w):
-        bounds, options = [(0, None)] * len(w), {"maxiter": _MOST_STEPS, "ftol": _TOLERANCE}
+        tolerance = _TOLERANCE * min(_TOLERATED_ROWS / float(cases.weights.sum()), 1) ** 2
+        bounds, options = [(0, None)] * len(w), {"maxiter": _MOST_STEPS, "ftol": tolerance}
         w = unit * minimize(objective, w / unit, jac=True, bounds=bounds, options=options).x
     return Weighed(np.split(w, np.cumsum(sizes)[:-1]), log_scores(w))
 

@@ -125,7 +125,10 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
 
     def enough(members: Array, least: int) -> bool:
         is_heavy = rows.weights[members].sum() > least - _ROUNDING
-        return bool(is_heavy and are_several(rows.fingerprints[members]))
+        may_be_kept = fit != Gaussian.fit or are_several(
+            rows.fingerprints[members]
+        )  # kernels are rows
+        return bool(is_heavy and may_be_kept)
 
     def fitted(members: Array, least: int) -> GroupDensity | None:
         return fit(rows.points[members], rows.weights[members]) if enough(members, least) else None

@@ -98,6 +98,14 @@ def test_risks_converge_to_the_frequencies(measurements):
     assert clf.network_.density == ("student" if measurements else "discrete")
 
 
+def test_a_weighted_network_converges_too():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"stage": rng.choice(5, 200_000, p=[0.04, 0.8, 0.04, 0.08, 0.04])})
+    y = pd.Series(rng.random(200_000) < np.array([0.7, 0.03, 0.9, 0.2, 0.55])[X.stage])
+    risks = fit("discriminative", (X, y)).predict_proba(pd.DataFrame({"stage": range(5)}))[:, 1]
+    assert risks == pytest.approx(y.groupby(X.stage).mean().to_numpy(), abs=0.003)
+
+
 def test_a_common_row_of_zeros_does_not_hide_the_others():
     rng = np.random.default_rng(0)
     y, idle = rng.integers(2, size=4000), rng.random(4000) < 0.3
@@ -115,7 +123,7 @@ def test_dilution_fades():
     assert table.to_numpy() == pytest.approx(pd.crosstab(y, X.a, normalize="index"), abs=0.002)
 
 
-@pytest.mark.parametrize(("steps", "sites"), [(15, 1), (15, 8), (70, 1)])
+@pytest.mark.parametrize(("steps", "sites"), [(25, 1), (25, 8), (70, 1)])
 def test_rows_that_repeat_because_columns_depend_are_no_copies(steps, sites):
     rng = np.random.default_rng(0)
     alive = np.cumprod(rng.random((30_000, steps + 1)) < 1 - 2 / steps, axis=1).astype(bool)
