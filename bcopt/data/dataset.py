@@ -184,6 +184,8 @@ def encode_dataset(
             present, places = np.unique(labels, return_inverse=True)
             classes, labels = classes[present], places.astype(labels.dtype)
             rule = replace(rule, by_class=rule.by_class[present])
+    if isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype):
+        settings = replace(settings, unused_classes=max(len(dtype.categories) - len(classes), 0))
     frame, left_out = cleaned(frame, y, labels, given, options)
     columns, rows = learn_columns(frame, labels, weights, options, left_out)
     table = EncodedTable(columns, target, classes, rows, labels, weights)

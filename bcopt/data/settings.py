@@ -27,6 +27,7 @@ class Settings:
     seed: int
     n_jobs: int | None
     verbose: bool = False
+    unused_classes: int = 0  # that the dtype of y declares, and no row has
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any], label: str = "") -> list[T]:
         """Apply `function` on `n_jobs` threads; NumPy and SciPy release the GIL in the work."""

@@ -26,7 +26,10 @@ class CellSums:
     the columns below it is crossed in one pass.
     """
 
-    def __init__(self, codes: Array, sizes: Array, weights: Array | None, term: CellTerm) -> None:
+    def __init__(
+        self, codes: Array, sizes: Array, arities: Array, weights: Array | None, term: CellTerm
+    ) -> None:
+        self._arities = arities  # the sizes, with the declared levels that no row has
         self._codes, self._sizes, self._weights, self._term = codes, sizes, weights, term
         self._stems = parent_sets.joined([])
         self._index = SetIndex(self._stems)
@@ -73,7 +76,9 @@ class CellSums:
         """Return each row's stratum, how many strata occur, and how many could."""
         sizes = self._sizes[list(columns)]
         codes, rows = [self._codes[v] for v in columns], self._codes.shape[1]
-        return *configurations(codes, sizes.tolist(), rows), float(sizes.prod(dtype=float))
+        return *configurations(codes, sizes.tolist(), rows), float(
+            self._arities[list(columns)].prod()
+        )
 
     def _count_alone(self, columns: tuple[int, ...]) -> float:
         strata, _, cells = self._strata(columns)
@@ -87,7 +92,7 @@ class CellSums:
         sizes = self._sizes[:n]
         sums = np.zeros(n * (n - 1) // 2)
         for found in pair_cells(self._codes[:n], sizes, strata, count, self._weights):
-            values = self._term(found.rows, cells * sizes[found.u] * sizes[found.v])
+            values = self._term(found.rows, cells * self._arities[found.u] * self._arities[found.v])
             np.add.at(sums, _pair_place(found.u, found.v), values)
         return sums
 

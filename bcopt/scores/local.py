@@ -9,6 +9,7 @@ from scipy.special import gammaln
 from bcopt import clock, limits, parent_sets
 from bcopt.aliases import Array, Name
 from bcopt.arguments import unknown_name, whole_number
+from bcopt.data.columns import Categorical
 from bcopt.data.counts import Counts
 from bcopt.data.dataset import Dataset, counts_of, nodes_of, settings_of
 from bcopt.scores.cell_sums import CellSums, CellTerm
@@ -154,13 +155,16 @@ def _discrete_scores(data: Dataset, child: int, sets: Array, score: str, ess: fl
     """Add a term for each cell of the family's table, and subtract one for each of its parents'."""
     counts = counts_of(data)
     codes, sizes = _gaps_as_values(counts)
+    # Declared levels that no row has count too, as in bnlearn and pgmpy.
+    unused = [c.unused if isinstance(c, Categorical) else 0 for c in counts.table.columns]
+    arities = sizes + np.array([*unused, settings_of(data).unused_classes], dtype=float)
 
     def summed(columns: Array, kind: str, number: float) -> Array:
         term, weights = _term(kind, number), counts.table.uneven_weights
-        sums = counts.cached((kind, number), lambda: CellSums(codes, sizes, weights, term))
+        sums = counts.cached((kind, number), lambda: CellSums(codes, sizes, arities, weights, term))
         return sums.of(columns, settings_of(data))
 
-    values = float(sizes[child])
+    values = float(arities[child])
     families = np.sort(np.column_stack([sets, np.full(len(sets), child, sets.dtype)]), axis=1)
     if score == "bdeu":
         return summed(families, "bdeu", ess) - summed(sets, "bdeu", ess)
@@ -169,7 +173,7 @@ def _discrete_scores(data: Dataset, child: int, sets: Array, score: str, ess: fl
     smoothing = values - 1 if score == "loo" else 0.0
     result = summed(families, "likelihood", 0.0) - summed(sets, "likelihood", smoothing)
     if score in ("aic", "bic", "mdl"):
-        parameters = np.append(sizes, 1.0)[sets].prod(axis=1) * (values - 1)
+        parameters = np.append(arities, 1.0)[sets].prod(axis=1) * (values - 1)
         charge = 1 if score == "aic" else np.log(counts.table.total) / 2
         result -= charge * parameters
     return result
