@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
 
-PHASES = ("coefficients", "stating", "relaxation", "separation", "starts", "integer")
+PHASES = ("coefficients", "stating", "relaxation", "separation", "starts", "integer", "orders")
 # Seconds by which preparing a model may pass the limit, so that a small one still gets a start.
 _GRACE = 2.0
 

@@ -91,7 +91,7 @@ class FamilyBook:
         if child not in self.restricted:
             self._listed[child] = count(facts, child, candidates)
             limits.check(sum(self._listed.values()), limits.SCORED_SETS, "parent sets", _FEWER)
-            sets = _possible(facts, child, candidates)
+            sets = possible(facts, child, candidates)
             if len(sets) == count(facts, child):
                 return sets
             self.restrict(child, parent_sets.joined([sets, self.mentioned(child)]))
@@ -148,7 +148,7 @@ def count(facts: Facts, child: int, candidates: Collection[int] | None = None) -
     return sum(comb(len(pool), size) for pool, size, _ in _choices(facts, child, candidates))
 
 
-def _possible(facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
+def possible(facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
     return parent_sets.joined([parent_sets.subsets(*x) for x in _choices(facts, child, candidates)])
 
 

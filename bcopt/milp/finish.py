@@ -55,6 +55,7 @@ def finish(
         parts=builder.parts,
         arc=builder.arc,
         max_parents=facts.max_parents[: builder.attributes],
+        max_family=facts.max_family,
         families=families,
         written_out=model.specification.acyclicity not in ("auto", "cuts", "powers"),
     )

@@ -186,9 +186,17 @@ class Program:
     parts: list[Part]  # the stated rows as their components wrote them
     arc: Array  # the column of each arc
     max_parents: Array  # of each attribute, the class not counted
+    max_family: Array  # the most parents of each node, the class counted
     families: FamilyColumns
     written_out: bool  # whether the rows are meant to rule out every cycle from the start
 
     @property
     def width(self) -> int:
         return len(self.lower)
+
+    @property
+    def own_columns(self) -> Array:
+        """Mark the model's columns that are neither arcs nor families."""
+        marks = np.arange(self.width) < self.model_columns
+        marks[self.arc] = marks[self.families.columns] = False
+        return marks

@@ -1,23 +1,23 @@
 """The closers that rest on the linear relaxation: cutting planes, branching, and the solver's own.
 
-The fourth, the search over orders, is in `orders.py`.
+The fourth, the search over orders, is in `order_search.py`.
 """
 
 import heapq
 from collections.abc import Callable
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Constraints, Program
+from bcopt.milp.program import Constraints
 from bcopt.solver.backends import Outcome, Request
 from bcopt.solver.engine import Engine
 from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import badly_scaled
 from bcopt.solver.recheck import exclusion
-from bcopt.solver.relaxation import INTEGER_LIMIT, Subproblem
+from bcopt.solver.relaxation import INTEGER_LIMIT, Cuts, Subproblem
 from bcopt.solver.separators import level_constraints
 
 _PATIENCE = 12  # rounds of cuts
@@ -116,7 +116,7 @@ class Branching:
             return False
         rivals = engine.rivals()
         free = rivals.lower < rivals.upper
-        only_families = rivals.families.covered.all() and not (free & _own_columns(rivals)).any()
+        only_families = rivals.families.covered.all() and not (free & rivals.own_columns).any()
         many_families = free[rivals.families.columns].sum() > _FEW_FAMILIES
         return bool((only_families and many_families) or free.sum() > INTEGER_LIMIT)
 
@@ -155,16 +155,19 @@ class Node(NamedTuple):
     priority: tuple[float, int]
     bound: float
     decisions: tuple[Decision, ...]
+    structure: Any = None  # its best, where that is known
 
 
 class SearchTree:
     """The open nodes. The one with the best bound is next, so that the gap closes steadily."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine, self.state = engine, engine.state
+    def __init__(self, engine: Engine, margin: float | None = None) -> None:
+        """With a `margin`, keep whatever falls short of the incumbent by no more than that."""
+        self.engine, self.state, self.margin = engine, engine.state, margin
+        self.is_exhaustive = engine.state.exact or margin is not None  # no closer can follow
         self.open: list[Node] = []
         self.explored = 0
-        self.rivals, self._rivals_of = engine.rivals(), self.state.value
+        self.rivals, self._rivals_of = engine.rivals(margin or 0), self.state.value
         program, level = engine.program, self.state.goal.level
         assert engine.root is not None
         self.relaxation = engine.root
@@ -183,8 +186,8 @@ class SearchTree:
     def bound(self) -> float:
         return self.open[0].bound if self.open else -np.inf
 
-    def push(self, bound: float, decisions: tuple[Decision, ...]) -> None:
-        heapq.heappush(self.open, Node((-bound, -next(self._numbers)), bound, decisions))
+    def push(self, bound: float, decisions: tuple[Decision, ...], structure: Any = None) -> None:
+        heapq.heappush(self.open, Node((-bound, -next(self._numbers)), bound, decisions, structure))
 
     def explore_next(self) -> bool:
         """Close the next node or split it, and say whether either could be done."""
@@ -198,13 +201,15 @@ class SearchTree:
         return True
 
     def _explore(self, node: Node) -> bool:
-        engine, state = self.engine, self.state
+        engine = self.engine
         lower, upper = self._bounds(node.decisions)
         if (lower > upper).any() or not self._may_reach_the_level(lower, upper):
             return True
         self.relaxation.narrow(lower, upper)
         bound, column = node.bound, None
-        for cut_round, (outcome, _) in enumerate(engine.rounds(self._solve, self._add_cuts)):
+        for cut_round, (outcome, structure) in enumerate(
+            engine.rounds(self._solve, self._add_cuts)
+        ):
             if outcome.stopped_early:
                 raise Stop(outcome.status)
             if outcome.status == "infeasible":
@@ -213,17 +218,14 @@ class SearchTree:
                 break
             if cut_round == 0 and node.decisions:
                 self._learn(node.decisions[-1], node.bound - outcome.bound)
-            if not state.is_promising(bound := min(bound, outcome.bound)):
-                # A node that only a loosened gap closes stays, so that its bound is reported.
-                if state.objective.floor(bound) > state.value + state.tolerance:
-                    self.push(bound, ())
+            if self.closes(node, bound := min(bound, outcome.bound), structure):
                 return True
             column = self._most_costly_fraction(x)
             if column is not None and cut_round >= _CUT_ROUNDS:
                 break
         if x is None or column is None:
-            return state.exact and self._split_blindly(node, bound, lower, upper, x)
-        if self.explored % _NODES_PER_START == 0:
+            return self.is_exhaustive and self._split_blindly(node, bound, lower, upper, x)
+        if self.margin is None and self.explored % _NODES_PER_START == 0:
             engine.run_heuristics(x, _NODE_EFFORT)
         below = np.floor(x[column])
         for up in (False, True):
@@ -231,10 +233,20 @@ class SearchTree:
             self.push(bound, (*node.decisions, decision))
         return True
 
+    def closes(self, node: Node, bound: float, structure: Array | None) -> bool:
+        """Say whether a node needs no more work, given its bound and any structure found there."""
+        state = self.state
+        if state.is_promising(bound):
+            return False
+        # A node that only a loosened gap closes stays, so that its bound is reported.
+        if state.objective.floor(bound) > state.value + state.tolerance:
+            self.push(bound, ())
+        return True
+
     def _solve(self) -> Outcome:
         return self.relaxation.solve(self.engine.time_left(), quiet=True)
 
-    def _add_cuts(self, cuts: list[Constraints]) -> None:
+    def _add_cuts(self, cuts: list[Cuts]) -> None:
         for relaxation in filter(None, [self.relaxation, self._first]):
             relaxation.add_cuts(cuts)
 
@@ -261,7 +273,8 @@ class SearchTree:
         nearest = np.where(program.integer, np.rint(x), x)
         columns = np.flatnonzero((program.integer & (lower < upper))[: program.model_columns])
         if not len(columns):
-            self.state.offer(nearest)
+            if (structure := self.state.offer(nearest)) is not None:
+                self.closes(node, self.state.objective.value(structure), structure)
             return True
         other = self._first.duals.x if self._first and self._first.duals else x
         doubt = np.abs(x - nearest) + np.abs(other - nearest)
@@ -274,7 +287,7 @@ class SearchTree:
 
     def _bounds(self, decisions: tuple[Decision, ...]) -> tuple[Array, Array]:
         if self._rivals_of < self.state.value:
-            self.rivals, self._rivals_of = self.engine.rivals(), self.state.value
+            self.rivals, self._rivals_of = self.engine.rivals(self.margin or 0), self.state.value
         lower, upper = self.rivals.lower.copy(), self.rivals.upper.copy()
         for column, up, value, _ in decisions:
             if up:
@@ -295,7 +308,7 @@ class SearchTree:
         if not fractional.any():
             return None
         # A component's own choices, such as which attributes to use, settle many arcs at once.
-        own = np.flatnonzero(fractional & _own_columns(program))
+        own = np.flatnonzero(fractional & program.own_columns)
         arcs = program.arc[fractional[program.arc]]
         columns = next(kind for kind in (own, arcs, np.flatnonzero(fractional)) if len(kind))
         usual = (self._losses.sum(axis=1) + 1) / (self._tries.sum(axis=1) + 1)
@@ -321,7 +334,7 @@ class IntegerProgramme:
     def close(self, engine: Engine) -> None:
         state = engine.state
         while True:
-            for outcome, _ in engine.rounds(lambda: self._run(engine), engine.cuts.extend):
+            for outcome, _ in engine.rounds(lambda: self._run(engine), engine.keep):
                 _take_bound(engine, outcome)
                 if outcome.status == "unbounded":
                     raise Stop("unbounded")
@@ -337,7 +350,7 @@ class IntegerProgramme:
                 if state.closed:
                     return
                 for x in self._passed:
-                    engine.cuts += engine.separate(x)
+                    engine.keep(engine.separate(x))
             # No separator objects to this answer, so only the solver's tolerances favour it.
             self._excluded.append(exclusion(self._rivals, answer))
             engine.journal.cuts["recheck"] += 1
@@ -397,10 +410,3 @@ def _take_bound(engine: Engine, outcome: Outcome) -> None:
         raise Stop(outcome.status)
     if not state.closed and engine.target is not None and state.value >= engine.target:
         raise Stop("objective_target")
-
-
-def _own_columns(program: Program) -> Array:
-    """Mark the columns of the components' own variables: neither arcs nor families."""
-    marks = np.arange(program.width) < program.model_columns
-    marks[program.arc] = marks[program.families.columns] = False
-    return marks

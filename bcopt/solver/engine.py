@@ -23,7 +23,7 @@ from bcopt.solver.backends import Backend, Outcome, Request
 from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import ScaledObjective, continuous_columns
 from bcopt.solver.recheck import as_structure, rounded, support
-from bcopt.solver.relaxation import Duals, Relaxation, Substitution, without_losers
+from bcopt.solver.relaxation import Cuts, Duals, Relaxation, Substitution, without_losers
 from bcopt.solver.state import State
 from bcopt.structure import is_acyclic
 
@@ -40,13 +40,6 @@ class Point(NamedTuple):
     is_integer: bool
     is_structure: bool  # integer and acyclic
     reduced_costs: Array | None  # at the root's relaxation
-
-
-class Cuts(NamedTuple):
-    """Some constraints, and the name under which `Solution.cuts` counts them."""
-
-    kind: str
-    constraints: Constraints
 
 
 class Proposal(NamedTuple):
@@ -103,7 +96,7 @@ class Engine:
         self._tried: set[bytes] = set()
 
     def rounds(
-        self, solve: Callable[[], Outcome], add: Callable[[list[Constraints]], None]
+        self, solve: Callable[[], Outcome], add: Callable[[list[Cuts]], None]
     ) -> Iterator[tuple[Outcome, Array | None]]:
         """Solve, offer and separate, until an answer breaks nothing or the caller has enough.
 
@@ -119,16 +112,23 @@ class Engine:
                 return
             add(cuts)
 
-    def separate(self, x: Array) -> list[Constraints]:
+    def separate(self, x: Array) -> list[Cuts]:
         """Run every separator. Keep what the model requires, and return the cuts."""
         with self.journal.stopwatch.phase("separation"):
-            point, cuts = self._point(x), list[Constraints]()
+            point, cuts = self._point(x), list[Cuts]()
             self.state.context.saw_cycle |= point.is_integer and not point.is_structure
             for separator in self.parts.separators:
-                for kind, constraints in separator.separate(point):
-                    (self._generated if separator.required else cuts).append(constraints)
-                    self.journal.cuts[kind] += constraints.height
+                for found in separator.separate(point):
+                    self.journal.cuts[found.kind] += found.constraints.height
+                    if separator.required:
+                        self._generated.append(found.constraints)
+                    else:
+                        cuts.append(found)
         return cuts
+
+    def keep(self, cuts: list[Cuts]) -> None:
+        """Keep cuts for the integer programmes to come."""
+        self.cuts += [each.constraints for each in cuts]
 
     def run_heuristics(self, x: Array | None = None, effort: int = 0) -> None:
         with self.journal.stopwatch.phase("starts"):
@@ -171,7 +171,7 @@ class Engine:
                 return integer._replace(bound=outcome.bound)
             return outcome if state.is_promising(outcome.bound) else outcome._replace(x=None)
 
-        for outcome, accepted in islice(self.rounds(solve, relaxation.add), _RETRIES):
+        for outcome, accepted in islice(self.rounds(solve, relaxation.add_cuts), _RETRIES):
             if outcome.status == "interrupted":
                 raise Stop("interrupted")
             if accepted is not None or perf_counter() > deadline:

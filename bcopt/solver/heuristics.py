@@ -48,7 +48,7 @@ class RequiredPaths:
         roots = sorted({u for (_, u, _), column in read.items() if program.lower[column] > 0})
         if x is None and roots:
             order = _order_by_gain(program, self._state.objective.cost, roots)
-            yield Proposal("an order for the required paths", _arcs_along(program, order))
+            yield Proposal("an order for the required paths", arcs_along(program, order))
 
 
 class OneOrder:
@@ -66,7 +66,7 @@ class OneOrder:
             order, worth = search.improve(order, effort, state.journal.stopwatch.deadline)
             if search.is_exact and not state.is_promising(worth):
                 return
-        allowed, arcs = _arcs_along(program, order), support(program, x)
+        allowed, arcs = arcs_along(program, order), support(program, x)
         # Where a budget has dropped most nodes, the start is far smaller without them.
         linked = (arcs + arcs.T).sum(axis=0) > 0
         if search is None and state.context.builder.droppable and not linked.all():
@@ -85,7 +85,7 @@ def last_resorts(engine: Engine, suggestions: Sequence[Array]) -> Iterator[Propo
     """Yield where to look for any structure at all, the quickest places first."""
     program, cost = engine.program, engine.state.objective.cost
     yield from SuggestedArcs(suggestions).propose(None, 0)
-    by_gain = _arcs_along(program, _order_by_gain(program, cost))
+    by_gain = arcs_along(program, _order_by_gain(program, cost))
     if engine.state.context.builder.rules:  # one may be slow to judge a dense graph, or refuse it
         yield Proposal("no optional arcs", _heaviest(program, cost, by_gain, 0))
     if by_gain.sum() > INTEGER_LIMIT and not len(program.families.columns):
@@ -93,7 +93,7 @@ def last_resorts(engine: Engine, suggestions: Sequence[Array]) -> Iterator[Propo
     yield Proposal("the order of the gains", by_gain)
     if engine.duals is not None:
         order = _order_by_solution(program, engine.duals.x)
-        yield Proposal("the relaxation's order", _arcs_along(program, order))
+        yield Proposal("the relaxation's order", arcs_along(program, order))
 
 
 class InsertionSearch:
@@ -221,7 +221,7 @@ def _order_by_solution(program: Program, x: Array) -> Array:
     return _greedy(program, x[program.arc], grow=False)
 
 
-def _arcs_along(program: Program, order: Array) -> Array:
+def arcs_along(program: Program, order: Array) -> Array:
     """Return the open arcs that follow an order, and those that can lie on no cycle."""
     place = np.argsort(order)
     backwards = place[:, None] > place

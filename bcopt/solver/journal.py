@@ -23,7 +23,7 @@ class Journal:
         self.relaxation_bounds: list[float] = []  # likewise
         self.rounds: list[tuple[int, str, float, float, float, int]] = []
         self.cuts = Counter[str]()  # the constraints added during the solve, by kind
-        self.iterations = self.nodes = 0.0
+        self.iterations = self.nodes = self.states = 0.0
         self._started, self._verbose = perf_counter(), verbose
         self._text: list[str] = []
         self._incumbent, self._bound = np.nan, np.inf

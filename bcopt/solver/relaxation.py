@@ -35,6 +35,14 @@ _EMPTY_SLACK = 1e-9  # of its largest coefficient, by which a constraint on fixe
 _ROUNDING = 1e-15  # of the terms that are moved to a constraint's sides
 
 
+class Cuts(NamedTuple):
+    """Some constraints, and the name under which `Solution.cuts` counts them."""
+
+    kind: str
+    constraints: Constraints
+    labels: Sequence[Any] | None = None  # what each stands for, to whoever reads the duals
+
+
 class Duals(NamedTuple):
     """An optimal relaxation, with what each column and constraint is worth there."""
 
@@ -43,6 +51,7 @@ class Duals(NamedTuple):
     reduced_costs: Array
     constraints: Constraints
     row_duals: Array
+    labels: Array  # of each constraint, or None
 
     def optimal_face(self, program: Program, noise: float) -> tuple[Program, Constraints]:
         """Return the bounds and equalities that the relaxation's optima meet.
@@ -92,10 +101,10 @@ class Subproblem:
         self.free = self.lower < self.upper
         self.fixed = np.where(self.free, 0, self.lower)
         self.infeasible = bool((self.lower > self.upper).any())
-        self.constraints = self.reduced(blocks)
+        self.constraints, _ = self.reduced(blocks)
 
-    def reduced(self, blocks: Sequence[Constraints]) -> Constraints:
-        """Move the fixed columns to the sides, drop empty constraints, and scale extreme ones."""
+    def reduced(self, blocks: Sequence[Constraints]) -> tuple[Constraints, Array]:
+        """Move the fixed columns to the sides, and scale. Return and mark what is not empty."""
         constraints = Constraints.stack(blocks, len(self.lower))
         self._widen(constraints.width)
         matrix, constant, before = (
@@ -119,7 +128,7 @@ class Subproblem:
             rounding = _ROUNDING * np.maximum(np.abs(constant), before) * (factor > 1)
             lower, upper = (lower - rounding) * factor, (upper + rounding) * factor
         constraints = Constraints(matrix, lower, upper)
-        return constraints.take(~empty) if empty.any() else constraints
+        return constraints.take(~empty) if empty.any() else constraints, ~empty
 
     def problem(self, columns: Array, integer: Array | None = None) -> Problem:
         """Return the problem on some of the free columns. The others are 0."""
@@ -268,34 +277,38 @@ class Relaxation(Subproblem):
         self._deferred = self._defer_short_constraints()
         self._is_deferred = np.ones(self._deferred.height, dtype=bool)
         self._row_age = np.full(self.constraints.height, -np.inf)  # one that must stay never ages
+        self._labels = np.full(self.constraints.height, None)
         self._column_age = np.zeros(len(self.columns))
         self._add_deferred_of(first)
 
-    def reduced(self, blocks: Sequence[Constraints]) -> Constraints:
+    def reduced(self, blocks: Sequence[Constraints]) -> tuple[Constraints, Array]:
         return super().reduced(self._substitution.constraints(blocks))
 
     def expanded(self, columns: Array, values: Array) -> Array:
         return self._substitution.restored(super().expanded(columns, values))
 
-    def add_cuts(self, cuts: Sequence[Constraints]) -> None:
+    def add_cuts(self, cuts: Sequence[Cuts]) -> None:
         """Add constraints that are dropped again once they have long been slack."""
         self._take_generated()
-        self.add(cuts, droppable=True)
+        labels = [x for each in cuts for x in each.labels or [None] * each.constraints.height]
+        self._add([each.constraints for each in cuts], np.fromiter(labels, object, len(labels)))
 
-    def add(self, blocks: Sequence[Constraints], droppable: bool = False) -> None:
+    def _add(self, blocks: Sequence[Constraints], labels: Array | None = None) -> None:
         if not blocks:
             return
         known = len(self.lower)
-        new = self.reduced(blocks)
+        new, kept = self.reduced(blocks)
         self._groups = padded(self._groups, len(self.lower), NOT_PRICED)
         self._optional = padded(self._optional, len(self.lower))
         if len(self.lower) > known:
             self.constraints = Constraints.stack([self.constraints], len(self.lower))
             self._activate(np.arange(known, len(self.lower)))
-        self._append(new, droppable)
+        self._append(new, droppable=labels is not None)
+        if labels is not None and new.height:
+            self._labels[-new.height :] = labels[kept]
 
     def _take_generated(self) -> None:
-        self.add(self._generated[self._taken :])
+        self._add(self._generated[self._taken :])
         self._taken = len(self._generated)
 
     def narrow(self, lower: Array, upper: Array) -> None:
@@ -375,6 +388,7 @@ class Relaxation(Subproblem):
             reduced_costs[: self.given],
             self.constraints,
             outcome.row_duals,
+            self._labels,
         )
         activity = self.constraints.activity(x)
         slack = (
@@ -438,6 +452,7 @@ class Relaxation(Subproblem):
         self.constraints = Constraints.stack([self.constraints, new])
         ages = np.full(new.height, 0 if droppable else -np.inf)
         self._row_age = np.concatenate([self._row_age, ages])
+        self._labels = np.concatenate([self._labels, np.full(new.height, None)])
         if self._session:
             self._session.add_rows(new._replace(matrix=new.matrix[:, self.columns]))
 
@@ -449,6 +464,7 @@ class Relaxation(Subproblem):
             stale = self._row_age >= STALE
             self._session.drop_rows(np.flatnonzero(stale))
             self.constraints, self._row_age = self.constraints.take(~stale), self._row_age[~stale]
+            self._labels = self._labels[~stale]
         if self._column_age.max() >= 4 * STALE and len(self.columns) > 2 * PRICED_FROM:
             stale = (self._column_age >= 2 * STALE) & (self.lower[self.columns] == 0)
             self._session.drop_columns(np.flatnonzero(stale))

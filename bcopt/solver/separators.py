@@ -12,6 +12,7 @@ reach:    R[u, v] ≤ Σ A[a, b] over the arcs that enter a set which holds v an
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -23,8 +24,9 @@ from bcopt.milp.acyclicity import capacity
 from bcopt.milp.builder import Builder
 from bcopt.milp.paths import ACYCLIC, ANY_LENGTH, Paths
 from bcopt.milp.program import Constraints, Inequality, Program
-from bcopt.solver.engine import Cuts, Point
+from bcopt.solver.engine import Point
 from bcopt.solver.recheck import PRESENT, VIOLATION, LazyRules
+from bcopt.solver.relaxation import Cuts
 
 _TIED = 1e-6  # a reduced cost this near 0, in the solver's units
 _MOST_CYCLES = 2_000  # that are traced in one round; past these, few are new
@@ -37,6 +39,19 @@ _LARGEST_CLUSTER = 64  # that is grown; a larger one's cut is dense and weak
 _HOPELESS = 1.5  # a cluster that has fallen so far behind its best seldom catches up
 _FLOW_UNITS = 100_000  # SciPy's maximum flow takes integer capacities
 _MOST_FLOWS = 200  # in one round
+
+
+class Cluster(NamedTuple):
+    """The label of a cut that the sum of these nodes' cluster cuts, for each of `js`, implies."""
+
+    members: Array
+    js: range
+
+
+class _Candidate(NamedTuple):
+    kind: str
+    cut: Inequality
+    label: Cluster
 
 
 class LazyConstraints:
@@ -124,11 +139,12 @@ class SubsetCuts:
         if point.is_structure or (self._integer_only and not point.is_integer):
             return
         most = _ARC_CUTS * len(point.arcs) + _LEAST_CUTS
-        for kind, constraints in _deepest(self._candidates(point), point.x, most):
+        for kind, constraints, labels in _deepest(self._candidates(point), point.x, most):
             if kind == "subset" and point.reduced_costs is not None and not self._integer_only:
                 tied = self.among_tied_arcs(point.x, point.reduced_costs)
                 constraints = Constraints.stack([constraints, tied])
-            yield Cuts(kind, constraints)
+                labels = [*(labels or ()), *[None] * tied.height]
+            yield Cuts(kind, constraints, labels)
 
     def among_tied_arcs(self, x: Array, reduced_costs: Array) -> Constraints:
         """Return the violated cuts of the sets within which a relaxation can rewire at no cost.
@@ -141,15 +157,15 @@ class SubsetCuts:
         is_tied = (reduced_costs[arc] > -_TIED) & (program.upper[arc] > 0)
         labels = structure.strong_components(is_tied)
         large = np.flatnonzero(np.bincount(labels) > 2)
-        cuts = (_subset_cut(program, np.flatnonzero(labels == label)) for label in large)
+        cuts = (_subset_cut(program, np.flatnonzero(labels == label)).cut for label in large)
         return Constraints.at_most([cut for cut in cuts if x[cut[0]].sum() > cut[2] + VIOLATION])
 
-    def _candidates(self, point: Point) -> Iterator[tuple[str, Inequality]]:
+    def _candidates(self, point: Point) -> Iterator[_Candidate]:
         for nodes, arcs in _cyclic_parts(point.arcs):
             for cycle in _violated_cycles(arcs):
                 yield _strongest_against(self._program, nodes[cycle])
             for members in self._grown(nodes, arcs):
-                yield "subset", _subset_cut(self._program, members)
+                yield _subset_cut(self._program, members)
 
     def _grown(self, nodes: Array, arcs: Array) -> Iterator[Array]:
         """Grow sets of attributes greedily, and yield each where it is most violated."""
@@ -227,15 +243,18 @@ class ClusterCuts:
         nodes = len(covered)
         return np.bincount(children, minlength=nodes), parent_sets.holding(sets, nodes)
 
-    def _candidates(self, point: Point) -> Iterator[tuple[str, Inequality]]:
+    def _candidates(self, point: Point) -> Iterator[_Candidate]:
         for nodes, arcs in _cyclic_parts(point.arcs):
             for cycle in _violated_cycles(arcs):
                 if self._families.covered[nodes[cycle]].all():
-                    yield "cluster", self.cut(nodes[cycle], 1)
+                    yield self._candidate(nodes[cycle], 1)
                 else:
                     yield _strongest_against(self._program, nodes[cycle])
             for members, j in self.grown(point.x, nodes, arcs):
-                yield "cluster", self.cut(members, j)
+                yield self._candidate(members, j)
+
+    def _candidate(self, members: Array, j: int) -> _Candidate:
+        return _Candidate("cluster", self.cut(members, j), Cluster(members, range(j, j + 1)))
 
 
 class ReachCuts:
@@ -283,17 +302,21 @@ def level_constraints(program: Program, first_column: int) -> Constraints:
     return Constraints.alike(columns, [n, -n, n], -np.inf, n - 1.0)
 
 
-def _deepest(candidates: Iterable[tuple[str, Inequality]], x: Array, most: int) -> list[Cuts]:
+def _deepest(candidates: Iterable[_Candidate], x: Array, most: int) -> list[Cuts]:
     """Return the distinct cuts that lie farthest from `x`, by kind."""
-    found: dict[bytes, tuple[float, str, Inequality]] = {}
-    for kind, (columns, values, limit) in candidates:
+    found: dict[bytes, tuple[float, _Candidate]] = {}
+    for candidate in candidates:
+        columns, values, limit = candidate.cut
         if (excess := x[columns] @ values - limit) > VIOLATION:
             depth = excess / max(len(columns), 1) ** 0.5  # an infeasible model's may have none
-            found[np.sort(columns).tobytes()] = -depth, kind, (columns, values, limit)
+            found[np.sort(columns).tobytes()] = -depth, candidate
     by_kind = defaultdict(list)
-    for _, kind, cut in sorted(found.values(), key=lambda each: each[0])[:most]:
-        by_kind[kind].append(cut)
-    return [Cuts(kind, Constraints.at_most(cuts)) for kind, cuts in by_kind.items()]
+    for _, candidate in sorted(found.values(), key=lambda each: each[0])[:most]:
+        by_kind[candidate.kind].append(candidate)
+    return [
+        Cuts(kind, Constraints.at_most([each.cut for each in own]), [each.label for each in own])
+        for kind, own in by_kind.items()
+    ]
 
 
 def _cyclic_parts(arcs: Array) -> Iterator[tuple[Array, Array]]:
@@ -321,15 +344,18 @@ def _violated_cycles(arcs: Array) -> Iterator[list[int]]:
             yield cycle[::-1]
 
 
-def _strongest_against(program: Program, cycle: Array) -> tuple[str, Inequality]:
+def _strongest_against(program: Program, cycle: Array) -> _Candidate:
     if cycle.max() < len(program.max_parents) and program.max_parents[cycle].max() == 1:
-        return "subset", _subset_cut(program, cycle)
-    return "cycle", (program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1)
+        return _subset_cut(program, cycle)
+    cut = program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1
+    return _Candidate("cycle", cut, Cluster(cycle, range(1, 2)))
 
 
-def _subset_cut(program: Program, members: Array) -> Inequality:
-    limit = capacity(len(members), program.max_parents[members].max())
-    return program.arc[np.ix_(members, members)].ravel(), np.ones(len(members) ** 2), limit
+def _subset_cut(program: Program, members: Array) -> _Candidate:
+    k = min(program.max_parents[members].max(), len(members) - 1)
+    arcs = program.arc[np.ix_(members, members)].ravel()
+    cut = arcs, np.ones(len(arcs)), capacity(len(members), k)
+    return _Candidate("subset", cut, Cluster(members, range(1, k + 1)))
 
 
 def _grow_clusters(clusters: Array, holds: Array, child: Array, weight: Array, j: int) -> Array:

@@ -39,7 +39,7 @@ UNPROVED_CAUSES = {
     "solver_limit": "The solver stopped at a limit of its own",
 }
 CUT_SHORT = "this solve was proved, but the search was cut short"  # a caveat
-STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts")
+STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts", "order_states")
 ROUND_COLUMNS = ("objective", "kind", "seconds", "incumbent", "bound", "cuts")
 
 
@@ -164,7 +164,8 @@ class Solution:
         """How hard the solve was. A figure that is not known is NaN.
 
         `root_bound` is the relaxation of the rows written out, and `cut_bound` that after the
-        generated rows and cuts. `search_nodes`, `lp_iterations` and `cuts` count the whole solve.
+        generated rows and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
+        sets of nodes that the search over orders kept, count the whole solve.
         """
         return pd.Series(self._record.statistics, list(STATISTICS), float, "statistics")
 
@@ -175,7 +176,7 @@ class Solution:
 
     @property
     def timings(self) -> pd.Series:
-        """Wall seconds for coefficients, stating, relaxation, separation, starts and integer."""
+        """Seconds for coefficients, stating, relaxation, separation, starts, integer, orders."""
         return pd.Series(self._record.timings, dtype=float, name="seconds")
 
     @property

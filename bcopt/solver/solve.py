@@ -15,7 +15,7 @@ from bcopt.milp.model import Model, describe
 from bcopt.milp.program import Constraints, Objective, Program
 from bcopt.solver import closers, heuristics, separators
 from bcopt.solver.backends import Backend
-from bcopt.solver.engine import Engine, Heuristic, Parts, Separator
+from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Separator
 from bcopt.solver.journal import Journal, Stop
 from bcopt.solver.numerics import (
     ScaledObjective,
@@ -24,6 +24,7 @@ from bcopt.solver.numerics import (
     exact_sum,
     rounding_in,
 )
+from bcopt.solver.order_search import OrderSearch
 from bcopt.solver.recheck import LazyRules, Level, broken
 from bcopt.solver.solution import (
     UNPROVED_CAUSES,
@@ -57,8 +58,10 @@ def parts_for(state: State, suggestions: Sequence[Array] = ()) -> Parts:
         proposing += [heuristics.RequiredPaths(state), heuristics.OneOrder(state)]
     elif not paths.by_powers:  # nothing else might remove a cycle
         separating.append(acyclicity(program, integer_only=True))
-    root = closers.CuttingPlanes()
-    return Parts(separating, proposing, [root, closers.Branching(), closers.IntegerProgramme()])
+    orders = OrderSearch()
+    root = closers.CuttingPlanes(is_enough=orders.can_take_over)
+    closing: list[Closer] = [root, orders, root, closers.Branching(), closers.IntegerProgramme()]
+    return Parts(separating, proposing, closing)
 
 
 def solve_model(
@@ -268,6 +271,7 @@ def _record(model: Model, journal: Journal, x: Array) -> SolveRecord:
             "cut_bound": bounds[-1],
             "search_nodes": journal.nodes,
             "lp_iterations": journal.iterations,
+            "order_states": journal.states,
             "cuts": float(journal.cuts.total()),
         },
         cuts=dict(journal.cuts),

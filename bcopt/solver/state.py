@@ -1,7 +1,7 @@
 """What is known about one objective: its incumbent and its bound."""
 
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Context:
         self.builder, self.rules, self.backend, self.journal = builder, rules, backend, journal
         self.generated: list[Constraints] = []  # those of the model that answers have called for
         self.saw_cycle = False  # in an integer answer
+        self.orders: Any = None  # the Optima, if the search over orders proved the first objective
 
     @cached_property
     def plain_highs(self) -> Backend:

@@ -77,7 +77,8 @@ class Space:
 
     def separate(self, x):
         """Return the cuts by kind, having checked that each cuts off `x` and no acyclic graph."""
-        found = dict(self.separator.separate(Point(x, x[self.program.arc], False, False, None)))
+        cuts = self.separator.separate(Point(x, x[self.program.arc], False, False, None))
+        found = {each.kind: each.constraints for each in cuts}
         for rows in found.values():
             assert (rows.activity(x) > rows.upper + 1e-4).all()
             activities = self.acyclic[:, : rows.width] @ rows.matrix.toarray().T.astype(np.float32)

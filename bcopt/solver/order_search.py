@@ -1,0 +1,308 @@
+"""The closer that searches over orders of the nodes.
+
+It solves the model without the constraints that couple one node's parents to another's, and
+without lazy rules. That is a relaxation, so its optimum is a bound. If that optimum passes the
+recheck, it is also the proof. `orders.py` has the search itself.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array
+
+from bcopt import parent_sets
+from bcopt.aliases import Array
+from bcopt.milp import families as listing
+from bcopt.milp.facts import Facts, activity_range
+from bcopt.milp.program import Program
+from bcopt.parent_sets import NONE, SetIndex
+from bcopt.solver.engine import Engine, Proposal
+from bcopt.solver.heuristics import arcs_along
+from bcopt.solver.journal import Stop
+from bcopt.solver.orders import BIT, MOST_NODES, Bound, Families, Pass, Prices, TooLarge
+from bcopt.solver.relaxation import Duals
+
+_MOST_LISTED = 500_000  # parent sets that are listed for the children that have only arcs
+_MOST_CELLS = 20_000_000  # in one child's table of constraints by parent sets
+_ROUNDING = 1e-13  # of a constraint's coefficients, as in the recheck
+_LEAST_DUAL = 1e-9  # in the solver's units
+# A group's table doubles with each node: 16 take 0.04 s, and 20 take a second and 170 MB.
+GROUP, LARGE_GROUP = 16, 20
+BEAMS = (100, 1_000, 10_000)  # the widths of the passes that look for a good incumbent
+WIDEST = 1_000_000  # states in one layer, which with their successors take about 300 MB
+# The share of the gap that the widest beam closes. Below the first, larger groups pay for
+# themselves. Below the second, the last pass seldom ends.
+_DOUBTFUL, _HOPELESS = 0.5, 0.2
+# With more nodes, and no more parent sets, so many states tie that branching is the faster.
+_NARROW, _SPARSE = 45, 2_500
+_ROUNDS, _STALL = 5, 0.01  # the duals suffice once so many rounds raise the cost by this share
+
+
+class OrderProblem:
+    """The parent sets that the constraints on each single child leave, with their costs.
+
+    A network's value, in the solver's units, is `top` less its cost. A set is left out if a
+    subset beats it by more than `slack`.
+    """
+
+    def __init__(self, program: Program, cost: Array, slack: float) -> None:
+        self.program, nodes = program, len(program.arc)
+        own = [_open_sets(program, v) for v in range(nodes)]
+        self.children = np.repeat(np.arange(nodes), [len(sets) for sets, _ in own])
+        self.sets = parent_sets.joined([sets for sets, _ in own])
+        self._columns = np.concatenate([columns for _, columns in own])
+        allowed, self.is_coupled = self._meeting_their_constraints()
+        gains, every = self.gains(cost), np.ones(nodes, dtype=bool)
+        for v in range(nodes):
+            rows = np.flatnonzero(allowed & (self.children == v))
+            allowed[rows] = ~parent_sets.dominated(self.sets[rows], gains[rows], every, slack)
+        best, rows = np.full(nodes, -np.inf), np.flatnonzero(allowed)
+        np.maximum.at(best, self.children[rows], gains[rows])
+        self.top = float(best.sum())  # minus infinity if a node has no set left
+        masks = np.append(BIT, np.uint64(0))[self.sets[rows]].sum(axis=1, dtype=np.uint64)
+        children = self.children[rows]
+        self.families = Families(nodes, children, masks, best[children] - gains[rows], rows)
+
+    @staticmethod
+    def can_hold(program: Program, cost: Array) -> bool:
+        """Say whether the objective is on parent sets and arcs alone, and few enough are open."""
+        if len(program.arc) > MOST_NODES or cost[program.own_columns].any():
+            return False
+        facts, unlisted = _facts(program), np.flatnonzero(~program.families.covered).tolist()
+        return sum(listing.count(facts, v) for v in unlisted) <= _MOST_LISTED
+
+    def gains(self, cost: Array) -> Array:
+        """Return what each parent set adds to an objective, by its own column and its arcs."""
+        return self._incidence.T @ cost
+
+    def arcs(self, rows: Array) -> Array:
+        """Return the adjacency matrix of the network with these parent sets."""
+        arcs = np.zeros((len(rows) + 1, len(rows)), dtype=bool)  # the last row is for padding
+        arcs[self.sets[rows], self.children[rows, None]] = True
+        return arcs[:-1]
+
+    def solution(self, rows: Array) -> Array:
+        """Return its columns. Any that are neither arcs nor families are at their lower bounds."""
+        x = np.where(np.isfinite(self.program.lower), self.program.lower, 0)
+        x[self._incidence[:, rows].indices] = 1
+        return x
+
+    @cached_property
+    def _incidence(self) -> csc_array:
+        """For each parent set, the columns that it sets to 1."""
+        arcs = np.where(
+            self.sets == NONE, NONE, self.program.arc[self.sets, self.children[:, None]]
+        )
+        columns = np.column_stack([arcs, self._columns])
+        starts = np.append(0, np.cumsum((columns != NONE).sum(axis=1)))
+        entries = np.ones(starts[-1]), columns[columns != NONE], starts
+        return csc_array(entries, (self.program.width, len(columns)))
+
+    def _meeting_their_constraints(self) -> tuple[Array, bool]:
+        """Mark the sets that meet each constraint on their child alone. Say if others can break."""
+        program, constraints = self.program, self.program.constraints
+        free, columns = program.lower < program.upper, constraints.matrix.indices
+        owner = np.full(program.width, -1.0)
+        owner[program.arc] = np.arange(len(program.arc))
+        owner[program.families.columns] = program.families.children
+        owners = np.where(free[columns], owner[columns], np.nan)
+        lowest, highest = (constraints.per_row(owners, end, np.nan) for end in (np.fmin, np.fmax))
+        least, most = activity_range(constraints, program.lower, program.upper)
+        unsettled = (least < constraints.lower) | (most > constraints.upper)
+        allowed = np.ones(len(self.children), dtype=bool)
+        for v in range(len(program.arc)):
+            local, rows = unsettled & (lowest == v) & (highest == v), self.children == v
+            if local.any() and local.sum() * rows.sum() <= _MOST_CELLS:
+                own = constraints.take(local)
+                fixed = own.activity(np.where(free, 0, program.lower))[:, None]
+                matrix = own.with_coefficients(own.matrix.data * free[own.matrix.indices]).matrix
+                activity = (matrix @ self._incidence[: own.width, rows]).toarray() + fixed
+                excess = np.maximum(own.lower[:, None] - activity, activity - own.upper[:, None])
+                allowed[rows] = (excess <= _ROUNDING * own.largest()[:, None]).all(axis=0)
+                unsettled &= ~local
+        return allowed, bool(unsettled.any() or (free & program.own_columns).any())
+
+
+class Tables:
+    """The families that a limit leaves, with the bounds that prune a search among them."""
+
+    def __init__(
+        self,
+        families: Families,
+        prices: Prices,
+        limit: float,
+        size: int,
+        check: Callable[[], float],
+    ) -> None:
+        self.families, self._prices = prices.affordable(families, limit), prices
+        groups = prices.groups(families.nodes, size)
+        # Neither the priced tables nor the plain ones are always the higher.
+        kinds = [prices, prices.take(np.zeros(len(prices.duals), dtype=bool))]
+        if len(groups) == 1 or not len(prices.duals):
+            kinds = kinds[1:]
+        self.bounds = [Bound(self.families, each, groups, check) for each in kinds]
+        self.least = max(bound.of_all for bound in self.bounds)
+
+    def within(self, limit: float) -> Families:
+        return self._prices.affordable(self.families, limit)
+
+
+class Optima(NamedTuple):
+    """What a second objective needs to search among the networks that cost at most cost + slack."""
+
+    problem: OrderProblem
+    tables: Tables
+    cost: float
+    slack: float
+
+
+class OrderSearch:
+    """Passes of growing width, until one has lost nothing that could beat the best network."""
+
+    phase = "orders"
+
+    def __init__(self) -> None:
+        self._problem: OrderProblem | None = None
+        self._has_met_all = True  # whether its best network meets the coupling constraints too
+
+    def can_take_over(self, engine: Engine, bounds: list[float]) -> bool:
+        """Say whether the cutting planes have done enough for this search."""
+        if engine.journal.stage > 1:
+            return self.applies(engine)
+        is_small = len(engine.program.arc) <= GROUP  # one table then holds the whole problem
+        if not ((is_small or len(bounds) > _ROUNDS) and self.applies(engine)):
+            return False
+        problem = self._problem_of(engine)
+        if is_small or problem.is_coupled:
+            return not problem.is_coupled
+        return bounds[-_ROUNDS - 1] - bounds[-1] < _STALL * (problem.top - bounds[-1])
+
+    def applies(self, engine: Engine) -> bool:
+        state, program = engine.state, engine.program
+        if state.exact or not (state.backend.tighten and state.backend.warm):
+            return False
+        if engine.journal.stage > 1:
+            on_families = not state.objective.cost[program.own_columns].any()
+            return on_families and state.context.orders is not None
+        if not len(program.families.columns) and program.max_parents.max(initial=0) <= 1:
+            return False  # the relaxation of a forest is exact already
+        is_sparse = len(program.families.columns) <= _SPARSE
+        if len(program.arc) > _NARROW and is_sparse:
+            return False
+        return OrderProblem.can_hold(program, state.objective.cost)
+
+    def close(self, engine: Engine) -> None:
+        engine.journal.begin_round("orders", "search over orders")
+        try:
+            if engine.journal.stage > 1:
+                self._best_of_the_optima(engine, engine.state.context.orders)
+            else:
+                self._prove(engine, self._problem_of(engine))
+        except TooLarge:
+            engine.journal.note("too many sets of nodes are left")
+        if not engine.state.closed:
+            engine.journal.note("the search over orders hands over its incumbent and bound")
+
+    def _problem_of(self, engine: Engine) -> OrderProblem:
+        state = engine.state
+        if self._problem is None:
+            self._problem = OrderProblem(engine.program, state.objective.cost, 4 * state.tolerance)
+        return self._problem
+
+    def _prove(self, engine: Engine, problem: OrderProblem) -> None:
+        state, journal, prices = engine.state, engine.journal, prices_of(engine.duals)
+        if problem.top == -np.inf:
+            raise Stop("infeasible")
+        upper, size = problem.top - state.value, GROUP  # the cost of the best network so far
+
+        def tables_of(size: int) -> Tables:
+            limit = upper + 4 * state.tolerance  # ties stay, for a second objective
+            return Tables(problem.families, prices, limit, size, engine.time_left)
+
+        tables = tables_of(size)
+        for width in (*BEAMS, WIDEST):
+            limit, is_last = upper - state.tolerance / 2, width == WIDEST
+            families = tables.within(limit)
+            found = Pass(families, tables.bounds, limit, width, engine.time_left, None, is_last)
+            journal.states += found.states
+            if found.cost < upper:
+                upper = found.cost
+                self._offer(engine, problem, families.rows[found.best()])
+            least = max(min(found.cut, upper), tables.least)
+            if least == np.inf:
+                raise Stop("infeasible")
+            state.tighten(problem.top - least)
+            journal.note(f"{found.states} sets of nodes at width {width}, {journal.standing}")
+            if state.closed and problem.top - least <= state.value + state.tolerance:
+                state.context.orders = Optima(
+                    problem, tables, problem.top - state.value, 2 * state.tolerance
+                )
+            # Under coupling constraints, the bound may already lie below this search's optimum.
+            if state.closed or problem.top - upper >= state.bound - state.tolerance:
+                return
+            if width == BEAMS[-1]:
+                share = (least - tables.least) / (upper - tables.least)
+                is_dense = problem.families.nodes <= LARGE_GROUP
+                if not is_dense and (share < _HOPELESS or not self._has_met_all):
+                    return
+                if is_dense or share < _DOUBTFUL:
+                    tables = tables_of(LARGE_GROUP)
+
+    def _best_of_the_optima(self, engine: Engine, optima: Optima) -> None:
+        """Keep every optimum of the first objective, and take the best of them by the second."""
+        state, (problem, tables, first, slack) = engine.state, optima
+        families = tables.within(first + slack)
+        found = Pass(families, tables.bounds, first + slack, WIDEST, engine.time_left, slack, True)
+        engine.journal.states += found.states
+        if found.cost < np.inf:
+            gains = problem.gains(state.objective.cost)[families.rows]
+            best = found.best_by(gains)
+            self._offer(engine, problem, families.rows[best])
+            state.tighten(float(gains[best].sum()))
+
+    def _offer(self, engine: Engine, problem: OrderProblem, rows: Array) -> None:
+        """Offer a network, or if it breaks a constraint, the best along its order."""
+        state, program = engine.state, engine.program
+        if (program.own_columns & (program.lower < program.upper)).any():
+            value = state.value
+            engine.try_out(Proposal("the arcs of the best order", problem.arcs(rows), True))
+            self._has_met_all = state.value > value
+        else:
+            self._has_met_all = state.offer(problem.solution(rows)) is not None
+        if not self._has_met_all:
+            engine.try_out(Proposal("the best order", arcs_along(program, problem.children[rows])))
+
+
+def prices_of(duals: Duals | None) -> Prices:
+    """Read the duals of the cuts that stand for clusters."""
+    found = [
+        (BIT[cluster.members].sum(), j, dual)
+        for cluster, dual in (zip(duals.labels, duals.row_duals, strict=True) if duals else ())
+        if cluster is not None and dual > _LEAST_DUAL
+        for j in cluster.js
+    ]
+    kinds = np.uint64, np.uint8, float
+    return Prices(*(np.array([each[i] for each in found], kind) for i, kind in enumerate(kinds)))
+
+
+def _facts(program: Program) -> Facts:
+    attributes, lower, upper = len(program.max_parents), program.lower, program.upper
+    max_parents = np.append(program.max_parents, program.max_family[attributes:])
+    allowed, required = upper[program.arc] > 0, lower[program.arc] > 0
+    return Facts(lower, upper, allowed, required, max_parents, program.max_family, attributes)
+
+
+def _open_sets(program: Program, child: int) -> tuple[Array, Array]:
+    """Return the parent sets that the bounds leave to a child, and the column of each, or NONE."""
+    facts, own = _facts(program), program.families.children == child
+    columns, sets = program.families.columns[own], program.families.sets[own]
+    required = columns[program.lower[columns] > 0]
+    if not program.families.covered[child]:
+        named, sets = SetIndex(sets), listing.possible(facts, child, None)
+        columns = np.append(columns, NONE)[named.find(sets)]
+    is_open = listing.consistent(facts, child, sets) & (np.append(program.upper, 1)[columns] > 0)
+    for column in required:
+        is_open &= columns == column
+    return sets[is_open], columns[is_open]
