@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bcopt import constraints, formulations, objectives, report, scores, search, study
     from bcopt.classifier import BayesNetClassifier
+    from bcopt.credible import NearOptimal, near_optimal
     from bcopt.data.dataset import Dataset
     from bcopt.ensemble import BayesNetEnsemble
     from bcopt.exports.graphs import export
@@ -36,6 +37,7 @@ __all__ = [
     "Formulation",
     "Highs",
     "InfeasibleError",
+    "NearOptimal",
     "PyomoSolver",
     "Solution",
     "UnprovedWarning",
@@ -46,6 +48,7 @@ __all__ = [
     "load",
     "load_folder",
     "load_table",
+    "near_optimal",
     "objectives",
     "read_scores",
     "read_table",
@@ -70,6 +73,7 @@ _HOMES = {
     "Formulation": "bcopt.formulation",
     "Highs": "bcopt.solver.backends",
     "InfeasibleError": "bcopt.solver.solution",
+    "NearOptimal": "bcopt.credible",
     "PyomoSolver": "bcopt.solver.backends",
     "Solution": "bcopt.solver.solution",
     "UnprovedWarning": "bcopt.solver.solution",
@@ -78,6 +82,7 @@ _HOMES = {
     "load": "bcopt.modelfile.document",
     "load_folder": "bcopt.io.datasets",
     "load_table": "bcopt.io.datasets",
+    "near_optimal": "bcopt.credible",
     "read_scores": "bcopt.io.score_files",
     "read_table": "bcopt.io.tables",
     "save": "bcopt.modelfile.document",

@@ -154,3 +154,33 @@ def dominated(sets: Array, gain: Array, may_leave: Array, margin: float = 0.0) -
         result[rows] = gain[rows] + margin <= below
         best[rows] = np.maximum(best[rows], below)
     return result
+
+
+def markov_tags(children: Array, sets: Array, tags: Array, targets: Array | None = None) -> Array:
+    """Give each family a number, so that two networks' sums are equal if they are equivalent.
+
+    The equivalence class is fixed by the pairs and triples of nodes in which one has the others as
+    parents (the characteristic imset: Studený, Hemmecke and Lindner, 2010). Each adds the product
+    of its nodes' random `tags`, so other networks have equal sums with a chance of about 1e-18.
+    A node whose tag is 0 plays no part.
+
+    Each row of `targets` marks the nodes of one intervention. It acts as one more parent of those.
+    """
+    ends = np.append(tags, np.uint64(0))[sets]
+    if targets is not None:
+        ends = np.hstack([ends, targets.T[children] * random_tags(len(targets), seed=1)])
+    singles, pairs = np.zeros((2, len(sets)), dtype=np.uint64)
+    for tag in ends.T:
+        pairs += singles * tag
+        singles += tag
+    return tags[children] * (singles + pairs)
+
+
+def random_tags(count: int, seed: int = 0) -> Array:
+    """Return odd numbers of 64 bits, whose products never vanish."""
+    return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
+
+
+def of_graph(adjacency: Array) -> Array:
+    """Return each node's parent set."""
+    return from_lists(np.flatnonzero(column).tolist() for column in adjacency.T)

@@ -62,7 +62,7 @@ def solve(
     7
     """
     solves = Solves(checked_solver(solver), verbose)
-    chosen, _ = run(resolve(formulation), _source(data, target), solves, start)
+    chosen, _ = run(resolve(formulation), checked_source(data, target), solves, start)
     return chosen[0][0]
 
 
@@ -95,10 +95,10 @@ def solve_all(
     ['rank 1', 'rank 2']
     """
     solves = Solves(checked_solver(solver), verbose)
-    return run(resolve(formulation), _source(data, target), solves, start)[1]
+    return run(resolve(formulation), checked_source(data, target), solves, start)[1]
 
 
-def _source(data: Any, target: Name | None) -> Dataset | Nodes:
+def checked_source(data: Any, target: Name | None) -> Dataset | Nodes:
     if isinstance(data, Dataset):
         if target is not None and target != data.target:
             raise ValueError("A Dataset has its own class. Give y to Dataset.from_table instead.")

@@ -1,6 +1,6 @@
 """The k best structures of a method, with their log-scores averaged.
 
-Each solve is the method's own, with one more row for each structure already found.
+One search lists them, best first, as `bcopt.near_optimal` does.
 """
 
 from bcopt.formulations.tan import tan

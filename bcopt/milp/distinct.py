@@ -1,5 +1,6 @@
-"""Ruling out structures already found, and those that the objective cannot tell from them."""
+"""Which structures an objective cannot tell apart, and the constraints that rule those out."""
 
+from collections.abc import Hashable
 from itertools import combinations
 
 import numpy as np
@@ -7,51 +8,62 @@ import numpy as np
 from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.builder import Builder
-from bcopt.milp.program import Constraints, FamilyColumns, Inequality
+from bcopt.milp.program import FamilyColumns, Inequality
 from bcopt.parent_sets import NONE, POSITION, SetIndex
 
 _EQUAL_ARCS = 1e-9  # two coefficients that differ by less than this share are the same
 _EQUAL_SCORES = 1e-11  # the same for sums of scores, which share a large offset
 
 
-def unlike_rows(
-    builder: Builder, families: FamilyColumns, cost: Array, found: list[Array], varied: Array
-) -> Constraints:
-    """Require a difference from each adjacency matrix that is more than an unseen orientation.
+class Sameness:
+    """When two structures count as one: if they differ only in what the objective cannot see.
 
-    An objective on arcs cannot see the direction of a pair whose two coefficients are equal. A
-    score-equivalent one sees only the skeleton and the colliders.
+    An objective on arcs cannot see the direction of a pair whose two coefficients are equal. One
+    on parent sets cannot tell Markov equivalent structures apart where it gives them equal values.
+    Where a constant column hangs makes no difference, unless the objective prices it.
     """
-    gains, scores = builder.gains, cost[families.columns]
-    other_terms = cost.copy()
-    for known in (builder.arc, families.columns, list(builder.used.columns.values())):
-        other_terms[known] = 0
-    if builder.droppable:  # products of `used` do not depend on any direction
-        other_terms[builder.products.columns_of(set(builder.used.columns.values()))] = 0
 
-    by_colliders = False
-    if other_terms.any():
-        blind = np.zeros(gains.shape, dtype=bool)
-    elif scores.any():
-        by_colliders = bool(families.covered.all()) and _score_equivalent(families, scores, gains)
-        blind = np.full(gains.shape, by_colliders)
-    else:
-        blind = np.isclose(gains, gains.T, rtol=_EQUAL_ARCS, atol=0)
-    # Where a constant column hangs makes no difference, unless the objective prices it.
-    matters = varied | gains.any(axis=0)
-    counted = np.outer(matters, matters)
+    def __init__(self, builder: Builder, families: FamilyColumns, cost: Array, varied: Array):
+        self._arc, self._families = builder.arc, families
+        gains, scores = builder.gains, cost[families.columns]
+        other_terms = cost.copy()
+        for known in (builder.arc, families.columns, list(builder.used.columns.values())):
+            other_terms[known] = 0
+        if builder.droppable:  # products of `used` do not depend on any direction
+            other_terms[builder.products.columns_of(set(builder.used.columns.values()))] = 0
 
-    rows = []
-    for structure in found:
-        arcs = structure & counted
-        same = arcs | (arcs.T & blind)
-        agreement = np.where(same, 1.0, -1.0)[counted]
-        terms = [(builder.arc[counted], agreement, float(arcs.sum()))]
-        if by_colliders:
-            terms += _collider_agreement(families, arcs)
+        self.by_value = bool(scores.any() and families.covered.all() and not other_terms.any())
+        # Only where equivalent structures are sure to tie can one constraint rule them all out.
+        self._by_colliders = self.by_value and _score_equivalent(families, scores, gains)
+        self._blind = np.full(gains.shape, self._by_colliders)
+        if not (other_terms.any() or scores.any()):
+            self._blind = np.isclose(gains, gains.T, rtol=_EQUAL_ARCS, atol=0)
+        matters = varied | gains.any(axis=0)
+        self._counted = np.outer(matters, matters)
+        self.tags = parent_sets.random_tags(len(matters)) * matters
+
+    def key(self, structure: Array) -> Hashable:
+        """Return what an adjacency matrix shares with the others that `constraint` rules out."""
+        if self._by_colliders:
+            return self.markov_class(structure)
+        return np.packbits(self._with_unseen_reversals(structure)).tobytes()
+
+    def markov_class(self, structure: Array) -> int:
+        families = np.arange(len(structure)), parent_sets.of_graph(structure)
+        return int(parent_sets.markov_tags(*families, self.tags).sum())
+
+    def constraint(self, structure: Array) -> Inequality:
+        """Rule out an adjacency matrix, and those that are sure to count as the same."""
+        arcs, counted = structure & self._counted, self._counted
+        agreement = np.where(self._with_unseen_reversals(structure), 1.0, -1.0)[counted]
+        terms = [(self._arc[counted], agreement, float(arcs.sum()))]
+        if self._by_colliders:
+            terms += _collider_agreement(self._families, arcs)
         columns, coefficients, most = zip(*terms, strict=True)
-        rows.append((np.concatenate(columns), np.concatenate(coefficients), sum(most) - 1))
-    return Constraints.at_most(rows)
+        return np.concatenate(columns), np.concatenate(coefficients), sum(most) - 1
+
+    def _with_unseen_reversals(self, structure: Array) -> Array:
+        return (structure | (structure.T & self._blind)) & self._counted
 
 
 def _score_equivalent(families: FamilyColumns, scores: Array, gains: Array) -> bool:

@@ -10,7 +10,7 @@ from bcopt import structure
 from bcopt.aliases import Array
 from bcopt.milp import acyclicity, presolve
 from bcopt.milp.builder import Builder
-from bcopt.milp.distinct import unlike_rows
+from bcopt.milp.distinct import Sameness
 from bcopt.milp.facts import Facts
 from bcopt.milp.model import Model, describe
 from bcopt.milp.paths import ACYCLIC
@@ -27,17 +27,19 @@ def finish(
     `unlike` holds the adjacency matrices of structures to differ from.
     """
     builder = model.builder
-    _add_caveats(model, unlike)
-    # The rows of `unlike` need arcs that the objective does not want, and so every parent set.
-    families = _link(model, prune=tighten and not unlike)
+    # To differ from a structure may take any arc and any parent set.
+    margin = np.inf if unlike else model.specification.margin
+    prune = tighten and margin != np.inf
+    _add_caveats(model, wants_several=margin is not None)
+    families = _link(model, prune, margin)
     if unlike:
-        cost = model.objectives[0].dense(builder.register.count)
-        _add(builder, "distinct", unlike_rows(builder, families, cost, [*unlike], _varied(model)))
+        same = sameness(model, families, model.objectives[0].dense(builder.register.count))
+        _add(builder, "distinct", Constraints.at_most([same.constraint(x) for x in unlike]))
     model_columns, stated = builder.register.count, builder.rows()
     costs = [objective.dense(model_columns) for objective in model.objectives]
     facts = _with_family_limits(builder.facts(), families)
-    if tighten:
-        useless = presolve.useless_arcs(builder, stated, facts, costs)
+    if prune:
+        useless = presolve.useless_arcs(builder, stated, facts, costs, margin)
         facts.upper[builder.arc[useless]], facts.allowed[useless] = 0, False
 
     implied = _implied_rows(builder, model.specification.acyclicity, facts, families, tighten)
@@ -64,6 +66,13 @@ def finish(
         Objective(padded(cost, len(lower)), linear.constant, f"the objective {describe(component)}")
         for cost, linear, component in components
     ]
+
+
+def sameness(model: Model, families: FamilyColumns, cost: Array) -> Sameness:
+    """Return which structures of a model count as one, under the costs of its first objective."""
+    data, names = model.specification.data, model.builder.nodes.names
+    constants = set() if data is None else set(data.constants)
+    return Sameness(model.builder, families, cost, np.array([v not in constants for v in names]))
 
 
 def complete(model: Model, tighten: bool) -> Any:
@@ -100,11 +109,11 @@ def _settle_variables(builder: Builder) -> None:
             block.activate()
 
 
-def _add_caveats(model: Model, unlike: Sequence[Array]) -> None:
+def _add_caveats(model: Model, wants_several: bool) -> None:
     builder = model.builder
     if builder.families.screened:
         builder.caveats.append("candidate parents were screened, so the proof covers only those")
-    if builder.families.pruned_lists and (unlike or not _has_scores_alone(model)):
+    if builder.families.pruned_lists and (wants_several or not _has_scores_alone(model)):
         builder.caveats.append(
             "the optimum is over the listed parent sets only, which may have been pruned"
         )
@@ -122,14 +131,14 @@ def _has_scores_alone(model: Model) -> bool:
     return one_list_each and maximised and not other_terms and not narrowed
 
 
-def _link(model: Model, prune: bool) -> FamilyColumns:
+def _link(model: Model, prune: bool, margin: float | None = None) -> FamilyColumns:
     """Tie the products, the used attributes and the parent sets to the arcs."""
     builder = model.builder
     if (rows := builder.products.take_rows()) is not None:
         _add(builder, "products", rows)
     if builder.droppable:
         _add(builder, "used_links", _used_links(builder))
-    families, rows = settle_families(builder, model.objectives, prune)
+    families, rows = settle_families(builder, model.objectives, prune, margin)
     if rows.height:
         _add(builder, "family_links", rows)
     return families
@@ -191,9 +200,3 @@ def _new_block(builder: Builder, stem: str) -> Any:
     block = pyo.Block(concrete=True)
     builder.pyomo.add_component(free_name(builder.pyomo, stem), block)
     return block
-
-
-def _varied(model: Model) -> Array:
-    data, names = model.specification.data, model.builder.nodes.names
-    constants = set() if data is None else set(data.constants)
-    return np.array([name not in constants for name in names])

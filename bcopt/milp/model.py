@@ -36,6 +36,7 @@ class Specification(NamedTuple):
     acyclicity: Acyclicity
     within: Array | None = None  # the only arcs that may be chosen
     start: list[Arc] | None = None
+    margin: float | None = None  # keep every structure so near the optimum, and not just an optimum
     droppable: bool = False  # whether it is already known that a component reads `m.used`
 
 
@@ -55,7 +56,9 @@ class Model:
             self._state(specification._replace(droppable=True), complete)
 
     def _state(self, specification: Specification, complete: bool) -> None:
-        nodes, data, objectives, constraints, acyclicity, within, start, droppable = specification
+        nodes, data, objectives, constraints, acyclicity, within, start, _, droppable = (
+            specification
+        )
         self.specification = specification
         self.builder = Builder(nodes, within, acyclicity == "powers", droppable, complete)
         self.view = View(self.builder, data, start)

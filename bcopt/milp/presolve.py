@@ -13,8 +13,7 @@ from bcopt.milp.families import check_kept, links
 from bcopt.milp.program import Constraints, FamilyColumns
 from bcopt.parent_sets import NONE, SetIndex
 
-# With a second objective, a set must lose by this share of the scores. One that ties on the first
-# objective may win on the second.
+# Where ties are to be kept, a set must lose by this share of the scores too.
 _TIE = 1e-9
 
 
@@ -27,13 +26,13 @@ class _Kept(NamedTuple):
 
 
 def settle_families(
-    builder: Builder, objectives: list[Linear], prune: bool
+    builder: Builder, objectives: list[Linear], prune: bool, margin: float | None
 ) -> tuple[FamilyColumns, Constraints]:
     """Give columns to the sets that remain, and return them with the rows that link them.
 
     The objectives' family sums become ordinary terms.
     """
-    book, kept = builder.families, _remaining_sets(builder, objectives, prune)
+    book, kept = builder.families, _remaining_sets(builder, objectives, prune, margin)
     covered = np.zeros(len(builder.nodes), dtype=bool)
     columns, blocks = [np.empty(0, dtype=int)], []
     for v, own in kept.items():
@@ -55,7 +54,9 @@ def settle_families(
     )
 
 
-def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> dict[int, _Kept]:
+def _remaining_sets(
+    builder: Builder, objectives: list[Linear], prune: bool, margin: float | None
+) -> dict[int, _Kept]:
     book = builder.families
     if not book.children:
         return {}
@@ -65,6 +66,9 @@ def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> 
     # A lazy rule may put any variable that was read into a row.
     in_a_row = (facts.lower == facts.upper) | bool(builder.rules)
     in_a_row[rows.matrix.indices] = True
+
+    if margin is None and len(objectives) > 1:
+        margin = 0.0  # a set that ties on the first objective may win on the second
 
     kept = {}
     for v in book.children:
@@ -84,7 +88,7 @@ def _remaining_sets(builder: Builder, objectives: list[Linear], prune: bool) -> 
             gain[places] += costs[0][columns]
             pinned = np.zeros(len(sets), dtype=bool)
             pinned[places] = in_a_row[columns]
-            needed = ~dominated(sets, gain, loose[:, v], pinned, len(objectives) > 1)
+            needed = ~dominated(sets, gain, loose[:, v], pinned, margin)
         kept[v] = _Kept(sets[needed], [each[needed] for each in values], covered)
         check_kept(sum(len(own.sets) for own in kept.values()))
     return kept
@@ -116,19 +120,24 @@ def loose_arcs(builder: Builder, rows: Constraints, facts: Facts, costs: list[Ar
     return may_fall[builder.arc] & ~facts.required
 
 
-def useless_arcs(builder: Builder, rows: Constraints, facts: Facts, costs: list[Array]) -> Array:
-    """Mark the arcs that no row needs and that the objectives do not want."""
+def useless_arcs(
+    builder: Builder, rows: Constraints, facts: Facts, costs: list[Array], margin: float | None
+) -> Array:
+    """Mark the arcs that no constraint needs, and that lose more than any `margin`."""
     first, last = costs[0][builder.arc], costs[-1][builder.arc]
     unwanted = (first < 0) | ((first == 0) & (last <= 0))
+    if margin is not None:
+        unwanted = first < -margin - _TIE * np.abs(first).max()
     return unwanted & loose_arcs(builder, rows, facts, costs)
 
 
-def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, has_second: bool) -> Array:
-    """Mark each of a child's sets for which a subset gains as much and can be swapped in.
+def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, margin: float | None) -> Array:
+    """Mark each of a child's sets for which a subset gains as much, or over `margin` more.
 
-    The swap is safe if neither set is `pinned`, by standing in a row, and the parents that it
+    The subset must be one that can be swapped in. That is safe if neither set is `pinned`, by standing in a row, and the parents that it
     removes are all `loose`.
     """
-    margin = _TIE * np.abs(gain).max(initial=0) + np.finfo(float).tiny if has_second else 0.0
+    rounding = _TIE * np.abs(gain).max(initial=0) + np.finfo(float).tiny
+    lead = 0.0 if margin is None else margin + rounding
     gain = np.where(pinned, -np.inf, gain)
-    return parent_sets.dominated(sets, gain, loose, margin) & ~pinned
+    return parent_sets.dominated(sets, gain, loose, lead) & ~pinned

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from bcopt.arguments import whole_number
 from bcopt.constraints import ArcCount, Require
 from bcopt.formulation import Formulation
 from bcopt.milp.view import View
@@ -74,22 +73,7 @@ class KBest(BaseEstimator):
         self.k = k
 
     def __call__(self, formulation: Formulation, task: Task) -> list[tuple[Solution, float]]:
-        k, found = whole_number("k", self.k, least=1), [task.solve(formulation, "rank 1")]
-        is_cut_short = False
-        try:
-            while len(found) < k and found[-1].status == "optimal":
-                found.append(task.solve(formulation, f"rank {len(found) + 1}", unlike=found))
-        except InfeasibleError:
-            pass  # there are no more
-        except (KeyboardInterrupt, TimeoutError):
-            is_cut_short = True
-        if len(found) > 1 and found[-1].status != "optimal":
-            is_cut_short, _ = True, found.pop()
-        if is_cut_short:
-            found[0].caveats += (f"only the best {len(found)} of {k} structures were found",)
-        # The first stands for them all, so it tells what narrows any of their proofs.
-        found[0].caveats = tuple(dict.fromkeys(text for each in found for text in each.caveats))
-        return [(solution, 1.0) for solution in found]
+        return [(solution, 1.0) for solution in task.best(formulation, self.k)]
 
 
 class PerClass(BaseEstimator):

@@ -12,7 +12,7 @@ from bcopt.milp.model import Model, Specification, describe
 from bcopt.solver.backends import Solver, backend_of
 from bcopt.solver.journal import Journal
 from bcopt.solver.solution import InfeasibleError, Solution
-from bcopt.solver.solve import solve_model
+from bcopt.solver.solve import Solve
 
 _FOR_A_CONFLICT = 1.0  # seconds that finding one may take, even if the time is up
 
@@ -28,17 +28,22 @@ class Solves:
         self._latest: Specification | None = None
         self._starts: set[frozenset[Arc]] = set()
 
-    def solve(
+    def begin(
         self, specification: Specification, label: str, unlike: Sequence[Array] = ()
-    ) -> Solution:
+    ) -> Solve:
+        """Build a model, and hand it to the solver."""
         stopwatch = Stopwatch(self.deadline)
         announce(f"{label}: computing the coefficients and building the model")
         with stopwatch.phase("stating"):
             model = Model(specification, may_drop=not self.looks_for_a_budget)
-        self.looks_for_a_budget = False
-        self._latest = model.specification
-        journal = Journal(stopwatch, self._verbose)
-        solution = solve_model(model, self._backend, journal, label, unlike)
+        self.looks_for_a_budget, self._latest = False, model.specification
+        return Solve(model, self._backend, Journal(stopwatch, self._verbose), label, unlike)
+
+    def solve(
+        self, specification: Specification, label: str, unlike: Sequence[Array] = ()
+    ) -> Solution:
+        solve = self.begin(specification, label, unlike)
+        solution = solve.solution(solve.prove())
         if specification.start is not None:
             self._starts.add(frozenset(specification.start))
         return solution
@@ -54,7 +59,9 @@ class Solves:
         rules, minimal = list(latest.constraints), True
         if callable(latest.acyclicity):
             rules.append(latest.acyclicity)
-        plain = latest._replace(objectives=[no_objective], acyclicity="auto", start=None)
+        plain = latest._replace(
+            objectives=[no_objective], acyclicity="auto", start=None, margin=None
+        )
         self.deadline = max(self.deadline, perf_counter() + _FOR_A_CONFLICT)
 
         def feasible(constraints: list[Any]) -> bool:

@@ -5,14 +5,18 @@ from time import perf_counter
 from typing import Any, TypeAlias
 
 import networkx as nx
+import numpy as np
 
 from bcopt.aliases import Arc
+from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset, nodes_of, settings_of
 from bcopt.data.nodes import Nodes
 from bcopt.formulation import Formulation, specification_of
+from bcopt.milp.model import Specification
 from bcopt.network.validation import CrossValidation, folds_of
 from bcopt.search.solves import Solves
-from bcopt.solver.solution import Solution, stop_status
+from bcopt.solver.listing import best_structures
+from bcopt.solver.solution import Solution
 
 Structure: TypeAlias = Solution | nx.DiGraph | Iterable[Arc]
 
@@ -33,7 +37,7 @@ class Task:
         self.solutions: list[Solution] = []
         self.start = None if start is None else _arcs_of(start)
         self._source, self._solves = source, solves
-        self._stopped: set[str] = set()  # why solves ended without any structure
+        self._stopped: set[str] = set()  # how each search for the best structures ended
         self._validations: dict[Any, CrossValidation] = {}
 
     @property
@@ -86,23 +90,50 @@ class Task:
         TimeoutError
             If the time runs out before any is found.
         """
-        if self.solutions and self.solutions[-1].status == "interrupted":
-            raise KeyboardInterrupt
-        specification = specification_of(formulation, self._source if data is None else data)
-        nodes, default_start = specification.nodes, None if self.solutions else self.start
-        specification = specification._replace(
-            within=None if within is None else nodes.adjacency(within),
-            start=default_start if start is None else _arcs_of(start),
-        )
+        specification = self._specification(formulation, data, start)
+        nodes = specification.nodes
+        if within is not None:
+            specification = specification._replace(within=nodes.adjacency(within))
         found = [nodes.adjacency(solution.arcs) for solution in unlike]
         label = label or f"solve {len(self.solutions) + 1}"
-        try:
-            solution = self._solves.solve(specification, label, found)
-        except (KeyboardInterrupt, TimeoutError) as error:
-            self._stopped.add(stop_status(error))
-            raise
-        self.solutions.append(solution)
-        return solution
+        self.solutions.append(self._solves.solve(specification, label, found))
+        return self.solutions[-1]
+
+    def best(self, formulation: Formulation, k: int) -> list[Solution]:
+        """Return a formulation's `k` best distinct structures, from one search.
+
+        Structures that differ only in what the objective cannot see count once. If the time runs
+        out, these are the ranks that were proved, and a caveat on the first says how many.
+
+        Parameters
+        ----------
+        formulation : Formulation
+        k : int
+
+        Returns
+        -------
+        list of Solution
+
+        Raises
+        ------
+        InfeasibleError, TimeoutError
+            As `solve` does.
+        """
+        margin = np.inf if whole_number("k", k, least=1) > 1 else None
+        specification = self._specification(formulation, None, None)._replace(margin=margin)
+        status, ranks = best_structures(self._solves.begin(specification, "rank 1"), k)
+        self._stopped.add(status)
+        self.solutions += ranks
+        return ranks
+
+    def _specification(
+        self, formulation: Formulation, data: Dataset | None, start: Structure | None
+    ) -> Specification:
+        if "interrupted" in {*self._stopped, *(each.status for each in self.solutions[-1:])}:
+            raise KeyboardInterrupt
+        default = None if self.solutions else self.start
+        specification = specification_of(formulation, self._source if data is None else data)
+        return specification._replace(start=default if start is None else _arcs_of(start))
 
     def cross_validate(self, structure: Solution | Iterable[Arc], cv: Any = 5) -> float:
         """Return a structure's accuracy on stratified folds, the same ones in every call.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bcopt.aliases import Array
+from bcopt.parent_sets import random_tags
 
 MOST_NODES = 64
 BIT = np.uint64(1) << np.arange(MOST_NODES, dtype=np.uint64)
@@ -53,6 +54,11 @@ class Families:
     def least(self, values: Array) -> Array:
         """Return the least of some values among each node's families."""
         return np.minimum.reduceat(values, self.starts[:-1])
+
+    def typical_step(self, tie: float) -> float:
+        """Return what the median node loses by its cheapest family that is not its best."""
+        steps = self.least(np.where(self.costs > tie, self.costs, np.inf))
+        return float(np.median(steps[steps < np.inf])) if (steps < np.inf).any() else np.inf
 
     def wanted(self, slack: float | None) -> Array:
         """Return the parents that each node waits for.
@@ -331,7 +337,9 @@ class Pass:
         costliest go, which lowers `cut`.
         """
         costs = self.families.costs
-        tags = np.random.default_rng(0).integers(2**64, size=len(costs), dtype=np.uint64)
+        if self.cost == np.inf:  # the pass has lost them all
+            raise TooLarge
+        tags = random_tags(len(costs))
         state, spent, key, trail = np.zeros(1, np.int32), np.zeros(1), np.zeros(1, np.uint64), []
         for steps, (_, g) in zip(self.steps(), self.layers[-2::-1], strict=True):
             first, last = (np.searchsorted(steps.states, state, side) for side in ("left", "right"))

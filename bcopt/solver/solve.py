@@ -64,51 +64,88 @@ def parts_for(state: State, suggestions: Sequence[Array] = ()) -> Parts:
     return Parts(separating, proposing, closing)
 
 
-def solve_model(
-    model: Model, backend: Backend, journal: Journal, label: str, unlike: Sequence[Array] = ()
-) -> Solution:
-    """Return the best structure that the time allows, rechecked."""
-    with journal.stopwatch.phase("stating"):
-        program, objectives = conditioned(*finish(model, backend.tighten, unlike))
-    journal.stopwatch.grace = 0  # from here on, the best structure so far can be kept
-    builder, acyclicity = model.builder, model.specification.acyclicity
-    context = Context(builder, LazyRules(model, program), backend, journal)
-    encoding = describe(acyclicity) if callable(acyclicity) else acyclicity.replace("auto", "cuts")
-    journal.note(f"{label}: acyclicity by {encoding}, {backend.version}")
+class Solve:
+    """One model in the solver's hands. `engines` holds the one that ended each objective."""
 
-    # Without tightening, only the start that the solve was given counts. It is the first.
-    given = None if backend.tighten else int(model.specification.start is not None)
-    goal = Goal(program, objectives[0])
-    status, first = maximise(context, goal, builder.suggestions[:given])
-    engines = [first]
-    if status == "optimal" and len(objectives) > 1:
-        journal.stage = 2
-        journal.note("the second objective, among the optima of the first")
-        status, second = maximise(context, _among_optima(first, objectives[1]), start=first.state.x)
-        engines.append(second)
-    model.refuse_late_changes()
-    if callable(acyclicity) and context.saw_cycle:
-        warnings.warn(f"The encoding {encoding} admits a cycle; bcopt cut it off.", stacklevel=2)
+    def __init__(
+        self,
+        model: Model,
+        backend: Backend,
+        journal: Journal,
+        label: str,
+        unlike: Sequence[Array] = (),
+    ) -> None:
+        self.model, self.journal, self.label = model, journal, label
+        with journal.stopwatch.phase("stating"):
+            self.program, self.objectives = conditioned(*finish(model, backend.tighten, unlike))
+        journal.stopwatch.grace = 0  # from here on, the best structure so far can be kept
+        self.context = Context(model.builder, LazyRules(model, self.program), backend, journal)
+        self.engines: list[Engine] = []
+        chosen = model.specification.acyclicity
+        self._encoding = describe(chosen) if callable(chosen) else chosen.replace("auto", "cuts")
+        journal.note(f"{label}: acyclicity by {self._encoding}, {backend.version}")
 
-    x, settled = engines[-1].state.x, first.state
-    assert x is not None
-    values = [exact_sum(np.append(o.cost, o.constant), np.append(x, 1)) for o in objectives]
-    journal.note(f"{status}, objective {values[0]:.10g}")
-    return Solution(
-        label,
-        status,
-        tuple(dict.fromkeys([*builder.caveats, *_caveats(status, engines, values)])),
-        values[0],
-        values[0] + max(settled.bound - settled.value, 0) / settled.objective.scale,
-        values[1] if len(values) > 1 else None,
-        list(builder.nodes.names),
-        builder.nodes.arcs(x[program.arc] > 0),
-        encoding,
-        backend.version,
-        journal.seconds,
-        journal.log,
-        _record(model, journal, x * program.units),
-    )
+    def prove(self) -> str:
+        """Maximise each objective in turn, as far as the time allows, and return the status."""
+        # Without tightening, only the start that the solve was given counts. It is the first.
+        has_start = self.model.specification.start is not None
+        suggestions = self.model.builder.suggestions[
+            : None if self.context.backend.tighten else has_start
+        ]
+        status, first = maximise(self.context, Goal(self.program, self.objectives[0]), suggestions)
+        self.engines = [first]
+        if status == "optimal" and len(self.objectives) > 1:
+            status, second = self.prove_second(first)
+            self.engines.append(second)
+        return status
+
+    def prove_second(self, first: Engine) -> tuple[str, Engine]:
+        self.journal.stage = 2
+        self.journal.note("the second objective, among the optima of the first")
+        return maximise(self.context, _among_optima(first, self.objectives[1]), start=first.state.x)
+
+    def solution(self, status: str) -> Solution:
+        """Return the record of the solve, with the structure that `prove` has left."""
+        self.model.refuse_late_changes()
+        if callable(self.model.specification.acyclicity) and self.context.saw_cycle:
+            message = f"The encoding {self._encoding} admits a cycle; bcopt cut it off."
+            warnings.warn(message, stacklevel=2)
+        x, first, builder = self.engines[-1].state.x, self.engines[0].state, self.model.builder
+        assert x is not None
+        values = self.values_at(x)
+        self.journal.note(f"{status}, objective {values[0]:.10g}")
+        return Solution(
+            self.label,
+            status,
+            tuple(dict.fromkeys([*builder.caveats, *_caveats(status, self.engines, values)])),
+            values[0],
+            values[0] + max(first.bound - first.value, 0) / first.objective.scale,
+            values[1] if len(values) > 1 else None,
+            list(builder.nodes.names),
+            builder.nodes.arcs(x[self.program.arc] > 0),
+            self._encoding,
+            self.context.backend.version,
+            self.journal.seconds,
+            self.journal.log,
+            _record(self.model, self.journal, self.variables_at(x)),
+        )
+
+    def values_at(self, x: Array) -> list[float]:
+        """Return each objective's value, in the user's units."""
+        return [exact_sum(np.append(o.cost, o.constant), np.append(x, 1)) for o in self.objectives]
+
+    def variables_at(self, x: Array) -> dict[str, dict[str, Any]]:
+        """Return the value of each variable on a component's block; a dict for an indexed one."""
+        found: dict[str, dict[str, Any]] = {}
+        x, column = x * self.program.units, self.model.builder.register.column
+        for component, block in self.model.blocks.items():
+            for variable in block.component_objects(pyo.Var):
+                name = variable.getname(fully_qualified=True, relative_to=block)
+                values = {index: float(x[column(each)]) for index, each in variable.items()}
+                found.setdefault(component, {})[name] = (
+                    values if variable.is_indexed() else values[None]
+                )
+        return found
 
 
 def maximise(
@@ -149,12 +186,12 @@ def _run(
             journal.note("the largest coefficients are settled, so solving for the others")
             engine = Engine(finer, parts_for(finer))
     except (Stop, KeyboardInterrupt, TimeoutError) as error:
-        status = _reason(error, journal)
+        status = reason_for(error, journal)
     if status in UNPROVED_CAUSES and status != "interrupted" and engine.state.x is None:
         try:
             _last_resort(engine, suggestions)
         except (Stop, KeyboardInterrupt, TimeoutError) as error:
-            status = _reason(error, journal)
+            status = reason_for(error, journal)
     state = engine.state
     if status == "optimal" and state.bound <= state.value + 2 * state.tolerance:
         state.tighten(state.value)
@@ -181,7 +218,7 @@ def _close(engine: Engine) -> State | None:
     return None
 
 
-def _reason(error: BaseException, journal: Journal) -> str:
+def reason_for(error: BaseException, journal: Journal) -> str:
     if isinstance(error, TimeoutError) and journal.stopwatch.remaining > 0:
         raise error  # it is a lazy rule's own
     return str(error) if isinstance(error, Stop) else stop_status(error)
@@ -257,7 +294,7 @@ def _caveats(status: str, engines: list[Engine], values: list[float]) -> list[st
     return caveats
 
 
-def _record(model: Model, journal: Journal, x: Array) -> SolveRecord:
+def _record(model: Model, journal: Journal, values: dict[str, dict[str, Any]]) -> SolveRecord:
     builder, bounds = model.builder, journal.relaxation_bounds or [np.nan]
     places = np.flatnonzero(builder.gains)
     return SolveRecord(
@@ -276,19 +313,5 @@ def _record(model: Model, journal: Journal, x: Array) -> SolveRecord:
         },
         cuts=dict(journal.cuts),
         timings=dict(journal.stopwatch.timings),
-        values=_values(model, x),
+        values=values,
     )
-
-
-def _values(model: Model, x: Array) -> dict[str, dict[str, Any]]:
-    """Return the value of each variable on a component's block; a dict for an indexed one."""
-    found: dict[str, dict[str, Any]] = {}
-    column = model.builder.register.column
-    for component, block in model.blocks.items():
-        for variable in block.component_objects(pyo.Var):
-            name = variable.getname(fully_qualified=True, relative_to=block)
-            values = {index: float(x[column(each)]) for index, each in variable.items()}
-            found.setdefault(component, {})[name] = (
-                values if variable.is_indexed() else values[None]
-            )
-    return found

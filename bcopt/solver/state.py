@@ -46,12 +46,14 @@ class State:
     could hide part of the objective, so no bound is taken on the solver's word.
     """
 
-    def __init__(self, context: Context, goal: Goal, objective: ScaledObjective) -> None:
+    def __init__(
+        self, context: Context, goal: Goal, objective: ScaledObjective, needs_duals: bool = False
+    ) -> None:
         self.context, self.goal, self.objective = context, goal, objective
         self.program, self.journal = goal.program, context.journal
         self.exact = objective.is_wide or (goal.level is not None and goal.level.exact)
-        needs_duals = self.exact and not context.backend.warm
-        self.backend = context.plain_highs if needs_duals else context.backend
+        lacks_duals = (needs_duals or self.exact) and not context.backend.warm
+        self.backend = context.plain_highs if lacks_duals else context.backend
         self.recheck = Recheck(
             self.program,
             context.rules,

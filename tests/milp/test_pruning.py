@@ -36,7 +36,9 @@ def test_dominated_sets_are_those_of_the_definition(has_second, scale):
             )
             for i, own in enumerate(SETS)
         ]
-        found = presolve.dominated(parent_sets.from_lists(SETS), gain, loose, pinned, has_second)
+        found = presolve.dominated(
+            parent_sets.from_lists(SETS), gain, loose, pinned, 0 if has_second else None
+        )
         assert found.tolist() == expected
 
 

@@ -1,0 +1,370 @@
+"""Listing the structures near the optimum, once that is proved.
+
+Where the search over orders holds the whole model, its passes list them, at a growing margin.
+Elsewhere the branching does. It always takes the node with the best bound, so the structures
+come best first, and it cuts off each one that it has listed.
+"""
+
+import heapq
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bcopt import parent_sets
+from bcopt.aliases import Array
+from bcopt.milp.distinct import Sameness
+from bcopt.milp.finish import sameness
+from bcopt.milp.program import Constraints, Inequality, Program
+from bcopt.solver.closers import CuttingPlanes, Node, SearchTree
+from bcopt.solver.engine import Engine, Point
+from bcopt.solver.journal import Stop
+from bcopt.solver.numerics import ScaledObjective
+from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, prices_of
+from bcopt.solver.orders import Pass, TooLarge
+from bcopt.solver.relaxation import Cuts
+from bcopt.solver.solution import Solution
+from bcopt.solver.solve import Solve, parts_for, reason_for
+from bcopt.solver.state import Goal, State
+
+_FIRST_SHARE = 0.25  # of the margin, or of a typical node's second best loss, for the first pass
+_FEW = 1_000  # networks: until a pass finds so many, the margin grows fourfold and not twofold
+_PARTS_PER_NETWORK, _LEAST_PARTS, _MOST_PARTS = 3, 200_000, 3_000_000  # in one layer of a pass
+_MEMBERS = 200  # of an equivalence class, that a search for the best structures makes room for
+_MOST_OPEN = 2_000_000  # nodes of the branching, at about 300 bytes each
+_NOTE_EVERY = 100  # structures
+
+
+class Networks(NamedTuple):
+    """Networks, best first. Each is a row of `choices`, which names a family for each node."""
+
+    children: Array
+    sets: Array
+    choices: Array
+    losses: Array  # against the optimum, in the user's units
+    frontier: float  # every network that loses less than this is here
+
+
+def near_optimum(solve: Solve, within: float, limit: int) -> tuple[str, Networks]:
+    """Return how the listing ended, and up to `limit` of the networks within a margin."""
+    status = solve.prove()
+    x = solve.engines[0].state.x
+    assert x is not None
+    listed = _Collected()
+    listed.add(x[solve.program.arc] > 0, 0.0)
+    found = listed.networks(frontier=0.0)
+    if status != "optimal":
+        return status, found
+    with _Listing(solve) as listing:
+        for longer in listing.by_orders(within, limit):
+            found = longer
+        if found.frontier < np.inf and (len(found.losses) < limit or limit == 1):
+            listed = _Collected()
+            try:
+                for x, loss in listing.by_branching(within, None):
+                    if len(listed.losses) == limit:
+                        break
+                    listed.add(x[solve.program.arc] > 0, loss)
+            finally:
+                if listed.losses and (len(listed.losses), listing.frontier) > (
+                    len(found.losses),
+                    found.frontier,
+                ):
+                    found = listed.networks(listing.frontier)
+    return listing.status, found
+
+
+def best_structures(solve: Solve, k: int) -> tuple[str, list[Solution]]:
+    """Return how the search ended, and the `k` best structures that count as distinct."""
+    status, later = solve.prove(), list[Array]()
+    if status != "optimal" or k == 1:
+        return status, [solve.solution(status)]
+    same = sameness(solve.model, solve.program.families, solve.objectives[0].cost)
+    with _Listing(solve) as listing:
+        is_done = False
+        for found in (
+            listing.by_orders(np.inf, _MEMBERS * k + _LEAST_PARTS) if same.by_value else ()
+        ):
+            later = listing.distinct_among(found, same, k)
+            if is_done := len(later) == k - 1 or found.frontier == np.inf:
+                break
+        for count, x in enumerate(() if is_done else listing.distinct_by_branching(same), 1):
+            later = [*later[: count - 1], x]
+            if count == k - 1:
+                break
+    first = solve.solution("optimal")
+    ranks = [_as_rank(solve, first, x, rank) for rank, x in enumerate(later, 2)]
+    if listing.status != "optimal":
+        first.caveats += (f"only the best {len(later) + 1} of {k} structures were found",)
+    return listing.status, [first, *ranks]
+
+
+def _as_rank(solve: Solve, first: Solution, x: Array, rank: int) -> Solution:
+    objective, *then = solve.values_at(x)
+    return replace(
+        first,
+        label=f"rank {rank}",
+        objective=objective,
+        bound=objective,
+        then=then[0] if then else None,
+        arcs=solve.model.builder.nodes.arcs(x[solve.program.arc] > 0),
+        log=f"bcopt: rank {rank} was proved by the search in the log of rank 1\n",
+        _record=replace(first._record, values=solve.variables_at(x)),
+    )
+
+
+class _Listing:
+    """The two ways to list. As a context, it turns an early stop into its `status`."""
+
+    def __init__(self, solve: Solve) -> None:
+        self.solve, self.journal, self.status = solve, solve.journal, "optimal"
+        self.frontier = 0.0  # of the branching
+        self._problem: OrderProblem | None = None
+        solve.journal.stage = 1
+        # Narrowing, and a second objective, keep only what an optimum needs.
+        self.engine = engine = solve.engines[0]
+        x = engine.state.x
+        if engine.program is not solve.program or not engine.state.backend.warm:
+            goal = Goal(solve.program, solve.objectives[0])
+            objective = ScaledObjective.of(goal.objective, goal.program, x)
+            self.engine = self._engine_at(goal, objective, x)
+        self.state = self.engine.state
+        self._scale = self.state.objective.scale
+
+    def __enter__(self) -> "_Listing":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if is_a_stop := isinstance(error, Stop | KeyboardInterrupt | TimeoutError):
+            assert error is not None
+            self.status = reason_for(error, self.journal)
+        self.journal.end_round(finished=error is None)
+        return is_a_stop
+
+    def by_orders(self, within: float, limit: int) -> Iterator[Networks]:
+        """Yield ever longer lists, until one is complete, reaches the limit or has lost some."""
+        state, journal, program = self.state, self.journal, self.engine.program
+        cost, tolerance, margin = state.objective.cost, state.tolerance, within * self._scale
+        if state.exact or state.context.builder.rules or not state.backend.tighten:
+            return
+        if not OrderProblem.can_hold(program, cost):
+            return
+        with journal.stopwatch.phase("orders"):
+            problem = self._problem = OrderProblem(program, cost, margin + 4 * tolerance)
+        if problem.is_coupled:
+            return
+        journal.begin_round("listing", "listing by the search over orders")
+        optimum, prices = problem.top - state.value, prices_of(self.engine.duals)
+        families = problem.families
+        widest = float(np.maximum.reduceat(families.costs, families.starts[:-1]).sum()) - optimum
+        width = int(np.clip(_PARTS_PER_NETWORK * limit, _LEAST_PARTS, _MOST_PARTS))
+        step, check = (
+            _FIRST_SHARE * min(margin, families.typical_step(tolerance)),
+            journal.time_left,
+        )
+        while True:
+            slack = min(step, margin) + tolerance
+            with journal.stopwatch.phase("orders"):
+                tables = Tables(families, prices, optimum + slack + tolerance, GROUP, check)
+                found = Pass(
+                    tables.families,
+                    tables.bounds,
+                    optimum + slack,
+                    WIDEST,
+                    check,
+                    slack + tolerance,
+                )
+                journal.states += found.states
+                try:
+                    choices, costs = found.networks(width)
+                except TooLarge:
+                    return
+            order = np.argsort(costs, kind="stable")
+            is_all = step >= min(margin, widest)
+            reached = np.inf if is_all else optimum + slack
+            frontier = min(found.cut, reached, *costs[order[limit : limit + 1]])
+            order = order[: min(limit, int((costs <= found.cut).sum()))]
+            if not len(order):
+                return
+            journal.note(f"{len(order):,} structures within {min(step, margin) / self._scale:.6g}")
+            rows = tables.families.rows.astype(np.int32)
+            yield Networks(
+                problem.children,
+                problem.sets,
+                rows[choices[order]],
+                np.maximum(costs[order] - optimum, 0) / self._scale,
+                (frontier - optimum - tolerance) / self._scale,
+            )
+            if is_all or frontier < reached:
+                return
+            step *= 4 if len(order) < _FEW else 2
+
+    def distinct_among(self, found: Networks, same: Sameness, k: int) -> list[Array]:
+        """Return ranks 2 to `k`, as far as a list is sure to hold them and all their ties."""
+        problem, solve, first = self._problem, self.solve, self.solve.engines[-1].state.x
+        assert problem is not None and first is not None
+        tie = self.state.tolerance / self._scale
+        choices = found.choices[found.losses < found.frontier - tie]
+        levels = np.cumsum(np.diff(found.losses[: len(choices)], prepend=0) > tie)
+        tags = parent_sets.markov_tags(found.children, found.sets, same.tags)
+        classes = tags[choices].sum(axis=1)
+        second = problem.gains(solve.objectives[-1].cost)[choices].sum(axis=1)
+        seen, later = {(0, same.markov_class(first[solve.program.arc] > 0))}, list[Array]()
+        for i in np.lexsort([-second, levels]).tolist():
+            if len(later) < k - 1 and (key := (int(levels[i]), int(classes[i]))) not in seen:
+                seen.add(key)
+                x = self.state.offer(problem.solution(choices[i]))
+                assert x is not None, "the search over orders holds every constraint"
+                later.append(x)
+        return later
+
+    def by_branching(self, within: float, same: Sameness | None) -> Iterator[tuple[Array, float]]:
+        """Yield each structure with its loss, best first. The caller may rule out others."""
+        engine, state, journal = self.engine, self.state, self.journal
+        with journal.stopwatch.phase("relaxation"):
+            if engine.root is None or engine.duals is None:
+                CuttingPlanes().close(engine)
+        journal.begin_round("listing", "listing by branching on the relaxation")
+        self.listed = listed = _Listed(engine.program, same)
+        engine.parts = engine.parts._replace(separators=[listed, *engine.parts.separators])
+        tree = _ListingTree(engine, within * self._scale, listed)
+        while tree.open:
+            self.frontier = (state.value - tree.bound - state.tolerance) / self._scale
+            if len(tree.open) > _MOST_OPEN:
+                raise Stop("solver_limit")
+            if tree.open[0].structure is None:
+                with journal.stopwatch.phase("integer"):
+                    tree.explore_next()
+                continue
+            node = heapq.heappop(tree.open)
+            tree.push(node.bound, node.decisions)
+            x = np.zeros(engine.program.width)
+            x[node.structure[0]] = node.structure[1]
+            if not listed.holds(x):
+                yield x, max(state.value - node.bound, 0) / self._scale
+                if same is None:
+                    listed.add(x)
+                if len(listed.keys) % _NOTE_EVERY == 0:
+                    journal.note(f"{len(listed.keys):,} structures within {self.frontier:.6g}")
+        self.frontier = np.inf
+
+    def distinct_by_branching(self, same: Sameness) -> Iterator[Array]:
+        """Yield the structures from rank 2 on, each the best by any second objective."""
+        solve, first = self.solve, self.solve.engines[-1].state.x
+        assert first is not None
+        found: list[Array] = []
+        seen: dict[int, float] = {}  # the latest loss of each Markov equivalence class
+        for x, loss in self.by_branching(np.inf, same):
+            if not found:
+                x = first
+            elif len(solve.objectives) > 1:
+                x = self._best_by_the_second(x, [same.constraint(arcs) for arcs in found])
+            self.listed.add(x)
+            found.append(x[solve.program.arc] > 0)
+            if same.by_value:
+                markov_class = same.markov_class(found[-1])
+                if loss - seen.get(markov_class, -np.inf) <= self.state.tolerance / self._scale:
+                    continue
+                seen[markov_class] = loss
+            if len(found) > 1:
+                yield x
+
+    def _best_by_the_second(self, x: Array, others: list[Inequality]) -> Array:
+        """Return the best by the second objective that ties with `x`, and is none of the others."""
+        program, goal = self.engine.program, self.state.goal
+        constraints = Constraints.stack([program.constraints, Constraints.at_most(others)])
+        goal = goal._replace(program=replace(program, constraints=constraints))
+        self.state.context.orders = None
+        self.journal.stage = 2  # so that the progress stays that of the first objective
+        first = self._engine_at(goal, self.state.objective, x)
+        first.duals, first.cuts = self.engine.duals, self.engine.cuts
+        status, second = self.solve.prove_second(first)
+        self.journal.stage = 1
+        if status != "optimal":
+            raise Stop(status)
+        assert second.state.x is not None
+        return second.state.x
+
+    def _engine_at(self, goal: Goal, objective: ScaledObjective, x: Array | None) -> Engine:
+        """Return an engine that has duals at hand, with `x` as its proved optimum."""
+        assert x is not None
+        state = State(self.solve.context, goal, objective, needs_duals=True)
+        state.bound = objective.value(x)
+        state.adopt(x)
+        return Engine(state, parts_for(state))
+
+
+class _Listed:
+    """The separator that cuts off a structure once it has been listed."""
+
+    required = False
+
+    def __init__(self, program: Program, same: Sameness | None) -> None:
+        self._program, self._same = program, same
+        self.keys: set[Hashable] = set()
+
+    def add(self, x: Array) -> None:
+        self.keys.add(self._key(x))
+
+    def holds(self, x: Array) -> bool:
+        return self._key(x) in self.keys
+
+    def separate(self, point: Point) -> Iterator[Cuts]:
+        if point.is_structure and self.holds(point.x):
+            yield Cuts("listed", Constraints.at_most([self._cut(point.x)]))
+
+    def _key(self, x: Array) -> Hashable:
+        arcs = x[self._program.arc] > 0.5
+        return np.flatnonzero(arcs).tobytes() if self._same is None else self._same.key(arcs)
+
+    def _cut(self, x: Array) -> Inequality:
+        arc, families = self._program.arc, self._program.families
+        if self._same is not None:
+            return self._same.constraint(x[arc] > 0.5)
+        # A covered child's one family says what all the arcs into it do.
+        chosen = families.columns[families.covered[families.children] & (x[families.columns] > 0.5)]
+        columns = np.concatenate([chosen, arc[:, ~families.covered].ravel()])
+        is_set = x[columns] > 0.5
+        return columns, np.where(is_set, 1.0, -1.0), is_set.sum() - 1.0
+
+
+class _ListingTree(SearchTree):
+    """A node whose best structure is known waits, with it, until no other bound is higher."""
+
+    def __init__(self, engine: Engine, margin: float, listed: _Listed) -> None:
+        super().__init__(engine, margin)
+        self._listed, self._least = listed, engine.state.value - margin - engine.state.tolerance
+
+    def closes(self, node: Node, bound: float, structure: Array | None) -> bool:
+        if bound < self._least:
+            return True
+        if structure is None or self._listed.holds(structure):
+            return False
+        value = self.state.objective.value(structure)
+        if bound > value + self.state.tolerance:
+            return False
+        if value >= self._least:
+            self.push(value, node.decisions, (np.flatnonzero(structure), structure[structure != 0]))
+        return True
+
+
+class _Collected:
+    """Turns adjacency matrices into `Networks`."""
+
+    def __init__(self) -> None:
+        self.losses: list[float] = []
+        self._choices: list[Array] = []
+        self._families: dict[tuple[int, ...], int] = {}  # by child and parents
+
+    def add(self, arcs: Array, loss: float) -> None:
+        keys = ((v, *np.flatnonzero(column).tolist()) for v, column in enumerate(arcs.T))
+        places = [self._families.setdefault(key, len(self._families)) for key in keys]
+        self._choices.append(np.array(places, dtype=np.int32))
+        self.losses.append(loss)
+
+    def networks(self, frontier: float) -> Networks:
+        children = np.array([key[0] for key in self._families])
+        sets = parent_sets.from_lists(key[1:] for key in self._families)
+        losses = np.maximum.accumulate(self.losses)  # ties may differ by rounding
+        return Networks(children, sets, np.array(self._choices), losses, frontier)
