@@ -8,10 +8,11 @@ import numpy as np
 from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.builder import Builder
-from bcopt.milp.program import FamilyColumns, Inequality
+from bcopt.milp.program import NO_CONSTRAINTS, ZERO, Constraints, FamilyColumns, Inequality
 from bcopt.parent_sets import NONE, POSITION, SetIndex
 
 _EQUAL_ARCS = 1e-9  # two coefficients that differ by less than this share are the same
+_MOST_EDGES = 2_000  # columns, which are never priced out, and so slow every relaxation
 _EQUAL_SCORES = 1e-11  # the same for sums of scores, which share a large offset
 
 
@@ -61,6 +62,18 @@ class Sameness:
             terms += _collider_agreement(self._families, arcs)
         columns, coefficients, most = zip(*terms, strict=True)
         return np.concatenate(columns), np.concatenate(coefficients), sum(most) - 1
+
+    def edges(self, builder: Builder) -> Constraints:
+        """Give each pair whose direction is unseen a column, E = A[u, v] + A[v, u], to branch on.
+
+        Branching on one of its arcs would only turn the pair round. A forest has few ways to turn.
+        """
+        arc, is_forest = self._arc, builder.facts().max_parents.max() <= 1
+        u, v = np.nonzero(np.triu(self._blind & (arc != ZERO) & (arc.T != ZERO)))
+        if self._by_colliders or is_forest or not 0 < len(u) <= _MOST_EDGES:
+            return NO_CONSTRAINTS
+        edges = builder.register.add(len(u)) + np.arange(len(u))
+        return Constraints.alike(np.column_stack([arc[u, v], arc[v, u], edges]), [1, 1, -1], 0, 0)
 
     def _with_unseen_reversals(self, structure: Array) -> Array:
         return (structure | (structure.T & self._blind)) & self._counted

@@ -32,9 +32,10 @@ def finish(
     prune = tighten and margin != np.inf
     _add_caveats(model, wants_several=margin is not None)
     families = _link(model, prune, margin)
-    if unlike:
+    if margin == np.inf:
         same = sameness(model, families, model.objectives[0].dense(builder.register.count))
-        _add(builder, "distinct", Constraints.at_most([same.constraint(x) for x in unlike]))
+        others = Constraints.at_most([same.constraint(x) for x in unlike])
+        _add(builder, "distinct", others if unlike else same.edges(builder))
     model_columns, stated = builder.register.count, builder.rows()
     costs = [objective.dense(model_columns) for objective in model.objectives]
     facts = _with_family_limits(builder.facts(), families)

@@ -134,8 +134,8 @@ def useless_arcs(
 def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, margin: float | None) -> Array:
     """Mark each of a child's sets for which a subset gains as much, or over `margin` more.
 
-    The subset must be one that can be swapped in. That is safe if neither set is `pinned`, by standing in a row, and the parents that it
-    removes are all `loose`.
+    The subset must be one that can be swapped in. That is safe if neither set is `pinned`, by
+    standing in a constraint, and the parents that it removes are all `loose`.
     """
     rounding = _TIE * np.abs(gain).max(initial=0) + np.finfo(float).tiny
     lead = 0.0 if margin is None else margin + rounding
