@@ -58,7 +58,8 @@ class BayesNetClassifier(Predictor):
         numbers. This names any others.
     discretizer : {"mdlp", "quantile", "uniform"} or dict
         Under the "auto" density, a column in which MDLP finds no cut gets quantile bins. A dict
-        gives your own cut points for some columns, and leaves the others to MDLP.
+        gives your own cut points for some columns, and leaves the others to MDLP. A column of at
+        most ten values keeps a bin for each.
     bins : int
         The number of quantile or uniform bins.
     smoothing : "hierarchical" or float
@@ -80,8 +81,8 @@ class BayesNetClassifier(Predictor):
     random_state : int, RandomState or None
         Seeds folds, permutation tests and samples.
     local_factors : bool
-        Whether a weighted network also compares a row with training rows, family by family, to
-        follow curved boundaries. The fitted model then holds those rows' values.
+        Whether a weighted network also compares a row with means of three training rows, family by
+        family, to follow curved boundaries.
     keep : "all" or list of names
         Columns to use although they look like an identifier, near-unique text or the target
         itself. Any other such column is left out, with a warning, and new rows need not have it.
@@ -185,7 +186,8 @@ class BayesNetClassifier(Predictor):
         and density. Later calls update the factors, and add any new category. With a number for
         `smoothing`, tables come out as from one fit with that structure and those bins.
 
-        The method is absent for weighted networks and kernel densities.
+        A constant or empty column is used once it varies. The method is absent for weighted
+        networks and kernel densities.
 
         Parameters
         ----------

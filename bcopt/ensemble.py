@@ -47,7 +47,7 @@ class BayesNetEnsemble(Predictor):
     """The average of the log-scores of a few networks from `formulations.discriminative`.
 
     The members differ in their bins, in the likelihood that chooses their arcs, in the random
-    share of the arcs that they see, and in the rows on which their local factors are centred.
+    share of the arcs that they see, and in the centres of their local factors.
 
     Parameters
     ----------

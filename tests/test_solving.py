@@ -162,11 +162,11 @@ def test_the_solve_as_data_and_after_saving(tmp_path):
     assert solution.values == {
         "in_degrees": {"degree": dict(graph.in_degree), "total": graph.size() / 2}
     }
-    root, after_cuts, _, iterations, cuts = solution.statistics
+    root, after_cuts, _, iterations, cuts, _ = solution.statistics
     assert root >= after_cuts >= solution.objective - 1e-9
     assert iterations > 0
     assert cuts == solution.cuts.sum() == solution.rounds["cuts"].sum() > 0
-    phases = ["coefficients", "stating", "relaxation", "separation", "starts", "integer"]
+    phases = ["coefficients", "stating", "relaxation", "separation", "starts", "integer", "orders"]
     assert list(solution.timings.index) == phases
     assert solution.timings.min() >= 0 < solution.timings["relaxation"]
 

@@ -190,7 +190,7 @@ def encode_dataset(
     columns, rows = learn_columns(frame, labels, weights, options, left_out)
     table = EncodedTable(columns, target, classes, rows, labels, weights)
     counts = Counts(table)
-    if options.discretizer == "mdlp or quantile" and table.continuous and counts.times_entered > 1:
+    if "mdlp" in options.discretizer and table.continuous and counts.times_entered > 1:
         counts = Counts(_cut_again(table, weights / counts.times_entered, options))
     return Dataset(frame, counts, settings), rule
 

@@ -77,10 +77,10 @@ def near_optimum(solve: Solve, within: float, limit: int) -> tuple[str, Networks
 
 def best_structures(solve: Solve, k: int) -> tuple[str, list[Solution]]:
     """Return how the search ended, and the `k` best structures that count as distinct."""
+    same = sameness(solve.model, solve.program.families, solve.objectives[0].cost)
     status, later = solve.prove(), list[Array]()
     if status != "optimal" or k == 1:
         return status, [solve.solution(status)]
-    same = sameness(solve.model, solve.program.families, solve.objectives[0].cost)
     with _Listing(solve) as listing:
         is_done = False
         for found in (
@@ -146,7 +146,9 @@ class _Listing:
         """Yield ever longer lists, until one is complete, reaches the limit or has lost some."""
         state, journal, program = self.state, self.journal, self.engine.program
         cost, tolerance, margin = state.objective.cost, state.tolerance, within * self._scale
-        if state.exact or state.context.builder.rules or not state.backend.tighten:
+        builder = state.context.builder
+        # Lazy rules and paths couple the families by constraints that are still to be written.
+        if builder.rules or builder.paths.read or state.exact or not state.backend.tighten:
             return
         if not OrderProblem.can_hold(program, cost):
             return

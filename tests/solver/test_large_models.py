@@ -7,7 +7,7 @@ from enumeration import all_graphs
 
 from bcopt import Formulation, Highs, InfeasibleError, solve
 from bcopt.objectives import ListedScores
-from bcopt.solver import backends, closers, heuristics, relaxation
+from bcopt.solver import backends, closers, heuristics, order_search, relaxation
 
 SEED = 3  # of scores that leave a gap after the cuts
 
@@ -18,6 +18,7 @@ def forced(request, monkeypatch):
     least = {"PRICED_FROM": 0, "DEFERRED_FROM": 0, "FIRST_COLUMNS": 1, "NEW_COLUMNS": 1, "STALE": 1}
     for name, value in least.items():
         monkeypatch.setattr(relaxation, name, value)
+    monkeypatch.setattr(order_search, "MOST_NODES", 0)
     if request.param == "branching":
         monkeypatch.setattr(closers, "INTEGER_LIMIT", 0)
     return request.param

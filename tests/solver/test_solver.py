@@ -19,7 +19,7 @@ from bcopt import (
 from bcopt import constraints as c
 from bcopt.formulations import ban, bcom, itcan, tan
 
-WIDE = chain_table(rows=60, names=[f"x{i}" for i in range(30)])
+WIDE = chain_table(rows=60, names=[f"x{i}" for i in range(48)])
 
 
 def hard():
@@ -91,7 +91,8 @@ def test_a_loosened_gap_is_declared():
     assert "loosened" in str(solution)
 
 
-def test_the_record_of_a_solve(capsys):
+def test_the_record_of_a_solve(capsys, monkeypatch):
+    monkeypatch.setattr("bcopt.solver.order_search.GROUP", 4)  # or no cut would be needed
     table = chain_table(names="abcdefg")
     solution = fit(ban("loglik"), table, verbose=True).solution_
     assert capsys.readouterr().out == solution.log

@@ -123,7 +123,10 @@ def test_an_interrupted_solve_stops_the_study():
     [
         ({"estimators": [SVC()]}, "named estimator"),
         ({"tables": IRIS[0]}, "must be a pair"),
-        ({"tables": {"t": ([[1], [2]], ["a", None])}}, "'t' has a missing value in its target at row 1"),
+        (
+            {"tables": {"t": ([[1], [2]], ["a", None])}},
+            "'t' has a missing value in its target at row 1",
+        ),
         ({"tables": {"t": ([[1], [2]], ["a"])}}, "'t'.*inconsistent"),
         ({"protocol": "cv"}, "'bcom'.*'itcan'"),
         ({"n_jobs": 2, "scheduler": "unused"}, "not both"),
