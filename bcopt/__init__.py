@@ -8,20 +8,19 @@ from typing import TYPE_CHECKING, Any
 # therefore stands three times: here for type checkers and editors, in `__all__`, and in `_HOMES`.
 if TYPE_CHECKING:
     from bcopt import constraints, formulations, objectives, report, scores, search, study
-    from bcopt.classifier import BayesNetClassifier
     from bcopt.credible import NearOptimal, near_optimal
     from bcopt.data.dataset import Dataset
-    from bcopt.ensemble import BayesNetEnsemble
-    from bcopt.exports.graphs import export
-    from bcopt.exports.programmes import write_model
-    from bcopt.formulation import Formulation
-    from bcopt.inspection.fitted import FittedNetwork
+    from bcopt.estimators.classifier import BayesNetClassifier
+    from bcopt.estimators.ensemble import BayesNetEnsemble
     from bcopt.io.datasets import load_folder, load_table
+    from bcopt.io.export import export, write_model
+    from bcopt.io.model_file import load, save
     from bcopt.io.score_files import read_scores, write_scores
     from bcopt.io.tables import read_table
+    from bcopt.milp.formulation import Formulation
     from bcopt.milp.model import Acyclicity
     from bcopt.milp.view import View
-    from bcopt.modelfile.document import load, save
+    from bcopt.network.fitted import FittedNetwork
     from bcopt.solver.backends import Highs, PyomoSolver
     from bcopt.solver.solution import InfeasibleError, Solution, UnprovedWarning
     from bcopt.solving import solve, solve_all
@@ -66,11 +65,11 @@ __all__ = [
 # The module that defines each public name. The names that are modules need no entry.
 _HOMES = {
     "Acyclicity": "bcopt.milp.model",
-    "BayesNetClassifier": "bcopt.classifier",
-    "BayesNetEnsemble": "bcopt.ensemble",
+    "BayesNetClassifier": "bcopt.estimators.classifier",
+    "BayesNetEnsemble": "bcopt.estimators.ensemble",
     "Dataset": "bcopt.data.dataset",
-    "FittedNetwork": "bcopt.inspection.fitted",
-    "Formulation": "bcopt.formulation",
+    "FittedNetwork": "bcopt.network.fitted",
+    "Formulation": "bcopt.milp.formulation",
     "Highs": "bcopt.solver.backends",
     "InfeasibleError": "bcopt.solver.solution",
     "NearOptimal": "bcopt.credible",
@@ -78,17 +77,17 @@ _HOMES = {
     "Solution": "bcopt.solver.solution",
     "UnprovedWarning": "bcopt.solver.solution",
     "View": "bcopt.milp.view",
-    "export": "bcopt.exports.graphs",
-    "load": "bcopt.modelfile.document",
+    "export": "bcopt.io.export",
+    "load": "bcopt.io.model_file",
     "load_folder": "bcopt.io.datasets",
     "load_table": "bcopt.io.datasets",
     "near_optimal": "bcopt.credible",
     "read_scores": "bcopt.io.score_files",
     "read_table": "bcopt.io.tables",
-    "save": "bcopt.modelfile.document",
+    "save": "bcopt.io.model_file",
     "solve": "bcopt.solving",
     "solve_all": "bcopt.solving",
-    "write_model": "bcopt.exports.programmes",
+    "write_model": "bcopt.io.export",
     "write_scores": "bcopt.io.score_files",
 }
 

@@ -1,6 +1,6 @@
 """``python -m bcopt``."""
 
-from bcopt.cli import main
+from bcopt.cli.main import main
 
 if __name__ == "__main__":
     main(prog_name="bcopt")

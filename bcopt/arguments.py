@@ -1,7 +1,9 @@
-"""Checks on arguments that several layers take."""
+"""Checks on arguments that several tiers take, and on the optional packages."""
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -46,3 +48,15 @@ def required_class(target: Any) -> Any:
     if target is None:
         raise ValueError("it needs a class. Give y to Dataset.from_table, or target= to solve.")
     return target
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import `module`, or say which extra brings it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(
+            f"This needs {package}, from bcopt's '{extra}' extra: "
+            f'run pip install {package}, or pip install ".[{extra}]" in a checkout of bcopt.'
+        ) from error

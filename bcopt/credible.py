@@ -16,13 +16,12 @@ from bcopt import objectives, parent_sets
 from bcopt.aliases import Array, Name
 from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset
-from bcopt.formulation import Formulation, resolve
-from bcopt.search.solves import Solves
+from bcopt.milp.formulation import Formulation
 from bcopt.search.task import Task
 from bcopt.solver.backends import Solver, checked_solver
 from bcopt.solver.listing import Networks, near_optimum
 from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
-from bcopt.solving import checked_source
+from bcopt.solving import checked_source, resolve
 
 _LOG_SCORES = objectives.FamilyScore, objectives.ListedScores
 
@@ -68,7 +67,7 @@ class NearOptimal(Sequence[nx.DiGraph]):
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
             return [self[i] for i in range(len(self))[index]]
-        graph = nx.DiGraph(target=self.solution._record.target)
+        graph = nx.DiGraph(target=self.solution._target)
         graph.add_nodes_from(self.solution.nodes)
         graph.add_edges_from(
             arc for i in self._found.choices[index].tolist() for arc in self._arcs[i]
@@ -218,14 +217,14 @@ def near_optimal(
             f"near_optimal needs a method of one solve, and this one has the search "
             f"{formulation.search!r}. Remove it with set_params(search=None)."
         )
-    solves = Solves(copy(checked_solver(solver)).set_params(gap=0.0), verbose)
-    task = Task(checked_source(data, target), solves, start)
+    solver = copy(checked_solver(solver)).set_params(gap=0.0)
+    task = Task(checked_source(data, target), solver, verbose, start)
     specification = task._specification(formulation.maximize(formulation.objective), None, None)
     try:
-        solve = solves.begin(specification._replace(margin=float(within)), "near the optimum")
+        solve = task._begin(specification._replace(margin=float(within)), "near the optimum")
         status, found = near_optimum(solve, within, limit)
     except InfeasibleError:
-        raise solves.conflict() from None
+        raise task._conflict() from None
     is_proved = solve.engines[0].state.closed
     solution = solve.solution("optimal" if is_proved else status)
     if not isinstance(formulation.objective, _LOG_SCORES):

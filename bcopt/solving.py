@@ -4,15 +4,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from bcopt import limits
+from bcopt import formulations, limits
 from bcopt.aliases import Name
-from bcopt.arguments import known_nodes
-from bcopt.data.dataset import Dataset
-from bcopt.data.nodes import Nodes
-from bcopt.formulation import Formulation, resolve
-from bcopt.search.running import run
-from bcopt.search.solves import Solves
-from bcopt.solver.backends import Solver, checked_solver
+from bcopt.arguments import known_nodes, unknown_name
+from bcopt.data.dataset import Dataset, Nodes
+from bcopt.milp.formulation import Formulation
+from bcopt.search.task import Task, run
+from bcopt.solver.backends import Solver
 from bcopt.solver.solution import Solution
 
 
@@ -61,9 +59,8 @@ def solve(
     >>> bcopt.solve("tan", data).graph.number_of_edges()
     7
     """
-    solves = Solves(checked_solver(solver), verbose)
-    chosen, _ = run(resolve(formulation), checked_source(data, target), solves, start)
-    return chosen[0][0]
+    task = Task(checked_source(data, target), solver, verbose, start)
+    return run(resolve(formulation), task)[0][0]
 
 
 def solve_all(
@@ -94,8 +91,9 @@ def solve_all(
     >>> [each.label for each in bcopt.solve_all(bcopt.formulations.k_best(k=2), data)]
     ['rank 1', 'rank 2']
     """
-    solves = Solves(checked_solver(solver), verbose)
-    return run(resolve(formulation), checked_source(data, target), solves, start)[1]
+    task = Task(checked_source(data, target), solver, verbose, start)
+    run(resolve(formulation), task)
+    return task.solutions
 
 
 def checked_source(data: Any, target: Name | None) -> Dataset | Nodes:
@@ -117,3 +115,18 @@ def checked_source(data: Any, target: Name | None) -> Dataset | Nodes:
         raise ValueError("There must be at least one node besides the class.")
     limits.check(len(attributes), limits.ATTRIBUTES, "nodes", "Use fewer.")
     return Nodes([*attributes, *target_last], target)
+
+
+def resolve(formulation: str | Formulation) -> Formulation:
+    """Look a name up in the catalogue."""
+    if isinstance(formulation, Formulation):
+        return formulation
+    if not isinstance(formulation, str):
+        hint = f" Write {formulation.__name__}()." if hasattr(formulation, "__name__") else ""
+        raise TypeError(f"formulation is a name or a Formulation, not {formulation!r}.{hint}")
+    if formulation not in formulations.__all__:
+        raise unknown_name(formulation, formulations.__all__, "formulation")
+    try:
+        return getattr(formulations, formulation)()
+    except TypeError as error:
+        raise ValueError(f"{error}. Call bcopt.formulations.{formulation} yourself.") from None

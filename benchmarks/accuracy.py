@@ -11,7 +11,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import bcopt
 from bcopt import BayesNetClassifier, BayesNetEnsemble
-from bcopt.cli.baselines import baseline
+from bcopt.cli.methods import baseline
 
 
 class CatBoost(ClassifierMixin, BaseEstimator):

@@ -6,11 +6,10 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from bcopt import BayesNetClassifier
-from bcopt.data.dataset import Dataset, counts_of, nodes_of, settings_of
-from bcopt.distributions import kernel
-from bcopt.network.calibration import Choice
-from bcopt.network.generative import fit_network
-from bcopt.predictor import learned_of
+from bcopt.data.dataset import Dataset
+from bcopt.estimators.base import learned_of
+from bcopt.network import densities as kernel
+from bcopt.network.generative import Choice, fit_network
 
 
 def merging_error(density, X, y):
@@ -26,8 +25,8 @@ def merging_error(density, X, y):
     rows, merged = learned.encode(held_out), learned.networks[0].network
     data = Dataset.from_table(X, y, density=density)
     with patch.object(kernel, "MAX_CENTRES", np.inf):
-        arcs = nodes_of(data).adjacency(model.solution_.arcs)
-        exact = fit_network(counts_of(data), settings_of(data), arcs, Choice(density))
+        arcs = data._nodes.adjacency(model.solution_.arcs)
+        exact = fit_network(data._counts, data._settings, arcs, Choice(density))
 
     def evaluate(network):
         densities = np.array([term.values[own] for term in network.terms(rows)])

@@ -13,17 +13,12 @@ from bcopt import Formulation, constraints, formulations, objectives, scores, se
 ROOT = Path(__file__).parents[1]
 TABLE = chain_table(3, rows=300, names="abcde")
 PLAIN_MODULES = ("bcopt.aliases", "bcopt.arguments", "bcopt.limits")  # they grant no power
-ENGINE = (
-    "running",
-    "solves",
-    "task",
-    "budgets",
-)  # what runs a search, as against the searches themselves
+ENGINE = ("task",)  # what runs a search, as against the searches themselves
 BUILT_IN = [
-    path
-    for folder in ("bcopt/constraints", "bcopt/objectives", "bcopt/search", "formulations")
-    for path in sorted((ROOT / folder).glob("*.py"))
-    if path.stem != "__init__" and not (folder == "bcopt/search" and path.stem in ENGINE)
+    *ROOT.glob("bcopt/constraints/[!_]*.py"),
+    *ROOT.glob("formulations/[!_]*.py"),
+    ROOT / "bcopt/objectives.py",
+    ROOT / "bcopt/search/searches.py",
 ]
 
 
@@ -98,7 +93,7 @@ def _imported(module, name):
 
 
 def test_built_in_components_import_only_what_a_user_can():
-    assert len(BUILT_IN) > 20
+    assert len(BUILT_IN) > 15
     for path in BUILT_IN:
         source = path.read_text(encoding="utf-8")
         assert private_imports(source, f"bcopt.{path.parent.name}") == [], path
@@ -107,10 +102,10 @@ def test_built_in_components_import_only_what_a_user_can():
 @pytest.mark.parametrize(
     "source",
     [
-        "from bcopt.data.dataset import counts_of",
+        "from bcopt.data.dataset import Settings",
         "from bcopt import parent_sets",
         "import bcopt.milp.program",
-        "from bcopt.search.solves import Solves",
+        "from bcopt.search.task import run",
     ],
 )
 def test_a_private_import_would_be_noticed(source):

@@ -1,5 +1,1 @@
 """The ``bcopt`` command."""
-
-from bcopt.cli.commands import main
-
-__all__ = ["main"]

@@ -1,160 +1,392 @@
-"""The commands and their options.
+"""What each command does."""
 
-Each imports its work only when it runs, so that help and mistakes are answered at once.
-"""
-
+import csv
+import re
+from collections.abc import Iterable
+from functools import partial
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import click
+import pandas as pd
+from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold
 
-from bcopt import __version__
-from bcopt.cli import options
-from bcopt.cli.console import Commands
-
-
-@click.group(
-    cls=Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+from bcopt import (
+    BayesNetClassifier,
+    Formulation,
+    Highs,
+    InfeasibleError,
+    Solution,
+    load,
+    load_folder,
+    load_table,
+    read_scores,
+    save,
+    solve,
+    study,
+    write_model,
 )
-@click.version_option(__version__, prog_name="bcopt")
-@click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-@click.option("--debug", is_flag=True, help="Show an error's traceback.")
-def main(quiet: bool, debug: bool) -> None:
-    """Learn Bayesian network classifiers by mixed-integer programming.
-
-    \b
-    bcopt fit wine --formulation bcom --cv 5 --output wine.json
-    bcopt predict wine.json new.csv
-    """
-
-
-@main.command()
-@click.argument("data")
-@click.option(
-    "--formulation",
-    "-f",
-    metavar="METHOD",
-    help=f"One of {', '.join(options.CATALOGUE)}; or FILE.py, or FILE.py:NAME. Arguments follow "
-    "in brackets: 'forest(arcs=3)'.  [default: tan]",
+from bcopt.cli.console import (
+    interrupted,
+    is_shown,
+    phase,
+    progress,
+    refuse_overwriting,
+    shows_bar,
+    unfinished,
+    warn,
 )
-@click.option("--ensemble", is_flag=True, help="Fit an ensemble of networks instead.")
-@click.option("--output", "-o", type=options.Output(), help="Save the model, as JSON.")
-@options.log_option
-@click.option("--cv", type=click.IntRange(2), metavar="K", help="Cross-validate on K folds.")
-@options.report_option
-@click.option("--write-model", "program", type=options.Output(), help="Write an .lp or .mps file.")
-@options.estimator_options
-@options.table_options
-def fit(**arguments: Any) -> None:
-    """Learn a classifier, and print the solve's summary and the arcs.
+from bcopt.cli.methods import estimators
+from bcopt.data.cleaning import as_text, labelled_rows
+from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts
+from bcopt.data.encoding import is_empty
+from bcopt.estimators.base import learned_of, pass_on
+from bcopt.io import export as graphs
+from bcopt.io.datasets import read_source, table_name
+from bcopt.io.layout import Options
+from bcopt.io.storage import write_text
+from bcopt.network.fitted import Shown, overview
+from bcopt.objectives import ListedScores
+from bcopt.report import page
+from bcopt.study.runner import stopping_at_ctrl_c
 
-    DATA is a CSV, TSV, ARFF, Parquet or Excel file, or a bundled table: iris, wine,
-    breast_cancer or digits.
-    """
-    from bcopt.cli import fit_command
-
-    fit_command.fit(**arguments)
-
-
-@main.command()
-@options.model_argument
-@click.argument("data")
-@click.option("--output", "-o", type=options.Output(), help="Write here, not to standard output.")
-@options.dialect_options
-def predict(**arguments: Any) -> None:
-    """Write each row's label and class probabilities as CSV.
-
-    DATA is a file or a bundled table. Its columns are matched to MODEL's by name, and any others
-    are ignored.
-    """
-    from bcopt.cli import predict_command
-
-    predict_command.predict(**arguments)
+# A number, or a sign on its own, is no formula.
+_FORMULA = re.compile(r"(?![-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?\Z)(\s*[-+=@]|[\t\r])")
 
 
-@main.command()
-@options.model_argument
-@click.option("--log", is_flag=True, help="Also print the solver's log of every solve.")
-@options.report_option
-def show(**arguments: Any) -> None:
-    """Print a saved model's summary, arcs and tables."""
-    from bcopt.cli import show_command
+def fit(
+    data: str,
+    formulation: str | None,
+    ensemble: bool,
+    output: Path | None,
+    log: bool,
+    cv: int | None,
+    report: Path | None,
+    program: Path | None,
+    settings: dict[str, Any],
+    reading: dict[str, Any],
+) -> None:
+    """Fit one method to one table, and write what the options ask for."""
+    if ensemble and formulation:
+        raise click.UsageError("Give --formulation or --ensemble, not both.")
+    refuse_overwriting(data if Path(data).is_file() else None, output, report, program)
+    method = "ensemble" if ensemble else formulation or "tan"
+    model = estimators([method], settings)[method]
+    with phase(f"Reading {data}"):
+        X, y = loaded_table(data, reading)
+    pass_keep([model], reading, [X])
+    if program:
+        if not isinstance(model, BayesNetClassifier):
+            raise click.UsageError("--write-model needs one formulation, not an ensemble.")
+        with phase(f"Writing {program}"):
+            legend = write_model(model.build_model(X, y), program)
+        progress(f"Wrote {program} and {legend}")
 
-    show_command.show(**arguments)
+    progress(
+        f"Fitting {method} to {data}: {len(X):,} rows, {X.shape[1]:,} attributes, "
+        f"{y.nunique():,} classes in {y.name!r}"
+    )
+    try:
+        with phase("Fitting", hidden=log), stopping_at_ctrl_c():
+            model.set_params(verbose=log).fit(X, y).set_params(verbose=False)
+    except KeyboardInterrupt:
+        if hasattr(model, "solutions_"):
+            if output:
+                save(model.set_params(verbose=False), path := interrupted(output))
+                click.echo(f"Wrote the best model so far to {path}", err=True)
+            click.echo(summary(model))
+        raise
+    if output:
+        save(model, output)
+        progress(f"Wrote {output}")
+    click.echo(summary(model))
+
+    scores = None
+    if cv:
+        progress(f"Cross-validating on {cv} folds")
+        folds, seed = StratifiedKFold(cv, shuffle=True), settings.get("seed", 0)
+        scores = run_study({method: model}, {table_name(data): (X, y)}, folds, random_state=seed)
+    if report:  # before the scores, whose reader may have closed the pipe by now
+        write_report(model, report, scores)
+    if scores is not None:
+        click.echo(_scores(scores))
 
 
-@main.command()
-@options.model_argument
-@click.argument("file", type=options.Output())
-@click.option("--format", type=click.Choice(options.EXPORTS), help="[default: FILE's suffix]")
-def export(**arguments: Any) -> None:
-    """Write a saved model as XMLBIF, or its graph as DOT or GraphML.
-
-    FILE ends in .xmlbif, .bifxml, .dot or .graphml. XMLBIF needs one unweighted discrete network.
-    """
-    from bcopt.cli import show_command
-
-    show_command.export(**arguments)
+def _scores(scores: pd.DataFrame) -> str:
+    lines = [f"\nCross-validation, mean ± deviation over {scores['accuracy'].count()} folds"]
+    for metric in ("accuracy", "kappa", "log_loss"):
+        lines.append(f"{metric:<10} {scores[metric].mean():.4f} ± {scores[metric].std():.4f}")
+    return "\n".join(lines)
 
 
-@main.command()
-@click.argument("file", type=click.Path(exists=True, dir_okay=False))
-@click.option(
-    "--acyclicity",
-    type=click.Choice(options.ENCODINGS),
-    default="auto",
-    help="The encoding. All give the same optimum.",
-)
-@click.option(
-    "--time-limit", type=click.FloatRange(0), metavar="SECONDS", help="For the whole solve."
-)
-@options.log_option
-@click.option("--output", "-o", type=options.Output(), help="Write a CSV row for each arc.")
-def solve(**arguments: Any) -> None:
-    """Find the best network for a file of local scores, and print the proof and the arcs.
+def predict(model: str, data: str, output: Path | None, reading: dict[str, Any]) -> None:
+    """Write the label and the probabilities of each row of `data`."""
+    refuse_overwriting(model, data, output)
+    estimator = load(model)
+    learned = learned_of(estimator)[0]
+    table = _read(data, learned.columns, reading)
+    if not learned.named:
+        probabilities = estimator.predict_proba(table.to_numpy(object))
+    else:
+        names = pd.Index(learned.names, dtype=object, tupleize_cols=False)
+        probabilities = estimator.predict_proba(table.set_axis(names, axis=1))
 
-    FILE is in the format that GOBNILP reads (.jkl), plain or compressed.
-    """
-    from bcopt.cli import solve_command
+    header = distinct_texts([learned.target, *(f"P({x})" for x in estimator.classes_)])
+    result = pd.DataFrame(probabilities, columns=header[1:])
+    result.insert(0, header[0], estimator.classes_[probabilities.argmax(axis=1)])
+    if output:
+        write_text(output, as_csv(result))
+    else:
+        # With color, click leaves escape characters in a label alone.
+        click.echo(as_csv(result), nl=False, color=True)
 
-    solve_command.solve_file(**arguments)
+
+def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataFrame:
+    """Read the model's columns, as they were read for training."""
+    named = {as_text(str(column.name)): column for column in columns}
+    if len(named) < len(columns):
+        raise ValueError("Two of the model's columns are spelled alike. Predict from Python.")
+    labels = {name: c.levels for name, c in named.items() if isinstance(c, Categorical)}
+    labels |= {x: [] for x, c in named.items() if isinstance(c, Numeric) and is_empty(c)}
+    # A column without levels was empty or left out in training, so it may be absent.
+    needed = [name for name in named if labels.get(name) != []] or list(named)
+    labels = {name: levels for name, levels in labels.items() if name in needed}
+    wanted = Options(columns=needed, labels=labels, numeric="all", keep_rows=True, **reading)
+    table = read_source(data, wanted)[0].reset_index(drop=True)
+    for name, known in labels.items():
+        unseen = table[name][table[name].notna() & ~table[name].isin(known)]
+        if known and len(unseen):
+            warn(
+                f"Column {name!r} has values that training did not see, such as "
+                f"{unseen.iloc[0]!r}, in {len(unseen):,} of {len(table):,} rows. "
+                "They count as unobserved."
+            )
+    return table.reindex(columns=list(named))
 
 
-@main.command()
-@click.argument("data", nargs=-1, required=True)
-@click.option(
-    "--formulation",
-    "-f",
-    "methods",
-    metavar="METHOD",
-    multiple=True,
-    default=("naive_bayes", "tan", "bcom"),
-    show_default=True,
-    help=f"As for fit, or one of ensemble, {', '.join(options.BASELINES)}. Repeat it.",
-)
-@click.option(
-    "--protocol",
-    type=options.protocol,
-    default="bcom",
-    metavar="NAME",
-    show_default=True,
-    help="bcom (10 runs of 5 folds), itcan (50 random 70/30 splits), K folds, or RxK.",
-)
-@click.option(
-    "--metric", type=click.Choice(options.METRICS), default="accuracy", help="What to print."
-)
-@click.option("--jobs", "-j", type=int, metavar="N", help="Processes; -1 uses every core.")
-@click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
-@click.option("--checkpoint", type=options.Output(), help="Keep finished fits here, to resume.")
-@click.option("--output", "-o", type=options.Output(), help="Write a CSV row for each fit.")
-@options.estimator_options
-@options.table_options
-def compare(**arguments: Any) -> None:
-    """Score methods on identical splits, and print their means and ranks.
+def show(model: str, log: bool, report: Path | None) -> None:
+    """Print a saved model."""
+    refuse_overwriting(model, report)
+    estimator = load(model)
+    if report:
+        write_report(estimator, report)
+    for solution in estimator.solutions_ if log else ():
+        click.echo(f"=== {solution.label} ===\n{solution.log}")
+    click.echo(summary(estimator))
+    if not hasattr(estimator, "estimators_"):
+        for shown in overview(learned_of(estimator)[0]):
+            click.echo(f"\n{_factor_text(shown)}")
 
-    Each DATA is a file, a bundled table or a folder of tables. An estimator's option applies to
-    each of bcopt's methods that takes it.
-    """
-    from bcopt.cli import compare_command
 
-    compare_command.compare(**arguments)
+def _factor_text(shown: Shown) -> str:
+    rows = [shown.header, *shown.rows] if shown.rows else [(shown.note,)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n  ".join([shown.title, *lines])
+
+
+def export(model: str, file: Path, format: str | None) -> None:
+    """Write a saved model in another format."""
+    refuse_overwriting(model, file)
+    graphs.export(load(model), file, format)
+    progress(f"Wrote {file}")
+
+
+def write_report(model: Any, path: Path, scores: pd.DataFrame | None = None) -> None:
+    """Write the HTML page, and say so."""
+    page.write_report(model, path, scores=scores)
+    progress(f"Wrote {path}")
+
+
+def summary(model: Any) -> str:
+    """Return the solve that gave the structure, or one line for each member, and the arcs."""
+    if hasattr(model, "estimators_"):
+        solves = [member.solution_ for member in model.estimators_]
+        lines = [
+            f"member {number:<3} {s.status}, objective {s.objective:.10g}, gap {s.gap:.2%}, "
+            f"{len(s.arcs)} arcs, {s.seconds:.2f} s"
+            for number, s in enumerate(solves, 1)
+        ]
+        title = "Arcs of any member, with their mean strengths"
+    else:
+        lines, title = [repr(model.solution_)], "Arcs, with their strengths"
+        if len(model.solutions_) > 1:
+            lines.append(f"{'solves':<10} {len(model.solutions_)}")
+        if (pooled := len(model.networks_)) > 1:
+            title = f"Arcs of the first of {pooled} networks, with their strengths"
+    lines.append(f"{'selected':<10} {len(model.selected_features_)} of {model.n_features_in_}")
+    graph = graphs.graph_of(model)
+    text = dict(zip(graph, distinct_texts(graph), strict=True))
+    arcs = {f"{text[u]} -> {text[v]}": x for u, v, x in graph.edges(data="strength")}
+    width = max(map(len, arcs), default=0)
+    rows = [f"  {arc:<{width}}  {strength:.4g}" for arc, strength in arcs.items()]
+    return "\n".join([*lines, "", title, *(rows or ["  none"])])
+
+
+def compare(
+    data: tuple[str, ...],
+    methods: tuple[str, ...],
+    protocol: str | tuple[int, int],
+    metric: str,
+    jobs: int | None,
+    scheduler: str | None,
+    checkpoint: Path | None,
+    output: Path | None,
+    settings: dict[str, Any],
+    reading: dict[str, Any],
+) -> None:
+    """Run a study, and print its means and ranks."""
+    files = {source for source in data if Path(source).is_file()}
+    refuse_overwriting(*files, checkpoint, output)
+    models = estimators(methods, settings, baselines=True)
+    with phase("Reading the tables"):
+        tables = _tables(data, reading)
+    pass_keep(models.values(), reading, [X for X, _ in tables.values()])
+    progress(f"Comparing {', '.join(models)} on {', '.join(tables)}")
+    running = {"n_jobs": jobs, "scheduler": scheduler, "checkpoint": checkpoint}
+    try:
+        results = run_study(
+            models, tables, _splitter(protocol), random_state=settings.get("seed", 0), **running
+        )
+    except KeyboardInterrupt as interrupt:
+        _keep(getattr(interrupt, "results", pd.DataFrame()), checkpoint, output)
+        raise
+    if output:
+        write_text(output, as_csv(results))
+        progress(f"Wrote {output}")
+    _print_means_and_ranks(results, metric)
+
+
+def _splitter(protocol: str | tuple[int, int]) -> Any:
+    if isinstance(protocol, str):
+        return protocol
+    runs, folds = protocol
+    return RepeatedStratifiedKFold(n_splits=folds, n_repeats=runs)
+
+
+def _keep(finished: pd.DataFrame, checkpoint: Path | None, output: Path | None) -> None:
+    """Say where the fits that finished before Ctrl-C are. They never replace a whole study."""
+    if len(finished) and checkpoint:
+        progress(f"{len(finished)} finished fits are in {checkpoint}. The same command resumes.")
+    elif len(finished) and output:
+        partial = unfinished(output, "partial")
+        write_text(partial, as_csv(finished))
+        progress(f"Wrote {len(finished)} finished fits to {partial}")
+
+
+def _print_means_and_ranks(results: pd.DataFrame, metric: str) -> None:
+    means = study.summarize(results, metric)
+    click.echo(f"{metric}\n{means.to_string(float_format='{:.4f}'.format)}")
+    if results.dropna(subset=metric)["estimator"].nunique() > 1:
+        ranking = study.rank(results, metric)
+        blocks = "tables" if results["table"].nunique() > 1 else "splits"
+        click.echo(f"\nAverage rank over {ranking.blocks} {blocks}")
+        click.echo(ranking.ranks.to_string(header=False, float_format="{:.2f}".format))
+        click.echo(
+            f"Friedman p = {ranking.friedman()[1]:.3g}; "
+            f"Nemenyi's critical difference at 0.05 is {ranking.critical_difference():.2f}"
+        )
+
+
+def run_study(models: dict[str, Any], tables: Any, protocol: Any, **options: Any) -> pd.DataFrame:
+    """Run a study, and pass on its fits' failures, warnings and caveats."""
+    results = study.compare(models, tables, protocol, progress=shows_bar(), **options)
+    if results["error"].notna().all():
+        raise ValueError(f"Every fit failed. The first: {results['error'].iloc[0]}")
+    verbs = {"error": "failed", "warning": "warned", "caveats": "have a caveat"}
+    for column, verb in verbs.items():
+        for (table, method), messages in results.groupby(["table", "estimator"])[column]:
+            if count := messages.count():
+                lines = chain(*map(str.splitlines, messages.dropna()))
+                if new := next((line for line in lines if not is_shown(line)), None):
+                    warn(f"{count} of {len(messages)} fits of {method} to {table} {verb}: {new}")
+    return results
+
+
+def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for source in sources:
+        if not Path(source).is_dir():
+            found = {table_name(source): loaded_table(source, reading)}
+        elif reading:
+            raise click.UsageError(
+                f"--{min(reading).replace('_', '-')} does not apply to the folder {source}. "
+                "List its files instead."
+            )
+        else:
+            found = load_folder(source)
+        if twice := found.keys() & tables.keys():
+            raise ValueError(f"Two tables are named {min(twice)!r}. Rename one.")
+        tables |= found
+    return tables
+
+
+def loaded_table(source: str, reading: dict[str, Any]) -> tuple[pd.DataFrame, pd.Series]:
+    """Load a table. Nothing can be learned from a row without a label, even with --keep-rows."""
+    X, y = load_table(source, **reading)
+    labelled = labelled_rows(y.set_axis(pd.RangeIndex(1, len(y) + 1, name="row")))
+    return X[labelled], y[labelled]
+
+
+def pass_keep(models: Iterable[Any], reading: dict[str, Any], tables: list[pd.DataFrame]) -> None:
+    """Tell bcopt's estimators of the attributes in --keep, which they might leave out too."""
+    keep = reading.get("keep", ())
+    if keep != "all":
+        keep = [name for name in keep if all(name in X for X in tables)]
+    for model in models:
+        if keep and "keep" in model.get_params():
+            model.set_params(keep=keep)
+
+
+def solve_file(
+    file: str, acyclicity: str, time_limit: float | None, log: bool, output: Path | None
+) -> None:
+    """Maximise the scores in `file`, and print the result."""
+    refuse_overwriting(file, output)
+    with phase(f"Reading {file}"):
+        scores = read_scores(file)
+    sets = sum(map(len, scores.values()))
+    progress(f"Solving {file}: {len(scores):,} nodes, {sets:,} parent sets")
+    formulation = Formulation(ListedScores(scores)).set_params(acyclicity=acyclicity)
+    solver = Highs() if time_limit is None else Highs(time_limit=time_limit)
+
+    solution = None
+    try:
+        with phase("Solving", hidden=log), stopping_at_ctrl_c():
+            solution = solve(formulation, list(scores), solver=solver, verbose=log)
+            pass_on(solution.status)
+    except KeyboardInterrupt:
+        output = interrupted(output) if output else None
+        raise
+    except InfeasibleError:
+        raise ValueError(
+            f"Every choice of the parent sets in {file} has a cycle. "
+            "List a score with no parents for each node."
+        ) from None
+    finally:
+        if solution is not None:  # the best structure so far is kept at Ctrl-C too
+            if output:
+                write_text(output, as_csv(pd.DataFrame(solution.arcs, columns=["parent", "child"])))
+                progress(f"Wrote {output}")
+            click.echo(_summary(solution))
+
+
+def _summary(solution: Solution) -> str:
+    arcs = [f"  {parent} -> {child}" for parent, child in solution.arcs]
+    return "\n".join([repr(solution), "", "Arcs", *(arcs or ["  none"])])
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """Return the table as text, with an apostrophe before whatever looks like a formula."""
+    table = table.copy()
+    for name in table.select_dtypes(exclude="number"):
+        table[name] = table[name].astype(object).map(_inert, na_action="ignore")
+    write = partial(table.to_csv, index=False, header=[*map(_inert, table)], lineterminator="\n")
+    text = write()
+    # The csv module may leave a carriage return in a cell unquoted, where it would start a row.
+    return write(quoting=csv.QUOTE_NONNUMERIC) if "\r" in text else text
+
+
+def _inert(value: object) -> str:
+    return f"'{value}" if _FORMULA.match(str(value)) else str(value)

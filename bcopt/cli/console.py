@@ -1,4 +1,4 @@
-"""Progress, warnings and errors, each as one line on standard error."""
+"""Progress, warnings and errors, each as one line on standard error, and where output goes."""
 
 import io
 import logging
@@ -7,6 +7,8 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
 import click
@@ -133,3 +135,36 @@ def shows_bar() -> bool:
 
 def _quiet() -> bool:
     return bool(click.get_current_context().find_root().params["quiet"])
+
+
+class Output(click.Path):
+    """A file to write. A missing folder is reported before the work, not after."""
+
+    def __init__(self) -> None:
+        super().__init__(dir_okay=False, readable=False, writable=True, path_type=Path)
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        if not Path(value).parent.is_dir():
+            self.fail(f"there is no folder {Path(value).parent}.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+def refuse_overwriting(*paths: str | Path | None) -> None:
+    """Refuse a file that stands twice among a command's inputs and outputs."""
+    files = [Path(path).resolve() for path in paths if path is not None]
+    if twice := [file for file in files if files.count(file) > 1]:
+        raise click.UsageError(f"{twice[0]} is given twice, and would be overwritten.")
+
+
+def unfinished(output: Path, word: str) -> Path:
+    """Name a file beside `output` for what Ctrl-C has left, so that it replaces no older one."""
+    marks = chain([word], (f"{word}-{number}" for number in count(2)))
+    paths = (output.with_stem(f"{output.stem}.{mark}") for mark in marks)
+    return next(path for path in paths if not path.exists())
+
+
+def interrupted(output: Path) -> Path:
+    """Return `output`, unless an interrupted result would replace a file there."""
+    return unfinished(output, "interrupted") if output.is_file() else output
+
+

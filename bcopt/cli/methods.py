@@ -11,12 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from sklearn.base import clone
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC
 
 from bcopt import BayesNetClassifier, BayesNetEnsemble, Formulation, Highs, formulations, scores
 from bcopt.arguments import unknown_name
-from bcopt.cli.baselines import baseline
 from bcopt.cli.console import describe
-from bcopt.cli.options import BASELINES, literal
+from bcopt.cli.main import BASELINES, literal
 from bcopt.objectives import Dependence
 
 NAMED_MEASURES = {
@@ -35,6 +42,13 @@ _RUN_NAME = "bcopt_method"
 _METHOD = re.compile(
     r"(?:(?P<file>.+\.py)(?::|(?=\(|$)))?(?P<name>\w*)(?P<arguments>\(.*\))?", re.DOTALL
 )
+CLASSIFIERS = {
+    "gradient_boosting": HistGradientBoostingClassifier(early_stopping=False),
+    "logistic": LogisticRegression(max_iter=1000),
+    "majority": DummyClassifier(),
+    "random_forest": RandomForestClassifier(),
+    "svm": SVC(),
+}
 
 
 def estimators(
@@ -152,3 +166,14 @@ def _is_method(value: Any) -> bool:
     if isfunction(value) and value.__module__ == _RUN_NAME:
         return value.__annotations__.get("return") in (Formulation, "Formulation")
     return isinstance(value, Formulation)
+
+
+def baseline(name: str) -> Pipeline:
+    """Return the named classifier, behind steps that fill gaps, scale and encode."""
+    numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
+    columns = make_column_transformer(
+        (numbers, make_column_selector(dtype_include="number")),
+        remainder=OneHotEncoder(handle_unknown="ignore"),
+        sparse_threshold=0,
+    )
+    return make_pipeline(columns, CLASSIFIERS[name])

@@ -4,13 +4,26 @@ A user's own function of `m` has the same standing. Unless it says otherwise, a 
 counts arcs, parents, children or depth leaves out the arcs to and from the class.
 """
 
-from bcopt.constraints.budgets import Budget, MaxAttributes
-from bcopt.constraints.class_node import Augmented, ClassIsRoot, ClassReaches
-from bcopt.constraints.degrees import ArcCount, MaxChildren, MaxDepth, MaxParents
-from bcopt.constraints.independence import Exclude, Independent
-from bcopt.constraints.knowledge import Forbid, ForbidPath, Order, Require, RequirePath, Tiers
-from bcopt.constraints.shapes import MaxTreewidth, Polytree
-from bcopt.constraints.whole_graph import Cliques, Exactly
+from bcopt.constraints.lazy import Exclude, Independent, MaxTreewidth, Polytree
+from bcopt.constraints.linear import (
+    ArcCount,
+    Augmented,
+    Budget,
+    ClassIsRoot,
+    ClassReaches,
+    Cliques,
+    Exactly,
+    Forbid,
+    ForbidPath,
+    MaxAttributes,
+    MaxChildren,
+    MaxDepth,
+    MaxParents,
+    Order,
+    Require,
+    RequirePath,
+    Tiers,
+)
 
 __all__ = [
     "ArcCount",

@@ -1,21 +1,275 @@
-"""What is learned about one column: its levels, or its scale and bins."""
+"""What is learned about one column: its levels, or its scale and bins, and how they are spelt."""
 
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import xlogy
 
+from bcopt import limits
 from bcopt.aliases import Array, Name
-from bcopt.data.binning import MOST_LEVELS, ValueCounts, cut_points
-from bcopt.data.categorical import GAP as GAP
-from bcopt.data.categorical import Categorical as Categorical
+from bcopt.arguments import unknown_name
+from bcopt.data import cleaning
 
+# A new value often lies exactly midway between two training values. A cut just off the
+# middle keeps rounding, and so the column's units, from choosing that value's bin.
+NUDGE = 1e-6
+_CUTS_AT_ONCE = 8192  # to stay in the cache
+_MOST_CELLS = 2**23  # of values by classes; past this, MDLP cuts only between runs of values
+_ROUNDING = 1e-9  # a cut must gain more than this
+MOST_LEVELS = 10  # a rating scale has no more values
+_ROWS_PER_LEVEL = 3  # with fewer, a few odd values are just a short column of measurements
+GAP = -1
 LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
 _FARTHEST = 1e6  # standard deviations; squares of this stay far from overflow
 # A cell is wild, like a code for "missing" or a slip of units, if it is this many times as far
 # from the median as the others are, and if no more than a small share of the cells are.
 _WILD_JUMP, _WILD_SHARE = 100, 0.02
 _WILD_PLACE = 1.5  # training sees it this many times as far out as the farthest other cell
+# What XML cannot hold, or reads back as something else.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+_SPELLING_ERROR = 5 * NUDGE  # so that a cut reads as the middle of two values, which it is just off
+_MOST_DIGITS = 17  # enough to spell any float
+_MOST_LISTED = 10  # labels in a message
+GAP_STATE = "?"
+
+
+class ValueCounts(NamedTuple):
+    """A column's distinct values, ascending, and each row's place among them, class and weight."""
+
+    values: Array
+    places: Array
+    labels: Array
+    weights: Array | None
+
+    @classmethod
+    def of(cls, x: Array, labels: Array, weights: Array | None) -> "ValueCounts":
+        """Leave out the gaps of `x`."""
+        if (gaps := np.isnan(x)).any():
+            x, labels = x[~gaps], labels[~gaps]
+            weights = None if weights is None else weights[~gaps]
+        values, places = np.unique(x, return_inverse=True)
+        return cls(values, places, labels, weights)
+
+    def totals(self) -> Array:
+        """Return the weight of each value."""
+        return np.bincount(self.places, self.weights, len(self.values))
+
+    def are_levels(self) -> bool:
+        """Whether the values are a few codes, such as 0 and 1 or 1 to 5, in whatever units."""
+        if not 2 < len(self.values) <= MOST_LEVELS:
+            return len(self.values) <= MOST_LEVELS
+        steps = np.diff(self.values / np.abs(self.values).max())
+        multiples = steps / steps.min()
+        on_a_grid = np.allclose(multiples, multiples.round(), rtol=0, atol=NUDGE)
+        return bool(on_a_grid or self.totals().sum() >= _ROWS_PER_LEVEL * len(self.values))
+
+
+def cut_points(counts: ValueCounts, discretizer: str, bins: int) -> Array:
+    """Return a column's ascending cuts."""
+    values = counts.values
+    if len(values) < 2:
+        return np.empty(0)
+    # MDLP looks at one column, and would merge levels that matter only beside another column.
+    if counts.are_levels() and (len(values) <= bins or discretizer.startswith("mdlp")):
+        return _midpoints(values, np.arange(len(values) - 1))
+    if discretizer == "uniform":
+        return values[0] + (values[-1] - values[0]) * (np.arange(1, bins) + NUDGE) / bins
+    after = np.empty(0, dtype=int) if discretizer == "quantile" else _mdlp_boundaries(counts)
+    if discretizer != "mdlp" and not len(after):
+        after = _quantile_boundaries(counts.totals(), bins)
+    return _midpoints(values, after)
+
+
+def _midpoints(values: Array, after: Array) -> Array:
+    """Return a cut between each of the values at the places `after` and the next."""
+    return values[after] + (values[after + 1] - values[after]) * (0.5 + NUDGE)
+
+
+def _quantile_boundaries(totals: Array, bins: int) -> Array:
+    """Choose the boundary between distinct values that is nearest to each quantile."""
+    if len(totals) <= bins:
+        return np.arange(len(totals) - 1)
+    below = np.cumsum(totals)[:-1]
+    wanted = np.arange(1, bins) * totals.sum() / bins
+    upper = np.searchsorted(below, wanted).clip(max=len(below) - 1)
+    lower = (upper - 1).clip(min=0)
+    return np.unique(np.where(wanted - below[lower] <= below[upper] - wanted, lower, upper))
+
+
+def _mdlp_boundaries(counts: ValueCounts) -> Array:
+    """Return the places of the values after which MDLP cuts."""
+    classes = int(counts.labels.max()) + 1
+    run = -(-len(counts.values) * classes // _MOST_CELLS)
+    runs = -(-len(counts.values) // run)
+    places = counts.places if run == 1 else counts.places // run
+    table = np.bincount(places * classes + counts.labels, counts.weights, runs * classes)
+    return (_split_recursively(table.reshape(-1, classes)) + 1) * run - 1
+
+
+def _split_recursively(table: Array) -> Array:
+    """Apply Fayyad and Irani's (1993) rule to counts of value by class."""
+    # The best cut never parts two neighbouring values whose rows are all of one class.
+    sole_class = np.where((table > 0).sum(axis=1) == 1, table.argmax(axis=1), -1)
+    may_follow = (sole_class[1:] != sole_class[:-1]) | (sole_class[1:] < 0)
+    ends = np.flatnonzero(np.append(may_follow, True))
+    cumulative = np.zeros((table.shape[1], len(ends) + 1), dtype=table.dtype)
+    cumulative[:, 1:] = np.cumsum(table.T, axis=1)[:, ends]
+    n_log_n = n_log_n_up_to(table.sum())
+
+    def information(counts: Array) -> Array:
+        """Return the entropy of each column of counts, times its total."""
+        return n_log_n(counts.sum(axis=0)) - n_log_n(counts).sum(axis=0)
+
+    found, segments = [], [(0, len(ends))]
+    while segments:
+        start, stop = segments.pop()
+        if stop - start < 2:
+            continue
+        first, last, remaining = cumulative[:, [start]], cumulative[:, [stop]], []
+        for low in range(start + 1, stop, _CUTS_AT_ONCE):
+            inner = cumulative[:, low : min(low + _CUTS_AT_ONCE, stop)]
+            remaining.append(information(inner - first) + information(last - inner))
+        cut = start + 1 + int(np.argmin(np.concatenate(remaining)))
+        middle = cumulative[:, [cut]]
+        parts = np.hstack([last - first, middle - first, last - middle])
+        if _cut_pays(parts, information(parts)):
+            found.append(ends[cut - 1])
+            segments += [(start, cut), (cut, stop)]
+    return np.array(sorted(found), dtype=int)
+
+
+def _cut_pays(parts: Array, information: Array) -> bool:
+    """Whether a cut gains more than it costs. `parts` is classes by the whole, left and right."""
+    rows, classes = parts.sum(axis=0), (parts > 0).sum(axis=0)
+    if rows[0] < 2 or not rows.all():
+        return False
+    whole_less_sides = np.array([1, -1, -1])
+    which_classes = math.log(3 ** int(classes[0]) - 2)
+    code_books = whole_less_sides @ (classes * information / rows)
+    cost = math.log(rows[0] - 1) + which_classes - code_books
+    return bool(whole_less_sides @ information > cost + _ROUNDING)
+
+
+def n_log_n_up_to(total: Any) -> Callable[[Array], Array]:
+    """Return n log n for counts up to `total`: a look-up if they are integers, which is faster."""
+    if isinstance(total, int | np.integer):
+        whole = np.arange(total + 1.0)
+        return xlogy(whole, whole).take
+    return lambda n: xlogy(n, n)
+
+
+@dataclass
+class Categorical:
+    """A column of labels. `gap` is the code that a missing value gets.
+
+    `levels` are the labels that training saw. The `unused` ones, which its dtype only declares,
+    count in the scores of parent sets and nowhere else, so a model file does not hold them.
+    """
+
+    name: Name
+    levels: list[Any]
+    gap: int
+    unused: int = 0
+
+    @property
+    def size(self) -> int:
+        return max(len(self.levels), self.gap + 1, 1)
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether cleaning has left the column out. One that is merely empty has a `gap` of 0."""
+        return not self.levels and self.gap == GAP
+
+    def encode(self, series: pd.Series) -> Array:
+        """Return codes; a value that is like none that training saw is unobserved."""
+        if self.is_left_out:
+            return np.full(len(series), GAP, dtype=np.int16)
+        places, labels = _factorize(series)
+        known = cleaning.matches(labels, self.levels)
+        if self.levels and labels and not known:
+            cleaning.warn_of_unknown(self.name, labels, self.levels, int(np.count_nonzero(places)))
+        return self._recode(places, [known.get(label, label) for label in labels])
+
+    def _recode(self, places: Array, labels: list[Any]) -> Array:
+        known = {level: code for code, level in enumerate(self.levels)}
+        codes = [self.gap, *(known.get(label, GAP) for label in labels)]
+        return np.array(codes, dtype=np.int16).take(places)
+
+    @classmethod
+    def learn(
+        cls, name: Name, series: pd.Series, weights: Array | None, missing: str
+    ) -> tuple["Categorical", Array]:
+        """Return the column and its training codes."""
+        places, labels = _factorize(series)
+        gaps, *counts = np.bincount(places, weights, len(labels) + 1).tolist()
+        seen = {label: count for label, count in zip(labels, counts, strict=True) if count}
+        _check_size(name, len(seen))
+        cleaning.warn_of_lookalikes(name, seen)
+        levels = list(seen) if _is_ordered(series) else sorted(seen, key=_sort_key)
+        gap = GAP
+        if (missing == "category" and gaps) or not levels:
+            gap = len(levels)
+        elif missing == "impute":
+            gap = int(np.argmax([seen[level] for level in levels]))
+        column = cls(name, levels, gap, unused=len(labels) - len(levels) if levels else 0)
+        return column, column._recode(places, labels)
+
+    def widened(self, series: pd.Series, missing: str) -> tuple["Categorical", Array]:
+        """Return the column with the new values of `series`, and the new code of each old one.
+
+        A last entry maps an unobserved cell to itself. A column that was left out stays so, and
+        one that has not varied yet does not start to with near-unique text.
+        """
+        if self.is_left_out or (self.size == 1 and cleaning.is_near_unique(series)):
+            return self, np.array([*range(self.size), GAP], dtype=np.int16)
+        places, labels = _factorize(series)
+        met = [labels[place - 1] for place in np.unique(places) if place]
+        known = set(self.levels)
+        levels = [*self.levels, *sorted((x for x in met if x not in known), key=_sort_key)]
+        if _is_ordered(series) and known.issubset(labels):
+            levels.sort(key={label: place for place, label in enumerate(labels)}.__getitem__)
+        elif self.levels == sorted(self.levels, key=_sort_key):
+            levels.sort(key=_sort_key)
+        _check_size(self.name, len(levels))
+        position = {level: code for code, level in enumerate(levels)}
+        codes = [position[level] for level in self.levels]
+        gap = codes[self.gap] if 0 <= self.gap < len(codes) else GAP
+        has_missing = self.gap == len(self.levels) or not places.all()
+        if (missing == "category" and has_missing) or not levels:
+            gap = len(levels)
+        return Categorical(self.name, levels, gap), np.array([*codes, gap, GAP], dtype=np.int16)
+
+
+def _is_ordered(series: pd.Series) -> bool:
+    return isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
+
+
+def _check_size(name: Name, size: int) -> None:
+    remedy = "Group its rare values, make it numeric, or drop it."
+    limits.check(size, limits.CATEGORIES, f"categories in column {name!r}", remedy)
+
+
+def _factorize(series: pd.Series) -> tuple[Array, list[Any]]:
+    """Return each row's place among the labels, from 1 or else 0 if missing, and the labels."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return np.add(series.array.codes, 1, dtype=np.intp), series.dtype.categories.tolist()
+    try:
+        codes, labels = pd.factorize(series)
+    except TypeError as error:
+        raise TypeError(f"Column {series.name!r} holds a value that is no label: {error}") from None
+    return codes + 1, [x.item() if isinstance(x, np.generic) else x for x in labels.tolist()]
+
+
+def _sort_key(label: Any) -> tuple[int, Any]:
+    return (0, label) if isinstance(label, int | float) else (1, str(label))
 
 
 @dataclass
@@ -208,3 +462,52 @@ def _numbers(name: Name, series: pd.Series) -> Array:
             "Replace it with a number or a gap."
         )
     return x
+
+
+def distinct_texts(labels: Iterable[object]) -> list[str]:
+    """Spell each label. One that is blank, or reads like an earlier one, gets a number."""
+    texts, used = [], Counter([""])
+    for label in labels:
+        text = stem = _UNWRITABLE.sub(lambda match: ascii(match[0])[1:-1], str(label))
+        # Some readers drop outer spaces, and join inner ones.
+        while used[key := " ".join(text.split())]:
+            used[key] += 1
+            text = f"{stem}#{used[key]}"
+        used[key] = 1
+        texts.append(text)
+    return texts
+
+
+def unknown_label(label: Any, known: list[Any], what: str) -> ValueError:
+    """Return the error for a label that is not `known`. It suggests only a like spelling.
+
+    For True, or for 0, the nearest of "no" and "yes" would be a guess at the meaning.
+    """
+    if get_close_matches(str(label).casefold(), [str(x).casefold() for x in known]):
+        return unknown_name(label, known, what)
+    listed = ", ".join(map(repr, known[:_MOST_LISTED]))
+    more = ", …" if len(known) > _MOST_LISTED else ""
+    return ValueError(f"Unknown {what} {label!r}. Training had {listed}{more}.")
+
+
+def states(column: Column) -> list[Any]:
+    """Name each of a column's codes: by its label, or as an interval in the column's units."""
+    if isinstance(column, Categorical):
+        gap = distinct_texts([*column.levels, GAP_STATE])[-1]
+        return [*column.levels, gap][: column.size]
+    edges = ["-inf", *(repr(cut).removesuffix(".0") for cut in cuts_in_units(column)), "inf"]
+    return distinct_texts(f"({a}, {b}{')' if b == 'inf' else ']'}" for a, b in pairwise(edges))
+
+
+def cuts_in_units(column: Numeric) -> list[float]:
+    """Return the cuts in the user's units, each with as few digits as keep it in its place."""
+    if column.own_cuts is not None:
+        return list(column.own_cuts)
+    exact = column.centre + column.scale * column.cuts
+    closest = np.diff(exact).min(initial=np.inf)
+    cuts = []
+    for cut in exact.tolist():
+        tolerance = min(_SPELLING_ERROR * min(column.scale, abs(cut)), closest / 4)
+        rounded = (float(f"{cut:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
+        cuts.append(next(x for x in rounded if abs(x - cut) <= tolerance))
+    return cuts

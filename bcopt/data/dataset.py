@@ -1,29 +1,113 @@
-"""The public face of the training rows, and the way from it to the objects behind it."""
+"""The training rows of a fit, with their nodes and the settings that they are treated by."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.utils import check_random_state
+from tqdm import tqdm
 
-from bcopt.aliases import Array, Name
-from bcopt.data.binning import ValueCounts, cut_points
-from bcopt.data.columns import Numeric
-from bcopt.data.counts import Counts
-from bcopt.data.encoded import EncodedTable
-from bcopt.data.nodes import Nodes
-from bcopt.data.schema import (
+from bcopt import limits
+from bcopt.aliases import Arc, Array, Name
+from bcopt.arguments import one_of, unknown_name
+from bcopt.data.columns import Numeric, ValueCounts, cut_points
+from bcopt.data.encoding import (
     ColumnOptions,
+    WeightRule,
     as_frame,
+    checked_sample_weight,
     class_positions,
     cleaned,
     encode_target,
     learn_columns,
 )
-from bcopt.data.settings import Settings, checked_settings
-from bcopt.data.weighting import WeightRule, checked_sample_weight
+from bcopt.data.table import Counts, EncodedTable
+
+T = TypeVar("T")
+
+DENSITIES = ("auto", "discrete", "gaussian", "kde", "flexible", "student")
+QUIET_SECONDS = 1.0  # work that ends sooner needs no progress bar
+
+
+class Nodes:
+    """Names in a fixed order. The class, if there is one, is the last."""
+
+    def __init__(self, names: Iterable[Name], target: Name | None) -> None:
+        self.names = tuple(names)
+        self.target = target
+        self.attributes = self.names if target is None else self.names[:-1]
+        self._positions = {name: v for v, name in enumerate(self.names)}
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def position(self, name: Name) -> int:
+        try:
+            return self._positions[name]
+        except (KeyError, TypeError):
+            raise unknown_name(name, self.names) from None
+
+    def adjacency(self, arcs: Iterable[Arc]) -> Array:
+        """Return the Boolean matrix of some arcs, with their tails down the side."""
+        adjacency = np.zeros((len(self), len(self)), dtype=bool)
+        for u, v in arcs:
+            adjacency[self.position(u), self.position(v)] = True
+        return adjacency
+
+    def arcs(self, adjacency: Array) -> list[Arc]:
+        """Undo `adjacency`."""
+        return [(self.names[u], self.names[v]) for u, v in np.argwhere(adjacency).tolist()]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The classifier's arguments of these names, and a seed drawn from its `random_state`."""
+
+    density: str
+    smoothing: str | float
+    seed: int
+    n_jobs: int | None
+    verbose: bool = False
+    unused_classes: int = 0  # that the dtype of y declares, and no row has
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any], label: str = "") -> list[T]:
+        """Apply `function` on `n_jobs` threads; NumPy and SciPy release the GIL in the work."""
+        return list(self.each(function, items, label))
+
+    def each(self, function: Callable[[Any], T], items: Iterable[Any], label: str) -> Iterator[T]:
+        """Yield the results of `map` in order, and show a bar if verbose work takes long."""
+        items, stopwatch = list(items), limits.running_stopwatch()
+        if label:
+            limits.announce(label)
+
+        def in_time(item: Any) -> T:
+            stopwatch.check()
+            return function(item)
+
+        results: Iterator[T] = map(in_time, items)
+        if self.n_jobs not in (None, 1):
+            threads = Parallel(
+                self.n_jobs, prefer="threads", require="sharedmem", return_as="generator"
+            )
+            results = threads(delayed(in_time)(item) for item in items)
+        if self.verbose:
+            results = iter(tqdm(results, label, len(items), leave=False, delay=QUIET_SECONDS))
+        return results
+
+
+def checked_settings(
+    density: Any, smoothing: Any, random_state: Any, n_jobs: Any, verbose: Any
+) -> Settings:
+    one_of("density", density, DENSITIES)
+    is_count = isinstance(smoothing, int | float | np.number) and 0 <= smoothing < np.inf
+    if not is_count and smoothing != "hierarchical":
+        raise ValueError(f"smoothing is 'hierarchical' or a number from 0, not {smoothing!r}.")
+    seed = int(check_random_state(random_state).randint(np.iinfo(np.int32).max))
+    return Settings(density, smoothing, seed, n_jobs, bool(verbose))
 
 
 class Dataset:
@@ -205,19 +289,3 @@ def _cut_again(table: EncodedTable, weights: Array, options: ColumnOptions) -> E
             column = replace(column, cuts=cut_points(counted, options.discretizer, options.bins))
             columns[v], codes[v] = column, column.bin(values)
     return replace(table, columns=columns, rows=replace(table.rows, codes=codes))
-
-
-def table_of(data: Dataset) -> EncodedTable:
-    return data._counts.table
-
-
-def counts_of(data: Dataset) -> Counts:
-    return data._counts
-
-
-def settings_of(data: Dataset) -> Settings:
-    return data._settings
-
-
-def nodes_of(data: Dataset) -> Nodes:
-    return data._nodes

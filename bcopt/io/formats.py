@@ -19,9 +19,9 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from bcopt.aliases import Array
+from bcopt.arguments import require
 from bcopt.data.cleaning import as_text
 from bcopt.data.numerals import coded, is_number, needed_mark
-from bcopt.extras import require
 from bcopt.io.layout import FIRST_ROWS, Header, Options, check_width, find_header
 from bcopt.io.storage import check_unpacked_size
 

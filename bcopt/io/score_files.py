@@ -13,8 +13,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bcopt.atomic import replacing
 from bcopt.io import storage
+from bcopt.io.storage import replacing
 
 _NumberedWords = Iterator[tuple[int, list[str]]]
 _ScoredSets = dict[tuple[str, ...], float]

@@ -7,7 +7,7 @@ import numpy as np
 import pyomo.core as pyo
 
 from bcopt.aliases import Array
-from bcopt.data.nodes import Nodes
+from bcopt.data.dataset import Nodes
 from bcopt.milp.columns import ColumnRegister, IndexedColumns, Products, domain_of
 from bcopt.milp.expressions import ColumnSum, Compiler
 from bcopt.milp.facts import Facts, infer

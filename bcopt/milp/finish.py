@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pyomo.core as pyo
 
-from bcopt import structure
+from bcopt import graphs
 from bcopt.aliases import Array
 from bcopt.milp import acyclicity, presolve
 from bcopt.milp.builder import Builder
-from bcopt.milp.distinct import Sameness
 from bcopt.milp.facts import Facts
 from bcopt.milp.model import Model, describe
 from bcopt.milp.paths import ACYCLIC
 from bcopt.milp.presolve import settle_families
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Objective, Program, padded
+from bcopt.milp.sameness import Sameness
 from bcopt.milp.to_pyomo import free_name, write_rows
 
 
@@ -183,7 +183,7 @@ def _implied_rows(
 
     # With more parents than one, the families' own cuts are the stronger.
     single_parents = facts.attributes_in(families.sets).max(initial=0) <= 1
-    if tighten and single_parents and not structure.is_acyclic(facts.allowed):
+    if tighten and single_parents and not graphs.is_acyclic(facts.allowed):
         add("subsets", acyclicity.subsets, facts)
     if encoding == "order":
         add(ACYCLIC, acyclicity.order)

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyomo.core as pyo
 
-from bcopt import clock, limits
+from bcopt import limits
 from bcopt.aliases import Arc, Array
-from bcopt.data.dataset import Dataset
-from bcopt.data.nodes import Nodes
+from bcopt.data.dataset import Dataset, Nodes
 from bcopt.milp import acyclicity as encodings
 from bcopt.milp.builder import Builder
 from bcopt.milp.columns import own_variables
@@ -138,7 +137,7 @@ class Model:
         builder.record(name, owner, rows)
 
     def _compiled(self, block: Any, relations: list[Any]) -> Iterator[tuple[float, Linear, float]]:
-        builder, stopwatch = self.builder, clock.running()
+        builder, stopwatch = self.builder, limits.running_stopwatch()
         for constraint in list(block.component_data_objects(pyo.Constraint, active=True)):
             lower, body, upper = row = builder.compiler.row(constraint.expr)
             self._pyomo_rows += 1
@@ -193,7 +192,7 @@ def relations_in(result: Any) -> Iterator[Any]:
     """Yield what a constraint or a lazy rule gave: nothing, one relation, or several."""
     if result is None:
         return
-    stopwatch = clock.running()
+    stopwatch = limits.running_stopwatch()
     several = isinstance(result, Iterable) and not is_relation(result)
     for count, relation in enumerate(result if several else [result], 1):
         if not is_relation(relation):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyomo.core as pyo
 
-from bcopt import limits, structure
+from bcopt import graphs, limits
 from bcopt.aliases import Array
 from bcopt.milp.columns import ColumnRegister, IndexedColumns
 from bcopt.milp.program import ZERO, Constraints, Inequality
@@ -54,7 +54,7 @@ class Paths:
     def true_values(self, arcs: Array) -> Array:
         """Return what each variable in `read` is in an acyclic graph."""
         lengths = {k for k, _, _ in self.read}
-        matrices = {ANY_LENGTH: structure.reach(arcs)} if ANY_LENGTH in lengths else {}
+        matrices = {ANY_LENGTH: graphs.reach(arcs)} if ANY_LENGTH in lengths else {}
         power = step = arcs.astype(np.float32)
         for k in range(2, max(lengths) + 1):
             power = np.minimum(power @ step, 1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bcopt import clock, parent_sets
+from bcopt import limits, parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.builder import Builder
 from bcopt.milp.expressions import ColumnSum, Linear
@@ -72,7 +72,7 @@ def _remaining_sets(
 
     kept = {}
     for v in book.children:
-        clock.running().check()
+        limits.running_stopwatch().check()
         sets, covered = book.open_sets(facts, v)
         index = SetIndex(sets)
         values = [_values(objective, v, index, len(sets)) for objective in objectives]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bcopt import clock
+from bcopt import limits
 from bcopt import parent_sets as set_arrays
 from bcopt.aliases import Arc, Array, Name
 from bcopt.data.dataset import Dataset
@@ -243,7 +243,7 @@ class View:
 
         In a lazy rule, the solve then stops and keeps its best structure.
         """
-        clock.running().check()
+        limits.running_stopwatch().check()
 
     def suggest(self, arcs: Iterable[Arc]) -> None:
         """Offer the solver a structure to start from. One that breaks a constraint is ignored.

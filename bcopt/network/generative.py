@@ -1,18 +1,193 @@
-"""Fitting a network as a joint distribution, with a factor for every node."""
+"""Fitting a network as a joint distribution: validating it, choosing its density, updating it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
 
-from bcopt.aliases import Array
-from bcopt.data.columns import Categorical, Column
-from bcopt.data.counts import Counts
-from bcopt.data.settings import Settings
-from bcopt.distributions.student import Student
-from bcopt.distributions.table import ProbabilityTable
-from bcopt.network.calibration import Choice
-from bcopt.network.factored import Network, Tallies, smoothed_log_prior
-from bcopt.network.factors import Factor, count_family, fit_factor, fit_table
+from bcopt import limits, parent_sets
+from bcopt.aliases import Array, Name
+from bcopt.data.columns import Categorical, Column, Numeric
+from bcopt.data.dataset import Dataset, Settings
+from bcopt.data.encoding import checked_sample_weight, class_positions, encode, encode_target
+from bcopt.data.table import Counts, EncodedRows, EncodedTable
+from bcopt.graphs import class_families
+from bcopt.network.densities import Continuous, FamilyRows, Student, distinct_rows
+from bcopt.network.network import (
+    Factor,
+    Learned,
+    Network,
+    Tallies,
+    UpdateRule,
+    count_family,
+    fit_factor,
+    fit_table,
+    log_likelihood,
+    log_prior,
+    smoothed_log_prior,
+)
+from bcopt.network.tables import ProbabilityTable
+from bcopt.scores.local import Family
+
+_TIED_DIGITS = 9  # scores are added and taken away again, which leaves rounding
+_FOLDS = 5
+_ROWS = 20_000  # enough to tell the candidates apart
+_HELD_OUT_CELLS = 1_000_000  # once so many have been scored, further folds add little
+# Attributes that repeat each other's evidence make a network overconfident. The greatest
+# dilution still leaves the class most of its say, so that accuracy does not suffer.
+_DILUTIONS = (0.0, 0.05, 0.15, 0.3)
+_CLEAR_GAIN = 0.97  # to dilute must bring the loss below this share, as it bends the tables
+_UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
+_POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised
+_LARGEST = 1e3  # a density's tails can give log-ratios that no solver can scale
+_SMALLEST = 1e-12  # less is the rounding of two equal logarithms
+
+
+class Fold(NamedTuple):
+    train: Counts
+    test: EncodedTable
+
+
+class CrossValidation:
+    """Fits each family once per fold, and rescores only the families that change."""
+
+    def __init__(self, settings: Settings, folds: list[Fold]) -> None:
+        self._settings, self._folds = settings, folds
+        self._priors = [log_prior(fold.train.table, settings) for fold in folds]
+        self._scores = [
+            np.tile(prior, (len(fold.test), 1))
+            for prior, fold in zip(self._priors, folds, strict=True)
+        ]
+        self._factors: dict[Family, list[Factor | None]] = {}
+        self._current: set[Family] = set()
+
+    def accuracy(self, adjacency: Array) -> float:
+        """Return the share of held-out rows that the structure gets right. Gaps back off."""
+        families = set(class_families(adjacency))
+        for family in sorted(families ^ self._current):
+            self._add(family, 1 if family in families else -1)
+        self._current = families
+        right = total = 0.0
+        for scores, (_, test) in zip(self._scores, self._folds, strict=True):
+            right += test.weights @ (scores.round(_TIED_DIGITS).argmax(axis=1) == test.labels)
+            total += test.total
+        return float(right / (total or 1))
+
+    def _add(self, family: Family, sign: int) -> None:
+        if family not in self._factors:
+            fit = partial(fit_factor, settings=self._settings, child=family[0], parents=family[1])
+            self._factors[family] = [fit(fold.train) for fold in self._folds]
+        for k, (_, test) in enumerate(self._folds):
+            if factor := self._factors[family][k]:
+                self._scores[k] += sign * log_likelihood(factor, test.rows)
+                if factor.child == len(test.columns):  # the class's table replaces its prior
+                    self._scores[k] -= sign * self._priors[k]
+
+
+def folds_of(data: Dataset, cv: Any) -> list[Fold]:
+    """Return the folds that a user's `cv` asks for. A splitter sees the rows as they were given."""
+    counts = data._counts
+    if hasattr(cv, "split") and not isinstance(cv, str):
+        return _folds(counts, cv.split(data.X, counts.table.labels))
+    if not isinstance(cv, int | np.integer) or cv < 2:
+        raise ValueError(f"cv is a number of folds from 2, or a splitter, not {cv!r}.")
+    return dealt_folds(counts.observations(), int(cv), data.seed)
+
+
+def dealt_folds(counts: Counts, count: int, seed: int) -> list[Fold]:
+    return _folds(counts, splits(counts.table, count, seed))
+
+
+def _folds(counts: Counts, positions: Iterable[tuple[Array, Array]]) -> list[Fold]:
+    return [Fold(counts.take(train), counts.table.take(test)) for train, test in positions]
+
+
+def splits(table: EncodedTable, count: int, seed: int) -> list[tuple[Array, Array]]:
+    """Deal each class's rows out in turn, which suits a class with fewer rows than folds."""
+    shuffle = np.random.default_rng(seed).random(len(table))
+    fold = np.argsort(np.lexsort([shuffle, table.labels])) % count
+    numbers = range(min(count, len(table)) if len(table) > 1 else 0)
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in numbers]
+
+
+class Choice(NamedTuple):
+    """The density of the numeric attributes, and the dilution of the tables."""
+
+    density: str
+    dilution: float = 0.0
+    levels_as_tables: bool = False  # whether a column of a few levels is spared the density
+
+    def densities(self, table: EncodedTable) -> list[int]:
+        """Return the attributes whose factor is no table."""
+        if self.density == "discrete":
+            return []
+        return table.measured if self.levels_as_tables else table.continuous
+
+
+def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: bool) -> Choice:
+    """Choose between tables, diluted tables and regressions. Plain tables win a tie."""
+    candidates = [Choice("discrete", each) for each in (_DILUTIONS if may_dilute else [0.0])]
+    measured, continuous = len(counts.table.measured), len(counts.table.continuous)
+    candidates += [Choice("student", levels_as_tables=True)] * (0 < measured < continuous)
+    candidates += [Choice("student")] * bool(continuous)
+    if len(candidates) == 1:
+        return candidates[0]
+    losses, cells = np.zeros(len(candidates)), 0
+    for fold in dealt_folds(counts.observations(_ROWS), _FOLDS, settings.seed):
+        logs = log_softmax(_scores(fold, settings, adjacency, candidates), axis=2)
+        losses -= logs[:, np.arange(len(fold.test)), fold.test.labels] @ fold.test.weights
+        if (cells := cells + fold.test.rows.codes.size) >= _HELD_OUT_CELLS:
+            break
+    handicaps = [_CLEAR_GAIN if choice.dilution else 1 for choice in candidates]
+    return candidates[int(np.argmin(losses / handicaps))]
+
+
+def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) -> Counts:
+    """Flatten heavy-tailed weights, if that serves held-out rows at their full weights.
+
+    A few heavy rows leave the factors little to go by. Flatter weights are a bias, which both the
+    class's loss and the joint one must bear. Where the weights matter, enough rows show it.
+    """
+    if counts.effective_share() > _UNEVEN:
+        return counts
+    of_class, joint = np.zeros((2, len(_POWERS)))
+    observations = counts.observations(_ROWS)
+    # One row's luck must not decide, so its say is cut at √n times the mean (Ionides, 2008).
+    heaviest = observations.table.total / np.sqrt(len(observations.table))
+    for train, test in dealt_folds(observations, _FOLDS, settings.seed):
+        own, weights = (np.arange(len(test)), test.labels), np.minimum(test.weights, heaviest)
+        for i, power in enumerate(_POWERS):
+            fold = Fold(train.flattened(power), test)
+            (scores,) = _scores(fold, settings, adjacency, [Choice("discrete")])
+            of_class[i] -= log_softmax(scores, axis=1)[own] @ weights
+            joint[i] -= scores[own] @ weights
+    best = int(np.argmin(np.where(of_class <= of_class[0], joint, np.inf)))
+    return counts.flattened(_POWERS[best]) if best else counts
+
+
+def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[Choice]) -> Array:
+    """Return candidates by held-out rows by classes. Gaps back off."""
+    train, test = fold
+    prior, student = log_prior(train.table, settings), replace(settings, density="student")
+    scores = np.tile(prior, (len(candidates), len(test), 1))
+    for child, parents in class_families(adjacency):
+        table = fit_table(train, settings, child, parents)
+        p = np.exp(log_likelihood(table, test.rows)) if table else None
+        regression: Array | float = 0
+        if child in train.table.continuous and (line := fit_factor(train, student, child, parents)):
+            regression = log_likelihood(line, test.rows)
+        for own, choice in zip(scores, candidates, strict=True):
+            if child in choice.densities(train.table):
+                own += regression
+            elif table and p is not None and table.by_class:
+                own += np.log(table.diluted(p, choice.dilution))
+            elif p is not None:  # the class's own table, which replaces its prior
+                own += np.log(p) - prior
+    return scores
 
 
 def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Choice) -> Network:
@@ -68,3 +243,159 @@ def _may_grow(column: Column) -> bool:
     if isinstance(column, Categorical):
         return max(len(column.levels), column.gap + 1) == 1
     return not column.scale
+
+
+def updated(learned: Learned, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Learned:
+    """Return what has been learned once these rows are counted too. `learned` stays as it is."""
+    if (rule := learned.update_rule) is None:
+        raise ValueError(
+            "This model cannot be updated: it has weighted factors or kernels, or comes from a "
+            "file of format version 1, which lacks the counts. Fit again on all the rows."
+        )
+    _, met, labels = encode_target(y, frame)
+    labels = class_positions(met, learned.classes)[labels]
+    weights = rule.weights.counts(checked_sample_weight(sample_weight, len(frame)), labels)
+    if not (kept := weights > 0).any():
+        return learned
+    frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
+    columns, recodings = _widened(learned.columns, frame, labels, weights, rule.missing)
+    rows = encode(columns, frame)
+    for v, column in enumerate(columns):
+        if isinstance(column, Numeric):
+            rows.values[v] = column.tamed(rows.values[v])
+    table = EncodedTable(columns, learned.target, learned.classes, rows, labels, weights)
+    update = _Update(table, recodings, rule)
+    networks = [each._replace(network=update.network(each.network)) for each in learned.networks]
+    shares = learned.shares
+    if isinstance(shares, EncodedTable):
+        codes = update.recoded(shares.rows.codes, range(len(columns)))
+        shares = replace(shares, columns=columns, rows=EncodedRows(codes, shares.rows.values))
+    return replace(learned, columns=columns, networks=networks, shares=shares)
+
+
+def _widened(
+    columns: list[Column], frame: pd.DataFrame, labels: Array, weights: Array, missing: str
+) -> tuple[list[Column], dict[int, Array]]:
+    """Add the values that are new, and say what becomes of each old code."""
+    widened, recodings = list(columns), {}
+    for v, (column, (_, series)) in enumerate(zip(columns, frame.items(), strict=True)):
+        if isinstance(column, Categorical):
+            widened[v], recodings[v] = column.widened(series, missing)
+        else:
+            widened[v], recodings[v] = column.widened(series, labels, weights)
+    return widened, recodings
+
+
+class _Update:
+    """New rows, ready to be added to each factor."""
+
+    def __init__(self, table: EncodedTable, recodings: dict[int, Array], rule: UpdateRule) -> None:
+        self._table, self._recodings, self._rule = table, recodings, rule
+        self._squares, self._unit = Counts(table).squares, float(rule.copies.min())
+
+    def recoded(self, codes: Array, nodes: Iterable[int]) -> Array:
+        """Turn old codes, with a row for each of `nodes`, into new ones."""
+        codes = codes.copy()
+        for i, v in enumerate(nodes):
+            if v in self._recodings:
+                codes[i] = self._recodings[v][codes[i]]
+        return codes
+
+    def network(self, old: Network) -> Network:
+        assert old.tallies is not None
+        reserves = [self._added(table) for table in old.tallies.reserves]
+        reserved = {table.child for table in reserves}
+        tables = [f for f in (*old.factors, *old.stand_ins) if isinstance(f, ProbabilityTable)]
+        tables = [self._added(table) for table in tables if table.child not in reserved]
+        tables += [table for reserve in reserves if (table := self._telling(reserve))]
+        tables = [t.tuned(self._unit, self._rule.tunes_separately) for t in tables]
+
+        densities = [self._density(f) for f in old.factors if isinstance(f, Student | Continuous)]
+        tallies = Tallies(old.tallies.class_totals + self._table.class_totals, reserves)
+        return assembled(tables, densities, tallies, self._rule.smoothing)
+
+    def _added(self, old: ProbabilityTable) -> ProbabilityTable:
+        table, family = self._table, [*old.parents, old.child]
+        squares = None
+        if old.squares is not None or self._squares is not None:
+            earlier = old.counts * self._unit if old.squares is None else old.squares
+            squares = np.append(earlier, table.weights if self._squares is None else self._squares)
+        return replace(
+            old,
+            cells=np.hstack([self.recoded(old.cells, family), table.codes[family]]),
+            labels=np.hstack([old.labels, table.labels * old.by_class]),
+            counts=np.hstack([old.counts, table.weights]),
+            sizes=tuple(table.sizes[family].tolist()),
+            squares=squares,
+            fades=True,
+        ).recounted()
+
+    def _telling(self, reserve: ProbabilityTable) -> ProbabilityTable | None:
+        """Leave out the columns that still have one value, as a first fit does."""
+        sizes = self._table.sizes
+        table = reserve.without([u for u in reserve.parents if sizes[u] == 1])
+        is_prior = table.child == len(self._table.columns) and not table.parents
+        if sizes[table.child] == 1 or is_prior:
+            return None
+        return table.recounted()
+
+    def _density(self, old: Student | Continuous) -> Student | Continuous:
+        assert old.condensed is not None
+        categorical = old.categorical if isinstance(old, Continuous) else ()
+        numeric = [v for v in (*old.parents, old.child) if v not in categorical]
+        earlier = replace(old.condensed, codes=self.recoded(old.condensed.codes, categorical))
+        later = FamilyRows.of(self._table, numeric, categorical, old.by_class)
+        rows = earlier.joined(later)
+        return old.refitted(rows, self._unit) if isinstance(old, Student) else old.refitted(rows)
+
+
+def family_leads(
+    data: Dataset, sets: Mapping[Name, Array], most: int | None = None
+) -> tuple[dict[Name, Array], Array]:
+    """Return how far each family's fitted factor favours each row's own class over the others.
+
+    Rows that the factors cannot tell apart count as one case.
+
+    Parameters
+    ----------
+    data : Dataset
+    sets : dict
+        For each child, its parent sets as an array like that of `View.parent_array`.
+    most : int, optional
+        With more cases than this, they come from a seeded sample of so many rows.
+
+    Returns
+    -------
+    leads : dict
+        For each child, an array of cases by rival classes by parent sets, holding
+        log P(child | parents, own class) − log P(child | parents, rival class).
+    weights : ndarray
+        How many rows each case stands for.
+    """
+    counts, settings = data._counts, data._settings
+    cases = _distinct_cases(counts.table, settings.density)
+    if most is not None and len(cases) > most:
+        cases = _distinct_cases(counts.sample(most, data.seed), settings.density)
+    own, classes = cases.labels[:, None], len(cases.classes)
+    rivals = (own + np.arange(1, classes)) % classes
+
+    def lead(child: int, parents: tuple[int, ...]) -> Array:
+        if (factor := fit_factor(counts, settings, child, parents)) is None:
+            return np.zeros(rivals.shape)
+        logs = log_likelihood(factor, cases.rows)
+        ratios = np.take_along_axis(logs, own, 1) - np.take_along_axis(logs, rivals, 1)
+        return np.where(np.abs(ratios) < _SMALLEST, 0, ratios.clip(-_LARGEST, _LARGEST))
+
+    leads = {}
+    with limits.running_stopwatch().phase("coefficients"):
+        for child, listed in sets.items():
+            tuples = parent_sets.to_tuples(parent_sets.checked(listed, len(data.nodes)))
+            each = settings.map(partial(lead, data._nodes.position(child)), tuples)
+            leads[child] = np.moveaxis(np.reshape(each, (len(tuples), *rivals.shape)), 0, -1)
+    return leads, cases.weights
+
+
+def _distinct_cases(table: EncodedTable, density: str) -> EncodedTable:
+    values = [] if density in ("auto", "discrete") else list(table.rows.values.values())
+    first, group = distinct_rows(np.column_stack([*table.codes, *values]))
+    return table.reweighted(first, np.bincount(group, table.weights))

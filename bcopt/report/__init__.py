@@ -3,19 +3,17 @@
 The plots need matplotlib, from the ``plot`` extra. The report needs no extra.
 """
 
-from bcopt.report.fit_plots import (
-    plot_coefficients,
-    plot_explanation,
-    plot_itcan,
-    plot_progress,
-)
-from bcopt.report.network_plot import plot_network
+from bcopt.report.network import plot_network
 from bcopt.report.page import write_report
-from bcopt.report.study_plots import (
+from bcopt.report.plots import (
+    plot_coefficients,
     plot_coverage,
     plot_critical_difference,
     plot_errors,
+    plot_explanation,
+    plot_itcan,
     plot_performance_profile,
+    plot_progress,
 )
 
 __all__ = [

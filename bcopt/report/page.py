@@ -8,16 +8,17 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
-from bcopt.atomic import write_text
-from bcopt.classifier import BayesNetClassifier
-from bcopt.ensemble import BayesNetEnsemble
-from bcopt.formulation import Formulation, resolve
-from bcopt.inspection.overview import overview
-from bcopt.predictor import learned_of
-from bcopt.report.fit_plots import progress_steps
-from bcopt.report.layout import FONT, lay_out
+from bcopt.estimators.base import learned_of
+from bcopt.estimators.classifier import BayesNetClassifier
+from bcopt.estimators.ensemble import BayesNetEnsemble
+from bcopt.io.storage import write_text
+from bcopt.milp.formulation import Formulation
+from bcopt.network.fitted import overview
+from bcopt.report.network import FONT, lay_out
+from bcopt.report.plots import progress_steps
 from bcopt.report.style import BLUE, ORANGE
 from bcopt.solver.solution import Solution
+from bcopt.solving import resolve
 
 _CHART = {"width": 480, "height": 160}  # of the progress chart, in pixels
 

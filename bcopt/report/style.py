@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bcopt.extras import require
+from bcopt.arguments import require
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,183 +1,192 @@
-"""Conditional mutual information between numeric columns.
+"""Mutual information on bins and categories, as matrices over the nodes."""
 
-Each measure here estimates I(u; v) within each class and weights it by the class's share of the
-rows. A pair with a categorical column, or with the class, is measured on bins.
-"""
-
-import zlib
 from collections.abc import Callable
-from itertools import combinations
+from itertools import pairwise
 
 import numpy as np
-from scipy.spatial import cKDTree
-from scipy.special import digamma
-from sklearn.base import BaseEstimator
+from scipy.special import xlogy
 
 from bcopt.aliases import Array
-from bcopt.arguments import whole_number
-from bcopt.data.counts import Counts
-from bcopt.data.dataset import Dataset, counts_of, settings_of, table_of
-from bcopt.data.encoded import EncodedTable
-from bcopt.distributions.family_rows import distinct_rows
-from bcopt.distributions.kernel import Kernel
-from bcopt.scores.binned import conditional_information, with_relevance
-from bcopt.scores.coefficients import Coefficients, computed_once
+from bcopt.data.columns import GAP, Categorical, n_log_n_up_to
+from bcopt.data.counting import Cells, PairCounter, margins, totals
+from bcopt.data.table import Counts, EncodedTable
 
-_JITTER = 1e-7  # standard deviations: far above rounding, and far below any real difference
-_INSIDE = 1e-14  # added to a radius, so that rounding keeps the farthest neighbour within it
-_LEAST_ROWS = 2  # a class needs more rows than this to show any dependence
-_LEAST_UNEXPLAINED = 1e-9  # of a variance; keeps the information of exact copies finite
-_NO_VARIANCE = 1e-12  # of a column's squares; what is left below this is rounding
+_ROUNDING = 1e-13  # nats; differences of entropies leave this much where the truth is 0
+# A many-valued column has more values than a rating scale, and too few rows of each to fill a
+# table. Its plug-in information is then mostly bias.
+_SCALE_VALUES, _ROWS_PER_VALUE = 10, 200
+_STRENGTHS = (2.0, 16.0, 128.0)  # of the smoothing under which such a column may show its worth
+_CHANCE_GAIN = 3.0  # nats in all: what noise seldom gains under the best of those
 
 
-def _on_bins(counts: Counts) -> Array:
-    """Return the matrix with the pairs that are not numeric filled in."""
-    n = len(counts.table.columns)
-    if len(counts.table.rows.values) == n:
-        return with_relevance(counts, np.zeros((n, n)))
-    return conditional_information(counts).copy()
+def class_information(counts: Counts) -> Array:
+    """Return I(v; class) for each attribute."""
+
+    def compute() -> Array:
+        attribute, rows, (by_value, by_label, total) = _cells_with_class(counts)
+        terms = rows / total * np.log(rows * total / (by_value * by_label))
+        return np.bincount(attribute, terms, len(counts.table.columns)).clip(min=0.0)
+
+    return counts.cached("class information", compute)
 
 
-def _pair_by_pair(
-    data: Dataset,
-    table: EncodedTable,
-    estimate: Callable[[Array, Array, Array], float],
-    prepare: Callable[[Array], Array] = lambda x: x,
-) -> Array:
-    """Average `estimate(x, y, weights)` over the classes, for each pair of numeric columns.
-
-    `prepare` sees each column of a class once. A constant there contributes exactly 0.
-    """
-    classes = []
-    for k in np.unique(table.labels):
-        raw = {v: table.rows.values[v][table.labels == k] for v in table.continuous}
-        classes.append(
-            (raw, {v: prepare(x) for v, x in raw.items()}, table.weights[table.labels == k])
-        )
-
-    def measure(pair: tuple[int, int]) -> float:
-        (u, v), total, rows = pair, 0.0, 0.0
-        for raw, prepared, weights in classes:
-            both = ~np.isnan(raw[u] + raw[v])
-            rows += (count := weights[both].sum())
-            if count > _LEAST_ROWS and np.ptp(raw[u][both]) and np.ptp(raw[v][both]):
-                total += count * estimate(prepared[u][both], prepared[v][both], weights[both])
-        return total / (rows or 1)
-
-    matrix, pairs = _on_bins(counts_of(data)), list(combinations(table.continuous, 2))
-    values = settings_of(data).each(measure, pairs, "pairs of numeric columns")
-    for (u, v), value in zip(pairs, values, strict=True):
-        matrix[u, v] = matrix[v, u] = value
+def with_relevance(counts: Counts, among_attributes: Array) -> Array:
+    """Border a matrix over the attributes with I(v; class)."""
+    matrix = np.zeros(np.add(among_attributes.shape, 1))
+    matrix[:-1, :-1] = among_attributes
+    matrix[-1, :-1] = matrix[:-1, -1] = class_information(counts)
     return matrix
 
 
-class KnnCMI(BaseEstimator):
-    """I(u; v | class) by the second k-nearest-neighbour estimator of Kraskov et al. (2004).
+def conditional_information(counts: Counts) -> Array:
+    """Return I(u; v | class) for each pair of attributes, bordered by I(v; class).
 
-        ψ(k) − 1/k + ψ(N) − mean(ψ(n_u) + ψ(n_v))
-
-    Columns are standardised within each class. Ties are broken by a tiny jitter that is seeded
-    by the column's own ranks, so the estimate is symmetric, repeats exactly, and ignores units
-    and the order of rows and columns. It can be negative. A row weight counts as so many copies.
-
-    Parameters
-    ----------
-    k : int
-        The number of neighbours; a class with too few rows uses all that it has.
+    Each pair is measured on the rows in which neither is a gap.
     """
 
-    def __init__(self, k: int = 3) -> None:
-        self.k = k
+    def compute() -> Array:
+        table, n = counts.table, len(counts.table.columns)
+        counter = _counter(table, slice(n))
+        n_log_n = n_log_n_up_to(len(table) if table.uneven_weights is None else table.total)
+        margin_terms = _margin_terms(counts)
+        nats, rows = np.zeros((n, n)), np.zeros((n, n))
+        for block in counter.blocks():
+            if isinstance(block, Cells):
+                by_row, by_column, total = margins(block)
+                ratio = block.rows * total / (by_row * by_column)
+                np.add.at(nats, (block.u, block.v), block.rows * np.log(ratio))
+                np.add.at(rows, (block.u, block.v), block.rows)
+                continue
+            pairs = np.s_[block.columns.start : block.columns.stop, block.columns.start + 1 :]
+            sums = _LevelSums(block.columns, counter.starts)
+            if margin_terms is None:
+                nats[pairs], rows[pairs] = _with_gaps(block.rows, sums, n_log_n)
+            else:
+                cell_terms = sums.over_v(sums.over_u(n_log_n(block.rows))).sum(axis=2)
+                nats[pairs], rows[pairs] = cell_terms - margin_terms[pairs], table.total
+        information = np.triu(nats, 1) / np.where(rows > 0, rows, 1)
+        information[information < _ROUNDING] = 0
+        return with_relevance(counts, information + information.T)
 
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
-
-    def _compute(self, data: Dataset) -> Array:
-        whole_number("KnnCMI's k", self.k, least=1)
-        counts = counts_of(data)
-        rows = counts.spelled_out()
-        table = counts.table.reweighted(rows, np.ones(len(rows)))
-        return _pair_by_pair(data, table, self._estimate, _jittered)
-
-    def _estimate(self, x: Array, y: Array, _: Array) -> float:
-        k, points = min(self.k, len(x) - 1), np.column_stack([x, y])
-        neighbours = cKDTree(points, balanced_tree=False).query(points, k + 1, p=np.inf)[1]
-        counted = sum(digamma(_within(z, neighbours)).mean() for z in (x, y))
-        return digamma(k) - 1 / k + digamma(len(x)) - counted
-
-
-def _within(x: Array, neighbours: Array) -> Array:
-    """Count the other points that lie no farther along `x` than each one's neighbours do."""
-    order = np.argsort(x)
-    ordered = x[order]
-    radius = np.abs(x[neighbours.T] - x).max(axis=0)[order] + _INSIDE
-    above = np.searchsorted(ordered, ordered + radius, side="right")
-    return above - np.searchsorted(ordered, ordered - radius) - 1
+    return counts.cached("conditional information", compute)
 
 
-def _jittered(x: Array) -> Array:
-    seen = x[~np.isnan(x)]
-    if len(seen) < 2 or not np.ptp(seen):
-        return x
-    ranks = np.unique(x, return_inverse=True)[1].astype("<i8")
-    noise = np.random.default_rng(zlib.crc32(ranks.tobytes())).random(len(x))
-    return (x - seen.mean()) / seen.std(ddof=1) + _JITTER * noise
+class _LevelSums:
+    """Adds up a crossed block over the levels of each column."""
+
+    def __init__(self, columns: range, starts: list[int]) -> None:
+        self._down = np.subtract(starts[columns.start : columns.stop + 1], starts[columns.start])
+        self._across = np.subtract(starts[columns.start + 1 : -1], starts[columns.start + 1])
+
+    def over_u(self, cells: Array) -> Array:
+        # On a first axis, plain sums of slices are several times faster than `reduceat`.
+        return np.array([cells[top:bottom].sum(axis=0) for top, bottom in pairwise(self._down)])
+
+    def over_v(self, cells: Array) -> Array:
+        return np.add.reduceat(cells, self._across, axis=1)
 
 
-class GaussianCMI(BaseEstimator):
-    """I(u; v | class) = −½ Σ P(class) log(1 − ρ²): equation 14 of the ITCAN paper."""
+def _margin_terms(counts: Counts) -> Array | None:
+    """Return what the margins take from each pair's Σ n log n, if no attribute has a gap.
 
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
+    All pairs then share their rows, and so their margins.
+    """
+    if any(GAP in cells[0] for cells, _ in counts.by_class):
+        return None
+    own = np.array([xlogy(rows, rows).sum() for _, rows in counts.by_class])
+    return own[:, None] + own - xlogy(counts.table.class_totals, counts.table.class_totals).sum()
 
-    def _compute(self, data: Dataset) -> Array:
-        table, matrix = table_of(data), _on_bins(counts_of(data))
-        if numeric := table.continuous:
-            points = np.column_stack([table.rows.values[v] for v in numeric])
-            nats, rows = np.zeros((2, len(numeric), len(numeric)))
-            for k in np.unique(table.labels):
-                members = table.labels == k
-                information, count = _gaussian_information(points[members], table.weights[members])
-                nats += count * information
-                rows += count
-            upper = np.triu(nats / np.where(rows > 0, rows, 1), 1)
-            matrix[np.ix_(numeric, numeric)] = upper + upper.T
+
+def _with_gaps(
+    cells: Array, sums: _LevelSums, n_log_n: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """Return each pair's information times its rows, and those rows."""
+    by_row, by_column = sums.over_v(cells), sums.over_u(cells)
+    total = sums.over_u(by_row)
+    within = sums.over_v(sums.over_u(n_log_n(cells)) - n_log_n(by_column))
+    nats = within - (sums.over_u(n_log_n(by_row)) - n_log_n(total))
+    return nats.sum(axis=2), total.sum(axis=2)
+
+
+def many_valued(counts: Counts) -> Array:
+    """Mark the categorical attributes that have too many values for the plug-in estimate."""
+
+    def compute() -> Array:
+        table, sizes = counts.table, counts.table.sizes[:-1]
+        categorical = np.array([isinstance(column, Categorical) for column in table.columns])
+        many = categorical & (sizes > _SCALE_VALUES)
+        if many.any():
+            many &= (table.class_totals / counts.copies).sum() < _ROWS_PER_VALUE * sizes
+        return many
+
+    return counts.cached("many-valued", compute)
+
+
+def corrected_information(counts: Counts) -> Array:
+    """Return `conditional_information`, but for the pairs with a many-valued attribute.
+
+    Such a pair gets what knowing that attribute adds to the leave-one-out likelihood of the
+    other, for each row. That is 0 for noise, and near the information otherwise.
+    """
+
+    def compute() -> Array:
+        table, many = counts.table, many_valued(counts)
+        matrix, n = conditional_information(counts).copy(), len(many)
+        # The attribute with the most values comes first, and so is the one that is given.
+        order = np.lexsort([-table.sizes[:-1], ~many])
+        gains, rows = np.zeros((len(_STRENGTHS), n * n)), np.zeros(n * n)
+        for cells in _counter(table, order).cells(leading=int(many.sum())):
+            pair, one = order[cells.u] * n + order[cells.v], counts.copies[cells.stratum]
+            terms = _gains(cells.rows, *margins(cells), one, table.sizes[order[cells.v]])
+            for gain, term in zip(gains, terms, strict=True):
+                np.add.at(gain, pair, term)
+            np.add.at(rows, pair, cells.rows)
+        worth = _per_row(counts, gains, rows).reshape(n, n)
+        concerned = many[:, None] | many
+        matrix[:-1, :-1][concerned] = (worth + worth.T)[concerned]
+        matrix[-1, :-1][many] = matrix[:-1, -1][many] = _class_worth(counts)[many]
         return matrix
 
-
-def _gaussian_information(points: Array, weights: Array) -> tuple[Array, Array]:
-    """Return each pair's information, on the rows that have both, and the weight of those."""
-    seen = ~np.isnan(points)
-    # From one of its own values, a constant is exactly 0, and sums of squares lose few digits.
-    origin = points[seen.argmax(axis=0), np.arange(points.shape[1])]
-    x = np.where(seen, points - origin, 0)
-    present = seen * weights[:, None]
-    rows, sums, squares = seen.T @ present, x.T @ present, (x**2).T @ present
-    means = sums / np.where(rows > 0, rows, 1)
-    variance, covariance = squares - sums * means, (x.T * weights) @ x - sums * means.T
-    varies = (variance > _NO_VARIANCE * squares) & (rows > _LEAST_ROWS)
-    explained = covariance**2 / np.where(varies & varies.T, variance * variance.T, np.inf)
-    return -0.5 * np.log(np.maximum(1 - explained, _LEAST_UNEXPLAINED)), rows
+    if not many_valued(counts).any():
+        return conditional_information(counts)
+    return counts.cached("corrected information", compute)
 
 
-class KernelCMI(BaseEstimator):
-    """I(u; v | class) as the mean log-ratio of kernel densities: the ITCAN paper's equation 18.
+def _class_worth(counts: Counts) -> Array:
+    """Return what each attribute adds to the leave-one-out likelihood of the class."""
+    attribute, rows, totals_of_cell = _cells_with_class(counts)
+    n, classes = len(counts.table.columns), len(counts.table.classes)
+    terms = _gains(rows, *totals_of_cell, counts.copies.max(), classes)
+    gains = np.array([np.bincount(attribute, term, n) for term in terms])
+    return _per_row(counts, gains, np.bincount(attribute, rows, n))
 
-    The densities are those of ``density="flexible"``.
-    """
 
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
+def _gains(
+    rows: Array, given: Array, marginal: Array, total: Array, one: Array, size: Array | int
+) -> list[Array]:
+    """For each strength, return what each cell's left-out rows gain by the given value."""
+    one = np.minimum(one, rows)
+    without = (marginal - one + 1 / size) / (total - one + 1)
+    return [rows * np.log(((rows - one) / without + m) / (given - one + m)) for m in _STRENGTHS]
 
-    def _compute(self, data: Dataset) -> Array:
-        return _pair_by_pair(data, table_of(data), self._estimate)
 
-    @staticmethod
-    def _estimate(x: Array, y: Array, weights: Array) -> float:
-        points = np.column_stack([x, y])
-        kernel, (first, group) = Kernel.fit(points, weights, flexible=True), distinct_rows(points)
-        ratio = kernel.log_conditional(points[first], [0]) - kernel.log_density(points[first], [1])
-        return np.average(ratio[group], weights=weights)
+def _per_row(counts: Counts, gains: Array, rows: Array) -> Array:
+    beyond_chance = gains.max(axis=0) - _CHANCE_GAIN * counts.copies.max()
+    return beyond_chance.clip(min=0) / np.where(rows > 0, rows, np.inf)
+
+
+def _cells_with_class(counts: Counts) -> tuple[Array, Array, tuple[Array, Array, Array]]:
+    """Cross each attribute with the class: every cell's attribute, count and three totals."""
+    attribute = np.repeat(np.arange(len(counts.by_class)), [len(n) for _, n in counts.by_class])
+    code, label = np.hstack([cells for cells, _ in counts.by_class])
+    rows = np.concatenate([n for _, n in counts.by_class])
+    attribute, code, label, rows = (x[code >= 0] for x in (attribute, code, label, rows))
+    sizes = counts.table.sizes
+    by_value = totals(attribute * sizes[:-1].max() + code, rows)
+    by_label = totals(attribute * sizes[-1] + label, rows)
+    return attribute, rows, (by_value, by_label, totals(attribute, rows))
+
+
+def _counter(table: EncodedTable, attributes: Array | slice) -> PairCounter:
+    codes, sizes = table.rows.codes[attributes], table.sizes[attributes]
+    return PairCounter(codes, sizes, table.labels, len(table.classes), table.uneven_weights)

@@ -1,31 +1,448 @@
-"""What works with any dependence measure: the default, a test of significance, rankings."""
+"""Dependence measures: a number for each pair of columns.
+
+Each measure here estimates I(u; v) within each class and weights it by the class's share of the
+rows. A pair with a categorical column, or with the class, is measured on bins.
+"""
 
 import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from itertools import combinations, permutations
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import cKDTree
+from scipy.special import chdtrc, chdtri, digamma
 from sklearn.base import BaseEstimator
 
-from bcopt import clock
-from bcopt.aliases import Array, Name
-from bcopt.data.counts import Counts
-from bcopt.data.dataset import Dataset, counts_of, settings_of, table_of
-from bcopt.data.encoded import EncodedRows
-from bcopt.scores.binned import class_information, corrected_information
-from bcopt.scores.coefficients import Coefficients, Measure, computed_once, to_matrix
-from bcopt.scores.contingency import ChiSquare, DiscreteCMI, check_level
-from bcopt.scores.information import GaussianCMI, KernelCMI, KnnCMI
+from bcopt import limits
+from bcopt.aliases import Arc, Array, Name
+from bcopt.arguments import unknown_name, whole_number
+from bcopt.data.counting import configurations, margins, pair_cells, totals
+from bcopt.data.dataset import Dataset
+from bcopt.data.table import Counts, EncodedRows, EncodedTable
+from bcopt.network.densities import Kernel, distinct_rows
+from bcopt.scores.information import (
+    class_information,
+    conditional_information,
+    corrected_information,
+    with_relevance,
+)
 
+Measure: TypeAlias = Callable[[Dataset], Any]
+_USUAL_LEVEL = 0.05
+_JITTER = 1e-7  # standard deviations: far above rounding, and far below any real difference
+_INSIDE = 1e-14  # added to a radius, so that rounding keeps the farthest neighbour within it
+_LEAST_ROWS = 2  # a class needs more rows than this to show any dependence
+_LEAST_UNEXPLAINED = 1e-9  # of a variance; keeps the information of exact copies finite
+_NO_VARIANCE = 1e-12  # of a column's squares; what is left below this is rounding
 _LEAST_SHUFFLES = 19  # enough for the usual level of 0.05
 _TIED_DIGITS = 10  # values that agree to so many digits differ by rounding alone
+
+
+class Coefficients(Mapping[Arc, float]):
+    """A number for each ordered pair of distinct nodes, read as ``w[u, v]``.
+
+    Parameters
+    ----------
+    nodes : sequence of names
+    matrix : ndarray
+        Square, in the order of `nodes`, with `u` down the side.
+    """
+
+    def __init__(self, nodes: Sequence[Name], matrix: Array) -> None:
+        self._positions = {name: v for v, name in enumerate(nodes)}
+        self._matrix = matrix
+
+    def __getitem__(self, pair: Arc) -> float:
+        try:
+            return self._matrix.item(self._positions[pair[0]], self._positions[pair[1]])
+        except KeyError as error:
+            raise unknown_name(error.args[0], self._positions) from None
+
+    def __contains__(self, pair: Any) -> bool:
+        return all(name in self._positions for name in pair)
+
+    def __iter__(self) -> Iterator[Arc]:
+        return permutations(self._positions, 2)
+
+    def __len__(self) -> int:
+        return self._matrix.size - len(self._matrix)
+
+    def __repr__(self) -> str:
+        return repr(self.to_frame())
+
+    def to_numpy(self) -> Array:
+        """Return a copy of the matrix, in the order of the nodes, with `u` down the side.
+
+        Returns
+        -------
+        ndarray
+        """
+        return self._matrix.copy()
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return the matrix, with `u` down the side and `v` along the top.
+
+        Returns
+        -------
+        DataFrame
+        """
+        return pd.DataFrame(self._matrix, list(self._positions), list(self._positions), copy=True)
+
+
+def computed_once(measure: Any, data: Dataset, compute: Callable[[Dataset], Array]) -> Coefficients:
+    """Return a built-in measure's coefficients, computed once for a table and its arguments.
+
+    `compute` gives a matrix over the table's columns, whose last may be a dummy class.
+    """
+    count = len(data.nodes)
+    with limits.running_stopwatch().phase("coefficients"):
+        return data._counts.cached(
+            (type(measure), repr(vars(measure))),
+            lambda: Coefficients(data.nodes, compute(data)[:count, :count]),
+        )
+
+
+def to_matrix(result: Any, data: Dataset, measure: Measure) -> Array:
+    """Read what a measure returned: a mapping from pairs, a DataFrame or a square array.
+
+    A pair given one way round serves for both. Pairs with the class may be left out, as NaN.
+    """
+    if isinstance(result, Coefficients):
+        return result._matrix
+    name = getattr(measure, "__name__", None) or repr(measure)
+    count = len(data.nodes)
+    matrix = np.full((count, count), np.nan)
+    if isinstance(result, pd.DataFrame):
+        places = [[data._nodes.position(x) for x in axis] for axis in result.axes]
+        matrix[np.ix_(*places)] = result.to_numpy(dtype=float)
+    elif isinstance(result, Mapping):
+        for (u, v), value in result.items():
+            matrix[data._nodes.position(u), data._nodes.position(v)] = value
+    elif np.shape(result) in ((count, count), (count - 1, count - 1)):
+        matrix[: len(result), : len(result)] = result
+    else:
+        raise TypeError(
+            f"The measure {name} must return a dict keyed by pairs of columns, a DataFrame or a "
+            f"square array over the attributes, not {type(result).__name__}."
+        )
+    matrix = np.where(np.isnan(matrix), matrix.T, matrix)
+    np.fill_diagonal(matrix, 0)
+    among = slice(len(data.attributes))
+    for u, v in np.argwhere(~np.isfinite(matrix[among, among]))[:1]:
+        raise ValueError(
+            f"The measure {name} gives no finite value for {data.nodes[u]!r} and {data.nodes[v]!r}."
+        )
+    return matrix
+
+
+class Test(NamedTuple):
+    """The result of one chi-square test."""
+
+    statistic: float
+    dof: int
+    p_value: float
+
+
+def _statistics(
+    table: EncodedTable, columns: list[int], given: list[int], kind: str
+) -> tuple[Array, Array]:
+    """Cross all pairs of `columns` within the strata of `given`, on the rows without gaps.
+
+    Returns two symmetric matrices: Pearson's or the G statistic, and its observed degrees of
+    freedom.
+    """
+    codes, context, weights = table.codes[columns], table.codes[given], table.uneven_weights
+    if (context < 0).any():
+        complete = (context >= 0).all(axis=0)
+        codes, context = codes[:, complete], context[:, complete]
+        weights = None if weights is None else weights[complete]
+    strata, count = configurations(list(context), table.sizes[given].tolist(), codes.shape[1])
+    n = len(columns)
+    statistic, dof = np.zeros(n * n), np.zeros(n * n)
+    for cells in pair_cells(codes, table.sizes[columns], strata, count, weights):
+        rows, pair = cells.rows, cells.u * n + cells.v
+        layer, (row_total, column_total, total) = pair * count + cells.stratum, margins(cells)
+        ratio = rows * total / (row_total * column_total)
+        np.add.at(statistic, pair, rows * (ratio - 1 if kind == "pearson" else 2 * np.log(ratio)))
+        # The shares of a row's cells add up to 1, so these sums count the rows seen.
+        height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
+        np.add.at(dof, pair, rows / total * (height - 1) * (width - 1))
+    upper, upper_dof = np.maximum(statistic, 0).reshape(n, n), np.rint(dof).reshape(n, n)
+    return upper + upper.T, upper_dof + upper_dof.T
+
+
+class DiscreteCMI(BaseEstimator):
+    """The plug-in estimate of I(u; v | class) in nats, numeric columns binned.
+
+    Like every information measure here, it gives I(v; class) for a pair with the class.
+
+    Examples
+    --------
+    >>> from bcopt import BayesNetClassifier, formulations, scores
+    >>> clf = BayesNetClassifier(formulations.tan(scores.DiscreteCMI()))
+    """
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        """Return the measure of each pair of the nodes of `data`."""
+        return computed_once(self, data, self._compute)
+
+    def _compute(self, data: Dataset) -> Array:
+        return conditional_information(data._counts)
+
+
+class ChiSquare(BaseEstimator):
+    """BC-OM's dependence coefficient, which is positive if no third variable explains a pair.
+
+        c(u, v) = min over w of [ χ²(u, v | w) − critical value at level alpha ]
+
+    `w` is each other variable, the class included; with none, the test is unconditional.
+    A test with no degrees of freedom counts as 0.
+
+    Parameters
+    ----------
+    statistic : {"pearson", "g"}
+    dof : {"observed", "nominal"}
+        "observed" is Σ (rows seen − 1)(columns seen − 1) over the strata. "nominal" is the
+        textbook's (r_u − 1)(r_v − 1) r_w, which rejects nearly every arc on sparse tables.
+    alpha : float, optional
+        The level. The default is that of the method that uses the measure, or else 0.05.
+    """
+
+    def __init__(
+        self, statistic: str = "pearson", dof: str = "observed", alpha: float | None = None
+    ) -> None:
+        self.statistic = statistic
+        self.dof = dof
+        self.alpha = alpha
+
+    def test(self, data: Dataset, u: Name, v: Name, given: Sequence[Name] = ()) -> Test:
+        """Test whether `u` and `v` are independent given any columns.
+
+        Parameters
+        ----------
+        data : Dataset
+        u, v : column names
+        given : list of column names
+            Rows with a gap in any of these columns are left out.
+
+        Returns
+        -------
+        named tuple
+            `statistic`, `dof` and `p_value`.
+        """
+        pair = [data._nodes.position(u), data._nodes.position(v)]
+        statistic, dof = (
+            x[0, 1] for x in self._tests(data, pair, [*map(data._nodes.position, given)])
+        )
+        return Test(float(statistic), int(dof), float(chdtrc(dof, statistic)) if dof else 1.0)
+
+    def _tests(self, data: Dataset, columns: list[int], given: list[int]) -> tuple[Array, Array]:
+        if self.statistic not in ("pearson", "g") or self.dof not in ("observed", "nominal"):
+            raise ValueError(
+                f"{self!r}: statistic is 'pearson' or 'g', and dof is 'observed' or 'nominal'."
+            )
+        statistic, dof = _statistics(data._counts.table, columns, given, self.statistic)
+        if self.dof == "nominal":
+            free = data._counts.table.sizes[columns] - 1.0
+            dof = np.outer(free, free) * data._counts.table.sizes[given].prod(dtype=float)
+        return statistic, dof
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        """Return the measure of each pair of the nodes of `data`."""
+        return computed_once(self, data, self._compute)
+
+    def _compute(self, data: Dataset) -> Array:
+        alpha = check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
+        # A constant takes no part: its coefficients are 0, and to condition on it would bring
+        # in the unconditional test.
+        varied = np.flatnonzero(data._counts.table.sizes > 1).tolist()
+        conditions = [[w] for w in varied] if len(varied) > 2 else [[]]
+
+        def excess(given: list[int]) -> Array:
+            others = [v for v in varied if v not in given]
+            statistic, dof = self._tests(data, others, given)
+            distinct, place = np.unique(dof, return_inverse=True)
+            critical = chdtri(np.maximum(distinct, 1), alpha)[place].reshape(dof.shape)
+            result = np.full((len(data.nodes),) * 2, np.inf)
+            result[np.ix_(others, others)] = np.where(dof, statistic - critical, 0)
+            return result
+
+        matrix = np.zeros((len(data.nodes),) * 2)
+        if len(varied) > 1:
+            each = data._settings.each(excess, conditions, "chi-square tests")
+            matrix = np.nan_to_num(reduce(np.minimum, each), posinf=0)
+        np.fill_diagonal(matrix, 0)
+        return matrix
+
+
+def check_level(alpha: float) -> float:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    return alpha
+
+
+def _on_bins(counts: Counts) -> Array:
+    """Return the matrix with the pairs that are not numeric filled in."""
+    n = len(counts.table.columns)
+    if len(counts.table.rows.values) == n:
+        return with_relevance(counts, np.zeros((n, n)))
+    return conditional_information(counts).copy()
+
+
+def _pair_by_pair(
+    data: Dataset,
+    table: EncodedTable,
+    estimate: Callable[[Array, Array, Array], float],
+    prepare: Callable[[Array], Array] = lambda x: x,
+) -> Array:
+    """Average `estimate(x, y, weights)` over the classes, for each pair of numeric columns.
+
+    `prepare` sees each column of a class once. A constant there contributes exactly 0.
+    """
+    classes = []
+    for k in np.unique(table.labels):
+        raw = {v: table.rows.values[v][table.labels == k] for v in table.continuous}
+        classes.append(
+            (raw, {v: prepare(x) for v, x in raw.items()}, table.weights[table.labels == k])
+        )
+
+    def measure(pair: tuple[int, int]) -> float:
+        (u, v), total, rows = pair, 0.0, 0.0
+        for raw, prepared, weights in classes:
+            both = ~np.isnan(raw[u] + raw[v])
+            rows += (count := weights[both].sum())
+            if count > _LEAST_ROWS and np.ptp(raw[u][both]) and np.ptp(raw[v][both]):
+                total += count * estimate(prepared[u][both], prepared[v][both], weights[both])
+        return total / (rows or 1)
+
+    matrix, pairs = _on_bins(data._counts), list(combinations(table.continuous, 2))
+    values = data._settings.each(measure, pairs, "pairs of numeric columns")
+    for (u, v), value in zip(pairs, values, strict=True):
+        matrix[u, v] = matrix[v, u] = value
+    return matrix
+
+
+class KnnCMI(BaseEstimator):
+    """I(u; v | class) by the second k-nearest-neighbour estimator of Kraskov et al. (2004).
+
+        ψ(k) − 1/k + ψ(N) − mean(ψ(n_u) + ψ(n_v))
+
+    Columns are standardised within each class. Ties are broken by a tiny jitter that is seeded
+    by the column's own ranks, so the estimate is symmetric, repeats exactly, and ignores units
+    and the order of rows and columns. It can be negative. A row weight counts as so many copies.
+
+    Parameters
+    ----------
+    k : int
+        The number of neighbours; a class with too few rows uses all that it has.
+    """
+
+    def __init__(self, k: int = 3) -> None:
+        self.k = k
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        """Return the measure of each pair of the nodes of `data`."""
+        return computed_once(self, data, self._compute)
+
+    def _compute(self, data: Dataset) -> Array:
+        whole_number("KnnCMI's k", self.k, least=1)
+        counts = data._counts
+        rows = counts.spelled_out()
+        table = counts.table.reweighted(rows, np.ones(len(rows)))
+        return _pair_by_pair(data, table, self._estimate, _jittered)
+
+    def _estimate(self, x: Array, y: Array, _: Array) -> float:
+        k, points = min(self.k, len(x) - 1), np.column_stack([x, y])
+        neighbours = cKDTree(points, balanced_tree=False).query(points, k + 1, p=np.inf)[1]
+        counted = sum(digamma(_within(z, neighbours)).mean() for z in (x, y))
+        return digamma(k) - 1 / k + digamma(len(x)) - counted
+
+
+def _within(x: Array, neighbours: Array) -> Array:
+    """Count the other points that lie no farther along `x` than each one's neighbours do."""
+    order = np.argsort(x)
+    ordered = x[order]
+    radius = np.abs(x[neighbours.T] - x).max(axis=0)[order] + _INSIDE
+    above = np.searchsorted(ordered, ordered + radius, side="right")
+    return above - np.searchsorted(ordered, ordered - radius) - 1
+
+
+def _jittered(x: Array) -> Array:
+    seen = x[~np.isnan(x)]
+    if len(seen) < 2 or not np.ptp(seen):
+        return x
+    ranks = np.unique(x, return_inverse=True)[1].astype("<i8")
+    noise = np.random.default_rng(zlib.crc32(ranks.tobytes())).random(len(x))
+    return (x - seen.mean()) / seen.std(ddof=1) + _JITTER * noise
+
+
+class GaussianCMI(BaseEstimator):
+    """I(u; v | class) = −½ Σ P(class) log(1 − ρ²): equation 14 of the ITCAN paper."""
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        """Return the measure of each pair of the nodes of `data`."""
+        return computed_once(self, data, self._compute)
+
+    def _compute(self, data: Dataset) -> Array:
+        table, matrix = data._counts.table, _on_bins(data._counts)
+        if numeric := table.continuous:
+            points = np.column_stack([table.rows.values[v] for v in numeric])
+            nats, rows = np.zeros((2, len(numeric), len(numeric)))
+            for k in np.unique(table.labels):
+                members = table.labels == k
+                information, count = _gaussian_information(points[members], table.weights[members])
+                nats += count * information
+                rows += count
+            upper = np.triu(nats / np.where(rows > 0, rows, 1), 1)
+            matrix[np.ix_(numeric, numeric)] = upper + upper.T
+        return matrix
+
+
+def _gaussian_information(points: Array, weights: Array) -> tuple[Array, Array]:
+    """Return each pair's information, on the rows that have both, and the weight of those."""
+    seen = ~np.isnan(points)
+    # From one of its own values, a constant is exactly 0, and sums of squares lose few digits.
+    origin = points[seen.argmax(axis=0), np.arange(points.shape[1])]
+    x = np.where(seen, points - origin, 0)
+    present = seen * weights[:, None]
+    rows, sums, squares = seen.T @ present, x.T @ present, (x**2).T @ present
+    means = sums / np.where(rows > 0, rows, 1)
+    variance, covariance = squares - sums * means, (x.T * weights) @ x - sums * means.T
+    varies = (variance > _NO_VARIANCE * squares) & (rows > _LEAST_ROWS)
+    explained = covariance**2 / np.where(varies & varies.T, variance * variance.T, np.inf)
+    return -0.5 * np.log(np.maximum(1 - explained, _LEAST_UNEXPLAINED)), rows
+
+
+class KernelCMI(BaseEstimator):
+    """I(u; v | class) as the mean log-ratio of kernel densities: the ITCAN paper's equation 18.
+
+    The densities are those of ``density="flexible"``.
+    """
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        """Return the measure of each pair of the nodes of `data`."""
+        return computed_once(self, data, self._compute)
+
+    def _compute(self, data: Dataset) -> Array:
+        return _pair_by_pair(data, data._counts.table, self._estimate)
+
+    @staticmethod
+    def _estimate(x: Array, y: Array, weights: Array) -> float:
+        points = np.column_stack([x, y])
+        kernel, (first, group) = Kernel.fit(points, weights, flexible=True), distinct_rows(points)
+        ratio = kernel.log_conditional(points[first], [0]) - kernel.log_density(points[first], [1])
+        return np.average(ratio[group], weights=weights)
 
 
 def _corrected(data: Dataset) -> Coefficients:
     """The measure of the "auto" density: `DiscreteCMI`, but not fooled by many-valued columns."""
     count = len(data.nodes)
-    return Coefficients(data.nodes, corrected_information(counts_of(data))[:count, :count])
+    return Coefficients(data.nodes, corrected_information(data._counts)[:count, :count])
 
 
 _DEFAULTS: dict[str, Measure] = {
@@ -90,13 +507,13 @@ def relevance(data: Dataset) -> pd.Series:
     if data.target is None:
         raise ValueError("Relevance needs a class. Pass y to Dataset.from_table.")
     names = pd.Index(data.attributes, dtype=object, tupleize_cols=False)
-    return pd.Series(class_information(counts_of(data)), names, name="relevance", copy=True)
+    return pd.Series(class_information(data._counts), names, name="relevance", copy=True)
 
 
 def evaluate(measure: Measure | None, data: Dataset) -> Array:
     """Return a measure's matrix over the nodes; None is the measure that fits the density."""
     if measure is None:
-        measure = _DEFAULTS[settings_of(data).density]
+        measure = _DEFAULTS[data._settings.density]
     if not callable(measure) or isinstance(measure, type):
         raise TypeError(
             f"A dependence measure is a function of the data, such as scores.KnnCMI(), "
@@ -105,10 +522,10 @@ def evaluate(measure: Measure | None, data: Dataset) -> Array:
     # The measure is kept with its matrix so that its id cannot pass to another object.
     # Its parameters are in the key, since `set_params` may change them between two solves.
     key = id(measure), repr(measure) if isinstance(measure, BaseEstimator) else None
-    with clock.running().phase("coefficients"):
-        return counts_of(data).cached(
-            key, lambda: (measure, to_matrix(measure(data), data, measure))
-        )[1]
+    with limits.running_stopwatch().phase("coefficients"):
+        return data._counts.cached(key, lambda: (measure, to_matrix(measure(data), data, measure)))[
+            1
+        ]
 
 
 class Significant(BaseEstimator):
@@ -146,7 +563,7 @@ class Significant(BaseEstimator):
         largest = np.full((rank, len(data.nodes), len(data.nodes)), -np.inf)
         plain = _spelled_out(data)
         # Threads go to the measure itself, so the shuffles take turns.
-        in_turn = replace(settings_of(data), n_jobs=None)
+        in_turn = replace(data._settings, n_jobs=None)
         for null in in_turn.each(partial(_null, measure, plain), range(shuffles), "shuffles"):
             largest = np.sort(np.concatenate([largest, [null]]), axis=0)[1:]
         return evaluate(measure, data) - largest[0]
@@ -154,25 +571,25 @@ class Significant(BaseEstimator):
 
 def _spelled_out(data: Dataset) -> Dataset:
     """Return the rows in canonical order, with copies in place of weights, ready to shuffle."""
-    rows = counts_of(data).spelled_out()
-    table = table_of(data).reweighted(rows, np.ones(len(rows)))
-    return Dataset(data.X.iloc[rows], Counts(table), replace(settings_of(data), verbose=False))
+    rows = data._counts.spelled_out()
+    table = data._counts.table.reweighted(rows, np.ones(len(rows)))
+    return Dataset(data.X.iloc[rows], Counts(table), replace(data._settings, verbose=False))
 
 
 def _null(measure: Measure, data: Dataset, shuffle: int) -> Array:
     """Return the measure of each pair on one shuffle that makes that pair independent."""
     null = evaluate(measure, _shuffled_within_classes(data, shuffle)).copy()
     if data.target is not None:
-        table = table_of(data)
+        table = data._counts.table
         labels = np.random.default_rng([data.seed, shuffle]).permutation(table.labels)
-        relabelled = Dataset(data.X, Counts(replace(table, labels=labels)), settings_of(data))
+        relabelled = Dataset(data.X, Counts(replace(table, labels=labels)), data._settings)
         unrelated = evaluate(measure, relabelled)
         null[-1], null[:, -1] = unrelated[-1], unrelated[:, -1]
     return null
 
 
 def _shuffled_within_classes(data: Dataset, shuffle: int) -> Dataset:
-    table, rng = table_of(data), np.random.default_rng([data.seed, shuffle, 1])
+    table, rng = data._counts.table, np.random.default_rng([data.seed, shuffle, 1])
     grouped = np.argsort(table.labels, kind="stable")
     frame, source = data.X.copy(), np.empty_like(grouped)
     rows = EncodedRows(table.rows.codes.copy(), dict(table.rows.values))
@@ -183,7 +600,7 @@ def _shuffled_within_classes(data: Dataset, shuffle: int) -> Dataset:
         rows.codes[v] = table.rows.codes[v, source]
         if v in rows.values:
             rows.values[v] = table.rows.values[v][source]
-    return Dataset(frame, Counts(replace(table, rows=rows)), settings_of(data))
+    return Dataset(frame, Counts(replace(table, rows=rows)), data._settings)
 
 
 def by_relevance(data: Dataset) -> list[Name]:
@@ -197,7 +614,7 @@ def by_relevance(data: Dataset) -> list[Name]:
     -------
     list of column names
     """
-    return [data.attributes[v] for v in _falling(class_information(counts_of(data)))]
+    return [data.attributes[v] for v in _falling(class_information(data._counts))]
 
 
 def _falling(values: Array) -> list[int]:

@@ -7,9 +7,7 @@ discriminative weights on the factors. One whose attribute `pooling` is "mixture
 weighted mean of the networks' joint distributions instead of the sum of their log-scores.
 """
 
-from bcopt.search.several import Incremental, KBest, PerClass
-from bcopt.search.stepwise import Stepwise
-from bcopt.search.super_parents import SuperParents
+from bcopt.search.searches import Incremental, KBest, PerClass, Stepwise, SuperParents
 from bcopt.search.task import Task
 
 __all__ = ["Incremental", "KBest", "PerClass", "Stepwise", "SuperParents", "Task"]

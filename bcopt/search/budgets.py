@@ -11,13 +11,11 @@ from typing import Any
 from bcopt import objectives
 from bcopt.aliases import Array, Name
 from bcopt.data.dataset import Dataset
-from bcopt.formulation import Formulation
+from bcopt.milp.formulation import Formulation
 from bcopt.milp.view import AttributesMayDrop, View
 from bcopt.scores import family_score
-from bcopt.search.running import one_solve, run
-from bcopt.search.solves import Solves
-from bcopt.search.stepwise import near_naive_bayes
-from bcopt.search.task import Task
+from bcopt.search.searches import near_naive_bayes
+from bcopt.search.task import Task, one_solve, run
 from bcopt.solver.solution import Solution
 
 _PUBLISHED = (
@@ -28,17 +26,15 @@ _PUBLISHED = (
 )
 
 
-def run_for_a_classifier(
-    formulation: Formulation, data: Dataset, solves: Solves
-) -> tuple[list[tuple[Solution, Array]], list[Solution]]:
+def run_for_a_classifier(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
     """Return what `run` does. If a constraint reads `m.used`, choose the attributes first."""
-    solves.looks_for_a_budget = _has_a_published_objective(formulation)
+    task._looks_for_a_budget = _has_a_published_objective(formulation)
     try:
-        return run(formulation, data, solves)
+        return run(formulation, task)
     except AttributesMayDrop:
-        solves.looks_for_a_budget = False
+        task._looks_for_a_budget = False
     search = partial(_attributes_first, formulation.search or one_solve)
-    return run(formulation._with(search=search), data, solves)
+    return run(formulation._with(search=search), task)
 
 
 def _attributes_first(search: Any, formulation: Formulation, task: Task) -> Any:

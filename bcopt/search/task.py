@@ -1,23 +1,35 @@
-"""What a search may ask for: solves that share one time limit, and cross-validation."""
+"""What a search may ask for, and running one: solves that share a solver and a deadline."""
 
-from collections.abc import Iterable
+import math
+import warnings
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
 
-from bcopt.aliases import Arc
+from bcopt.aliases import Arc, Array
 from bcopt.arguments import whole_number
-from bcopt.data.dataset import Dataset, nodes_of, settings_of
-from bcopt.data.nodes import Nodes
-from bcopt.formulation import Formulation, specification_of
-from bcopt.milp.model import Specification
-from bcopt.network.validation import CrossValidation, folds_of
-from bcopt.search.solves import Solves
+from bcopt.data.dataset import Dataset, Nodes
+from bcopt.limits import Stopwatch, announce
+from bcopt.milp.formulation import Formulation, no_objective, specification_of
+from bcopt.milp.model import Model, Specification, describe
+from bcopt.network.generative import CrossValidation, folds_of
+from bcopt.solver.backends import Solver, backend_of, checked_solver
+from bcopt.solver.journal import Journal
 from bcopt.solver.listing import best_structures
-from bcopt.solver.solution import Solution
+from bcopt.solver.solution import (
+    CUT_SHORT,
+    UNPROVED_CAUSES,
+    InfeasibleError,
+    Solution,
+    UnprovedWarning,
+    stop_status,
+)
+from bcopt.solver.solve import Solve
 
+_FOR_A_CONFLICT = 1.0  # seconds that finding one may take, even if the time is up
 Structure: TypeAlias = Solution | nx.DiGraph | Iterable[Arc]
 
 
@@ -33,10 +45,24 @@ class Task:
         The structure that `bcopt.solve` was asked to start from.
     """
 
-    def __init__(self, source: Dataset | Nodes, solves: Solves, start: Structure | None) -> None:
+    def __init__(
+        self,
+        source: Dataset | Nodes,
+        solver: Solver | str | None,
+        verbose: bool,
+        start: Structure | None = None,
+        spent: float = 0.0,
+    ) -> None:
+        """The clock starts now, less the seconds that the fit has already `spent`."""
+        solver = checked_solver(solver)
         self.solutions: list[Solution] = []
         self.start = None if start is None else _arcs_of(start)
-        self._source, self._solves = source, solves
+        limit = math.inf if solver.time_limit is None else solver.time_limit
+        self._deadline = perf_counter() - spent + limit
+        self._source, self._backend, self._verbose = source, backend_of(solver), verbose
+        self._looks_for_a_budget = False  # whether the next solve is to raise AttributesMayDrop
+        self._latest: Specification | None = None
+        self._starts: set[frozenset[Arc]] = set()  # from which a finished solve has gone on
         self._stopped: set[str] = set()  # how each search for the best structures ended
         self._validations: dict[Any, CrossValidation] = {}
 
@@ -50,7 +76,7 @@ class Task:
     @property
     def remaining(self) -> float:
         """The seconds that are left of the time limit."""
-        return self._solves.deadline - perf_counter()
+        return self._deadline - perf_counter()
 
     def solve(
         self,
@@ -96,7 +122,7 @@ class Task:
             specification = specification._replace(within=nodes.adjacency(within))
         found = [nodes.adjacency(solution.arcs) for solution in unlike]
         label = label or f"solve {len(self.solutions) + 1}"
-        self.solutions.append(self._solves.solve(specification, label, found))
+        self.solutions.append(self._solve(specification, label, found))
         return self.solutions[-1]
 
     def best(self, formulation: Formulation, k: int) -> list[Solution]:
@@ -121,19 +147,10 @@ class Task:
         """
         margin = np.inf if whole_number("k", k, least=1) > 1 else None
         specification = self._specification(formulation, None, None)._replace(margin=margin)
-        status, ranks = best_structures(self._solves.begin(specification, "rank 1"), k)
+        status, ranks = best_structures(self._begin(specification, "rank 1"), k)
         self._stopped.add(status)
         self.solutions += ranks
         return ranks
-
-    def _specification(
-        self, formulation: Formulation, data: Dataset | None, start: Structure | None
-    ) -> Specification:
-        if "interrupted" in {*self._stopped, *(each.status for each in self.solutions[-1:])}:
-            raise KeyboardInterrupt
-        default = None if self.solutions else self.start
-        specification = specification_of(formulation, self._source if data is None else data)
-        return specification._replace(start=default if start is None else _arcs_of(start))
 
     def cross_validate(self, structure: Solution | Iterable[Arc], cv: Any = 5) -> float:
         """Return a structure's accuracy on stratified folds, the same ones in every call.
@@ -156,11 +173,80 @@ class Task:
             raise ValueError("Cross-validation needs a class. Give y to Dataset.from_table.")
         if (key := repr(cv)) not in self._validations:
             folds = folds_of(data, cv)
-            self._validations[key] = CrossValidation(settings_of(data), folds)
-        accuracy = self._validations[key].accuracy(nodes_of(data).adjacency(_arcs_of(structure)))
+            self._validations[key] = CrossValidation(data._settings, folds)
+        accuracy = self._validations[key].accuracy(data._nodes.adjacency(_arcs_of(structure)))
         if isinstance(structure, Solution):
             structure.validation = accuracy
         return accuracy
+
+    def _specification(
+        self, formulation: Formulation, data: Dataset | None, start: Structure | None
+    ) -> Specification:
+        if "interrupted" in {*self._stopped, *(each.status for each in self.solutions[-1:])}:
+            raise KeyboardInterrupt
+        default = None if self.solutions else self.start
+        specification = specification_of(formulation, self._source if data is None else data)
+        return specification._replace(start=default if start is None else _arcs_of(start))
+
+    def _begin(
+        self, specification: Specification, label: str, unlike: Sequence[Array] = ()
+    ) -> Solve:
+        """Build a model, and hand it to the solver."""
+        stopwatch = Stopwatch(self._deadline)
+        announce(f"{label}: computing the coefficients and building the model")
+        with stopwatch.phase("stating"):
+            model = Model(specification, may_drop=not self._looks_for_a_budget)
+        self._looks_for_a_budget, self._latest = False, model.specification
+        return Solve(model, self._backend, Journal(stopwatch, self._verbose), label, unlike)
+
+    def _solve(
+        self, specification: Specification, label: str, unlike: Sequence[Array] = ()
+    ) -> Solution:
+        solve = self._begin(specification, label, unlike)
+        solution = solve.solution(solve.prove())
+        if specification.start is not None:
+            self._starts.add(frozenset(specification.start))
+        return solution
+
+    def _conflict(self) -> InfeasibleError:
+        """Drop the latest solve's constraints one at a time, and name those that conflict."""
+        if (latest := self._latest) is None:
+            return InfeasibleError("The search found no structure.")
+        rules, minimal = list(latest.constraints), True
+        if callable(latest.acyclicity):
+            rules.append(latest.acyclicity)
+        plain = latest._replace(
+            objectives=[no_objective], acyclicity="auto", start=None, margin=None
+        )
+        self._deadline = max(self._deadline, perf_counter() + _FOR_A_CONFLICT)
+
+        def feasible(constraints: list[Any]) -> bool:
+            nonlocal minimal
+            try:
+                self._solve(plain._replace(constraints=constraints), "conflict")
+            except InfeasibleError:
+                return False
+            except (TimeoutError, ValueError):  # without a limit on parents, it may be too large
+                minimal = False
+            return True
+
+        if feasible(rules):
+            return InfeasibleError(
+                "No structure satisfies the constraints together with the objective's own "
+                "constraints and parent sets, or what the search asked for."
+            )
+        # The method's own come first, so a conflict among those that the user added is preferred.
+        needed: list[Any] = []
+        for place, rule in enumerate(rules):
+            if feasible(needed + rules[place + 1 :]):
+                needed.append(rule)
+        names = tuple(map(describe, needed))
+        message = f"No acyclic structure satisfies {' together with '.join(names)}."
+        if minimal and len(names) > 1:
+            message += " Without any one of these, the others can be met."
+        error = InfeasibleError(message)
+        error.constraints = names
+        return error
 
 
 def _arcs_of(structure: Structure) -> list[Arc]:
@@ -169,3 +255,54 @@ def _arcs_of(structure: Structure) -> list[Arc]:
     if isinstance(structure, nx.Graph) and not structure.is_directed():
         raise TypeError("A structure needs directions. Give a networkx.DiGraph or a list of arcs.")
     return list(structure.edges if isinstance(structure, nx.DiGraph) else structure)
+
+
+def run(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
+    """Return the structures that a formulation's search chooses, with their weights.
+
+    Each structure has a weight for every class, and a class's weights add up to 1.
+    """
+    source, status = task._source, "optimal"
+    try:
+        found = list((formulation.search or one_solve)(formulation, task))
+    except InfeasibleError:
+        raise task._conflict() from None
+    except (KeyboardInterrupt, TimeoutError) as error:
+        if not task.solutions:
+            raise
+        status = stop_status(error)
+        found = [(_best_so_far(task), 1.0)]
+    if not found or not all(isinstance(x, tuple) and x[0] in task.solutions for x in found):
+        raise TypeError("A search must return pairs of a Solution from task.solve and a weight.")
+    classes = max(len(source.classes), 1) if isinstance(source, Dataset) else 1
+    weights = np.array([np.broadcast_to(weight, classes) for _, weight in found])
+    if not ((weights >= 0).all() and np.isfinite(weights).all() and weights.sum(axis=0).all()):
+        raise ValueError("A search's weights must be finite, not negative, and not all 0.")
+
+    _mark_unproved(found[0][0], {status, *task._stopped, *(x.status for x in task.solutions)})
+    shares = weights / weights.sum(axis=0)
+    return [(each, share) for (each, _), share in zip(found, shares, strict=True)]
+
+
+def one_solve(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
+    return [(task.solve(formulation, "structure"), 1.0)]
+
+
+def _best_so_far(task: Task) -> Solution:
+    """Return the best validated structure, or else the first that no later solve went on from."""
+    return max(
+        task.solutions, key=lambda x: (x.validation or 0, frozenset(x.arcs) not in task._starts)
+    )
+
+
+def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
+    """Give the chosen structure the reason for which any of its fit's solves stopped early."""
+    if (status := next((x for x in UNPROVED_CAUSES if x in statuses), None)) is None:
+        return
+    if chosen.status == "optimal":
+        chosen.caveats += (CUT_SHORT,)
+        outcome = "the search was cut short, and keeps what it had found"
+    else:
+        outcome = f"the best structure found is kept, unproved (gap {chosen.gap:.2%})"
+    chosen.status = status
+    warnings.warn(f"{UNPROVED_CAUSES[status]}: {outcome}.", UnprovedWarning, stacklevel=4)

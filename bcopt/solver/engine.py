@@ -18,6 +18,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 
 from bcopt.aliases import Array
+from bcopt.graphs import is_acyclic
 from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Backend, Outcome, Request
 from bcopt.solver.journal import Stop
@@ -25,7 +26,6 @@ from bcopt.solver.numerics import ScaledObjective, continuous_columns
 from bcopt.solver.recheck import as_structure, rounded, support
 from bcopt.solver.relaxation import Cuts, Duals, Relaxation, Substitution, without_losers
 from bcopt.solver.state import State
-from bcopt.structure import is_acyclic
 
 _RETRIES = 30  # of one start, while lazy rules or paths keep adding constraints
 _ROUNDING = 1e-13  # of a bound, or of the largest cost: a loss so small fixes no column

@@ -12,13 +12,13 @@ import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
+from bcopt.graphs import strong_components
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE
 from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.recheck import support
 from bcopt.solver.relaxation import INTEGER_LIMIT
 from bcopt.solver.state import State
-from bcopt.structure import strong_components
 
 _FEW_PARENTS = 3  # to choose from, so that even the widest model is solved in a few seconds
 _TIE_BREAK = 1e-3  # of a node's outgoing weight, among nodes that give up as little

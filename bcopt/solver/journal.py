@@ -5,8 +5,9 @@ from time import perf_counter
 
 import numpy as np
 
-from bcopt.clock import Stopwatch, announce
+from bcopt.limits import Stopwatch, announce
 from bcopt.solver.backends import Outcome
+from bcopt.solver.solution import STATISTICS
 
 
 class Stop(Exception):
@@ -41,6 +42,11 @@ class Journal:
     @property
     def standing(self) -> str:
         return f"incumbent {self._incumbent:.10g}, bound {self._bound:.10g}"
+
+    def statistics(self) -> dict[str, float]:
+        bounds = self.relaxation_bounds or [np.nan]
+        figures = bounds[0], bounds[-1], self.nodes, self.iterations, self.cuts.total(), self.states
+        return dict(zip(STATISTICS, map(float, figures), strict=True))
 
     def time_left(self) -> float:
         """Return the seconds that are left, or stop if there are none."""

@@ -14,9 +14,9 @@ import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.distinct import Sameness
 from bcopt.milp.finish import sameness
 from bcopt.milp.program import Constraints, Inequality, Program
+from bcopt.milp.sameness import Sameness
 from bcopt.solver.closers import CuttingPlanes, Node, SearchTree
 from bcopt.solver.engine import Engine, Point
 from bcopt.solver.journal import Stop
@@ -110,7 +110,7 @@ def _as_rank(solve: Solve, first: Solution, x: Array, rank: int) -> Solution:
         then=then[0] if then else None,
         arcs=solve.model.builder.nodes.arcs(x[solve.program.arc] > 0),
         log=f"bcopt: rank {rank} was proved by the search in the log of rank 1\n",
-        _record=replace(first._record, values=solve.variables_at(x)),
+        _values=solve.variables_at(x),
     )
 
 

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from bcopt.aliases import Array
+from bcopt.graphs import is_acyclic
 from bcopt.milp.builder import Builder, LazyRule
 from bcopt.milp.expressions import gather
 from bcopt.milp.model import Model, blamed_on, describe, lazy_relations_in, short_name
@@ -22,7 +23,6 @@ from bcopt.solver.numerics import (
     exact_sum,
     to_ordinary_size,
 )
-from bcopt.structure import is_acyclic
 
 VIOLATION = 1e-3  # a constraint that a relaxation breaks by less does not move the bound
 PRESENT = 1e-6  # a smaller value is the solver's noise

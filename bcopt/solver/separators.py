@@ -18,7 +18,7 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, dijkstra, maximum_flow
 
-from bcopt import parent_sets, structure
+from bcopt import graphs, parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.acyclicity import capacity
 from bcopt.milp.builder import Builder
@@ -155,7 +155,7 @@ class SubsetCuts:
         program, n = self._program, len(self._program.max_parents)
         arc = program.arc[:n, :n]
         is_tied = (reduced_costs[arc] > -_TIED) & (program.upper[arc] > 0)
-        labels = structure.strong_components(is_tied)
+        labels = graphs.strong_components(is_tied)
         large = np.flatnonzero(np.bincount(labels) > 2)
         cuts = (_subset_cut(program, np.flatnonzero(labels == label)).cut for label in large)
         return Constraints.at_most([cut for cut in cuts if x[cut[0]].sum() > cut[2] + VIOLATION])
@@ -270,11 +270,11 @@ class ReachCuts:
             yield Cuts("reach", Constraints.at_most(cuts))
 
     def _violated(self, arcs: Array, x: Array) -> Iterator[Inequality]:
-        backwards = structure.sparse_graph(np.rint(arcs.T * _FLOW_UNITS)).astype(np.int32)
+        backwards = graphs.sparse_graph(np.rint(arcs.T * _FLOW_UNITS)).astype(np.int32)
         by_pair = defaultdict(list)
         for (_, u, v), column in self._paths.read.items():
             by_pair[u, v].append(column)
-        certain = structure.reach(arcs > 1 - VIOLATION)
+        certain = graphs.reach(arcs > 1 - VIOLATION)
         claims = {pair: x[columns].max() for pair, columns in by_pair.items() if not certain[pair]}
         for u, v in sorted(claims, key=lambda pair: -claims[pair])[:_MOST_FLOWS]:
             if claims[u, v] <= VIOLATION:
@@ -321,7 +321,7 @@ def _deepest(candidates: Iterable[_Candidate], x: Array, most: int) -> list[Cuts
 
 def _cyclic_parts(arcs: Array) -> Iterator[tuple[Array, Array]]:
     """Yield each set of nodes that cycles join, with the values of the arcs among them."""
-    labels = structure.strong_components(arcs)
+    labels = graphs.strong_components(arcs)
     for label in np.flatnonzero(np.bincount(labels) > 1):
         nodes = np.flatnonzero(labels == label)
         yield nodes, arcs[np.ix_(nodes, nodes)]
@@ -380,7 +380,7 @@ def _grow_clusters(clusters: Array, holds: Array, child: Array, weight: Array, j
 
 def _arc_lengths(arcs: Array) -> csr_array:
     """Make each arc as long as it is absent. A whole one keeps a tiny length, to stay an arc."""
-    return structure.sparse_graph(np.where(arcs > 0, np.maximum(1 - arcs, 0) + PRESENT / 10, 0))
+    return graphs.sparse_graph(np.where(arcs > 0, np.maximum(1 - arcs, 0) + PRESENT / 10, 0))
 
 
 def _heaviest_pairs(arcs: Array) -> Array:

@@ -43,21 +43,6 @@ STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts"
 ROUND_COLUMNS = ("objective", "kind", "seconds", "incumbent", "bound", "cuts")
 
 
-@dataclass(eq=False)
-class SolveRecord:
-    """The plain data behind a solution's tables. A version 1 model file has only the first five."""
-
-    progress: list[tuple[float, float, float]]
-    rounds: list[tuple[Any, ...]]
-    components: dict[str, list[int]]
-    gains: tuple[Array, Array]  # flat places in the adjacency matrix, and values
-    target: Name | None
-    statistics: dict[str, float] = field(default_factory=dict)
-    cuts: dict[str, int] = field(default_factory=dict)
-    timings: dict[str, float] = field(default_factory=dict)
-    values: dict[str, dict[str, Any]] = field(default_factory=dict)
-
-
 @dataclass(repr=False, eq=False)
 class Solution:
     """One solve, as plain data. It prints as a summary.
@@ -101,7 +86,16 @@ class Solution:
     solver: str
     seconds: float
     log: str
-    _record: SolveRecord
+    # The plain data behind the tables. A version 1 model file has only the first five.
+    _progress: list[tuple[float, float, float]]
+    _rounds: list[tuple[Any, ...]]
+    _components: dict[str, list[int]]
+    _gains: tuple[Array, Array]  # flat places in the adjacency matrix, and values
+    _target: Name | None
+    _statistics: dict[str, float] = field(default_factory=dict)
+    _cuts: dict[str, int] = field(default_factory=dict)
+    _timings: dict[str, float] = field(default_factory=dict)
+    _values: dict[str, dict[str, Any]] = field(default_factory=dict)
     validation: float | None = None
 
     @property
@@ -114,7 +108,7 @@ class Solution:
     @property
     def graph(self) -> nx.DiGraph:
         """The structure, as a new networkx.DiGraph. ``graph.graph["target"]`` names the class."""
-        graph = nx.DiGraph(target=self._record.target)
+        graph = nx.DiGraph(target=self._target)
         graph.add_nodes_from(self.nodes)
         graph.add_edges_from(self.arcs)
         return graph
@@ -122,39 +116,39 @@ class Solution:
     @property
     def variables(self) -> int:
         """The model's number of variables, those generated during the solve included."""
-        return sum(size[0] for size in self._record.components.values())
+        return sum(size[0] for size in self._components.values())
 
     @property
     def rows(self) -> int:
         """Its number of rows: those written out or generated, and not the cuts."""
-        return sum(size[1] for size in self._record.components.values())
+        return sum(size[1] for size in self._components.values())
 
     @property
     def nonzeros(self) -> int:
         """The number of coefficients in those rows."""
-        return sum(size[2] for size in self._record.components.values())
+        return sum(size[2] for size in self._components.values())
 
     @property
     def components(self) -> pd.DataFrame:
         """The variables, rows and non-zeros of each part of the model."""
-        sizes = self._record.components
+        sizes = self._components
         return pd.DataFrame(list(sizes.values()), list(sizes), ["variables", "rows", "nonzeros"])
 
     @property
     def progress(self) -> pd.DataFrame:
         """The seconds, the incumbent and the bound, whenever either of the last two moved."""
-        return pd.DataFrame(self._record.progress, columns=["seconds", "incumbent", "bound"])
+        return pd.DataFrame(self._progress, columns=["seconds", "incumbent", "bound"])
 
     @property
     def rounds(self) -> pd.DataFrame:
         """The same after each round, with the number of rows that it added."""
-        rounds = self._record.rounds
+        rounds = self._rounds
         return pd.DataFrame(rounds, pd.RangeIndex(1, len(rounds) + 1), list(ROUND_COLUMNS))
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """Each arc's coefficient in the objective, with its tail down the side."""
-        matrix, (places, values) = np.zeros((len(self.nodes),) * 2), self._record.gains
+        matrix, (places, values) = np.zeros((len(self.nodes),) * 2), self._gains
         matrix.flat[places] = values
         names = pd.Index(self.nodes, dtype=object, tupleize_cols=False)
         return pd.DataFrame(matrix, names, names)
@@ -167,17 +161,17 @@ class Solution:
         generated rows and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
         sets of nodes that the search over orders kept, count the whole solve.
         """
-        return pd.Series(self._record.statistics, list(STATISTICS), float, "statistics")
+        return pd.Series(self._statistics, list(STATISTICS), float, "statistics")
 
     @property
     def cuts(self) -> pd.Series:
         """The number of rows added during the solve, by kind, and a lazy rule's by its name."""
-        return pd.Series(self._record.cuts, dtype=int, name="cuts")
+        return pd.Series(self._cuts, dtype=int, name="cuts")
 
     @property
     def timings(self) -> pd.Series:
         """Seconds for coefficients, stating, relaxation, separation, starts, integer, orders."""
-        return pd.Series(self._record.timings, dtype=float, name="seconds")
+        return pd.Series(self._timings, dtype=float, name="seconds")
 
     @property
     def values(self) -> dict[str, dict[str, Any]]:
@@ -185,7 +179,7 @@ class Solution:
 
         That is a number, or for an indexed variable a dict by index.
         """
-        return deepcopy(self._record.values)
+        return deepcopy(self._values)
 
     def _summary(self) -> dict[str, str]:
         status = self.status
@@ -199,7 +193,7 @@ class Solution:
             "arcs": str(len(self.arcs)),
             "model": f"{self.variables:,} variables, {self.rows:,} rows, "
             f"acyclicity by {self.acyclicity}",
-            "solver": f"{self.solver}, {self.seconds:.2f} s, rounds: {len(self._record.rounds)}",
+            "solver": f"{self.solver}, {self.seconds:.2f} s, rounds: {len(self._rounds)}",
         }
         return {name: text for name, text in lines.items() if text}
 
@@ -219,7 +213,3 @@ class Solution:
 def stop_status(error: BaseException) -> str:
     """Return the status of work that a TimeoutError or a KeyboardInterrupt has ended."""
     return "time_limit" if isinstance(error, TimeoutError) else "interrupted"
-
-
-def record_of(solution: Solution) -> SolveRecord:
-    return solution._record

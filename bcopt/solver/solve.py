@@ -30,7 +30,6 @@ from bcopt.solver.solution import (
     UNPROVED_CAUSES,
     InfeasibleError,
     Solution,
-    SolveRecord,
     stop_status,
 )
 from bcopt.solver.state import Context, Goal, State
@@ -112,8 +111,8 @@ class Solve:
             warnings.warn(message, stacklevel=2)
         x, first, builder = self.engines[-1].state.x, self.engines[0].state, self.model.builder
         assert x is not None
-        values = self.values_at(x)
-        self.journal.note(f"{status}, objective {values[0]:.10g}")
+        values, journal = self.values_at(x), self.journal
+        journal.note(f"{status}, objective {values[0]:.10g}")
         return Solution(
             self.label,
             status,
@@ -125,9 +124,17 @@ class Solve:
             builder.nodes.arcs(x[self.program.arc] > 0),
             self._encoding,
             self.context.backend.version,
-            self.journal.seconds,
-            self.journal.log,
-            _record(self.model, self.journal, self.variables_at(x)),
+            journal.seconds,
+            journal.log,
+            _progress=journal.progress,
+            _rounds=list(journal.rounds),
+            _components=builder.sizes,
+            _gains=(places := np.flatnonzero(builder.gains), builder.gains.flat[places]),
+            _target=builder.nodes.target,
+            _statistics=journal.statistics(),
+            _cuts=dict(journal.cuts),
+            _timings=dict(journal.stopwatch.timings),
+            _values=self.variables_at(x),
         )
 
     def values_at(self, x: Array) -> list[float]:
@@ -292,26 +299,3 @@ def _caveats(status: str, engines: list[Engine], values: list[float]) -> list[st
                 f"differences under {unseen / _SEEN:.0e}"
             )
     return caveats
-
-
-def _record(model: Model, journal: Journal, values: dict[str, dict[str, Any]]) -> SolveRecord:
-    builder, bounds = model.builder, journal.relaxation_bounds or [np.nan]
-    places = np.flatnonzero(builder.gains)
-    return SolveRecord(
-        progress=journal.progress,
-        rounds=list(journal.rounds),
-        components=builder.sizes,
-        gains=(places, builder.gains.flat[places]),
-        target=builder.nodes.target,
-        statistics={
-            "root_bound": bounds[0],
-            "cut_bound": bounds[-1],
-            "search_nodes": journal.nodes,
-            "lp_iterations": journal.iterations,
-            "order_states": journal.states,
-            "cuts": float(journal.cuts.total()),
-        },
-        cuts=dict(journal.cuts),
-        timings=dict(journal.stopwatch.timings),
-        values=values,
-    )

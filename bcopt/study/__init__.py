@@ -1,13 +1,17 @@
 """Experiments: comparing classifiers, solves and structures, and testing the differences."""
 
-from bcopt.study.comparison import compare
-from bcopt.study.distance import hamming_distance
-from bcopt.study.ranking import Ranking, rank
-from bcopt.study.referral import accuracy_coverage, refer
+from bcopt.study.comparison import compare, compare_solves
 from bcopt.study.selection import DropCorrelated, top_attributes
-from bcopt.study.solve_comparison import compare_solves
-from bcopt.study.statistics import paired_tests, summarize, wins_ties_losses
-from bcopt.study.trust import arc_frequencies, arc_regrets
+from bcopt.study.statistics import (
+    Ranking,
+    accuracy_coverage,
+    paired_tests,
+    rank,
+    refer,
+    summarize,
+    wins_ties_losses,
+)
+from bcopt.study.structures import arc_frequencies, arc_regrets, hamming_distance
 
 __all__ = [
     "DropCorrelated",

@@ -14,7 +14,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bcopt.data.schema import as_frame
+from bcopt.data.encoding import as_frame
 
 
 class DropCorrelated(SelectorMixin, BaseEstimator):

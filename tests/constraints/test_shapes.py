@@ -8,7 +8,7 @@ from random_models import check_every_way, max_treewidth, polytree
 
 from bcopt import Formulation, solve
 from bcopt.constraints import MaxTreewidth, Polytree
-from bcopt.constraints.treewidth import is_narrow, obstructions
+from bcopt.constraints.lazy import is_narrow, obstructions
 
 
 @pytest.mark.parametrize("maker", [polytree, max_treewidth])

@@ -13,7 +13,7 @@ from sklearn.datasets import load_iris
 
 from bcopt import BayesNetClassifier, BayesNetEnsemble, Formulation, formulations
 from bcopt.constraints import Augmented, Forbid, Require
-from bcopt.data.settings import DENSITIES
+from bcopt.data.dataset import DENSITIES
 
 METHODS = [name for name in formulations.__all__ if name not in ("forest", "given")]
 EVERY_DENSITY = pytest.mark.parametrize("density", DENSITIES)

@@ -8,10 +8,10 @@ from enumeration import all_graphs
 from oracle import solve_bare
 
 from bcopt import Formulation, parent_sets
-from bcopt.data.nodes import Nodes
-from bcopt.formulation import specification_of
+from bcopt.data.dataset import Nodes
 from bcopt.milp import presolve
 from bcopt.milp.finish import finish
+from bcopt.milp.formulation import specification_of
 from bcopt.milp.model import Model
 
 SETS = [s for size in range(5) for s in combinations(range(4), size)]

@@ -226,7 +226,7 @@ def test_a_table_without_a_class():
 
 
 def test_long_measures_show_progress_off_standard_output(capsys, monkeypatch):
-    monkeypatch.setattr("bcopt.data.settings.QUIET_SECONDS", 0)
+    monkeypatch.setattr("bcopt.data.dataset.QUIET_SECONDS", 0)
     for verbose in (True, False):
         scores.KnnCMI()(Dataset.from_table(*IRIS, verbose=verbose))
         out, err = capsys.readouterr()

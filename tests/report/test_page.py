@@ -15,7 +15,6 @@ from bcopt import BayesNetClassifier, BayesNetEnsemble, study
 from bcopt.constraints import Forbid
 from bcopt.formulations import tan
 from bcopt.report import write_report
-from bcopt.solver.solution import record_of
 
 
 class Page(HTMLParser):
@@ -101,7 +100,7 @@ def test_a_gap_or_a_caveat_is_stated(written, odd_model, status, bound, verdict)
     vars(model.solution_).update(
         status=status, objective=4, bound=bound, caveats=("<b> was screened",)
     )
-    record_of(model.solution_).progress = []
+    model.solution_._progress = []
     page = written(model)
     assert verdict in page.text
     assert page.under["li"] == ["<b> was screened"]

@@ -7,8 +7,8 @@ from oracle import dataset, fit
 
 from bcopt import scores
 from bcopt.constraints import ArcCount, Require
-from bcopt.distributions.kernel import Kernel
 from bcopt.formulations import exact_dag, tan
+from bcopt.network.densities import Kernel
 
 DISCRETE = pytest.mark.parametrize("name", ["car", "vote", "tic-tac-toe"])
 

@@ -10,8 +10,7 @@ from bcopt import Highs, UnprovedWarning, formulations, scores
 def wait(monkeypatch):
     now = [0.0]
     for module in (
-        "clock",
-        "search.solves",
+        "limits",
         "search.task",
         "solver.engine",
         "solver.solve",

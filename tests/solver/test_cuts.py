@@ -11,9 +11,9 @@ from enumeration import all_graphs
 
 from bcopt import Formulation
 from bcopt.constraints import MaxParents
-from bcopt.data.nodes import Nodes
-from bcopt.formulation import specification_of
+from bcopt.data.dataset import Nodes
 from bcopt.milp.finish import finish
+from bcopt.milp.formulation import specification_of
 from bcopt.milp.model import Model
 from bcopt.milp.program import FamilyColumns
 from bcopt.solver import separators

@@ -8,9 +8,9 @@ import pytest
 from scipy.optimize import LinearConstraint, milp
 
 from bcopt import Formulation
-from bcopt.data.nodes import Nodes
-from bcopt.formulation import specification_of
+from bcopt.data.dataset import Nodes
 from bcopt.milp.finish import finish
+from bcopt.milp.formulation import specification_of
 from bcopt.milp.model import Model
 from bcopt.milp.program import Constraints
 from bcopt.solver import recheck

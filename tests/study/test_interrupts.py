@@ -12,7 +12,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.naive_bayes import GaussianNB
 
 from bcopt import BayesNetClassifier, BayesNetEnsemble, formulations, load_table, study
-from bcopt.study.scoring import proof_of
+from bcopt.study.comparison import proof_of
 
 IRIS = load_table("iris")
 FOLDS = KFold(2, shuffle=True)

@@ -1,0 +1,403 @@
+"""From a user's table and weights to arrays, and the same for later tables."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import issparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+
+from bcopt import limits
+from bcopt.aliases import Array, Name
+from bcopt.arguments import listed, one_of, unknown_name, whole_number
+from bcopt.data import cleaning
+from bcopt.data.columns import GAP, Categorical, Column, Numeric, unknown_label
+from bcopt.data.table import EncodedRows
+
+DISCRETIZERS = ("mdlp", "quantile", "uniform")
+MISSING = ("category", "impute", "ignore")
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """The classifier's arguments about columns, checked."""
+
+    categorical: str | Collection[Name]
+    missing: str
+    discretizer: str
+    own_cuts: Mapping[Name, Any]
+    bins: int
+    keep: str | Collection[Name]
+
+    @classmethod
+    def checked(
+        cls,
+        categorical: Any,
+        missing: Any,
+        discretizer: Any,
+        bins: Any,
+        always_cut: bool,
+        keep: Any,
+    ) -> "ColumnOptions":
+        """With `always_cut`, a column in which MDLP finds no cut gets quantile bins."""
+        own_cuts = discretizer if isinstance(discretizer, Mapping) else {}
+        if isinstance(discretizer, Mapping):
+            discretizer = "mdlp"
+        if one_of("discretizer", discretizer, DISCRETIZERS) == "mdlp" and always_cut:
+            discretizer = "mdlp or quantile"
+        bins = whole_number("bins", bins, least=2)
+        limits.check(bins, limits.CATEGORIES, "bins", "Ask for fewer.")
+        if isinstance(categorical, str) and categorical not in ("auto", "all"):
+            raise ValueError(
+                f"categorical is 'auto', 'all' or a list of column names, not {categorical!r}."
+            )
+        if not (isinstance(keep, str) and keep == "all"):
+            keep = [] if keep is None else listed(keep)
+        missing = one_of("missing", missing, MISSING)
+        return cls(categorical, missing, discretizer, own_cuts, bins, keep)
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """Return `X` as a DataFrame; an array's columns are named x0, x1 and so on."""
+    if isinstance(X, pd.DataFrame):
+        if 0 in X.shape:
+            raise ValueError(f"X needs at least one row and one column, and has shape {X.shape}.")
+        if not X.columns.is_unique:
+            repeated = [name for name, count in Counter(X.columns).items() if count > 1]
+            raise ValueError(f"Column names must differ, and these repeat: {repeated}.")
+        return X
+    if hasattr(X, "columns") and hasattr(X, "__getitem__"):
+        # An Arrow table's `columns` are its data, and their names may repeat.
+        is_arrow = hasattr(X, "column_names")
+        names = X.column_names if is_arrow else list(X.columns)
+        columns = X.columns if is_arrow else [X[name] for name in names]
+        frame = pd.DataFrame(dict(enumerate(map(_as_series, columns))))
+        return as_frame(frame.set_axis(names, axis=1))
+    if issparse(X):
+        _check_width(X.shape[-1])
+        X = X.toarray()
+    elif np.ma.isMaskedArray(X):
+        X = _unmasked(X)
+    elif not hasattr(X, "__array__"):
+        _refuse_dicts(X)
+        X = np.array(X, dtype=object)  # a list of mixed rows would otherwise become text
+    array = check_array(X, dtype=None, ensure_all_finite=False)
+    return pd.DataFrame(array, columns=[f"x{j}" for j in range(array.shape[1])], copy=False)
+
+
+def _as_series(column: Any) -> pd.Series:
+    """Convert a column of Arrow or polars, with its categories, and its integers exact."""
+    if hasattr(column, "to_pylist"):
+        return column.to_pandas(integer_object_nulls=True, date_as_object=False)
+    kind = type(getattr(column, "dtype", None)).__name__
+    if kind.startswith("Float"):
+        return pd.Series(column.to_numpy())
+    values = list(column)
+    if kind == "Enum":
+        return pd.Series(pd.Categorical(values, list(column.dtype.categories), ordered=True))
+    if kind == "Categorical":
+        return pd.Series(values, dtype="category")
+    has_null = any(value is None for value in values)
+    return pd.Series(values, dtype=object if has_null and "Int" in kind else None)
+
+
+def _refuse_dicts(X: Any) -> None:
+    first_row = X[0] if isinstance(X, list | tuple) and X else None
+    if isinstance(X, Mapping) or isinstance(first_row, Mapping):
+        raise ValueError(
+            "X must be a table, and a dict is none. Write pandas.DataFrame([row]) for one row, "
+            "or pandas.DataFrame(X) for a list of rows or a dict of columns."
+        )
+
+
+def _unmasked(array: Any) -> Array:
+    """Return a masked array as a plain one, with a missing value in each masked cell."""
+    if not np.ma.is_masked(array):
+        return np.asarray(array)
+    plain = np.array(array, dtype=float if array.dtype.kind == "f" else object)
+    plain[np.ma.getmaskarray(array)] = np.nan
+    return plain
+
+
+def _check_width(attributes: int) -> None:
+    remedy = "Select attributes first, for example with scikit-learn's SelectKBest in a Pipeline."
+    limits.check(attributes, limits.ATTRIBUTES, "attributes", remedy)
+
+
+def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
+    """Return the class node's name, the sorted classes, and each row's class code."""
+    if y is None:
+        return None, np.zeros(1), np.zeros(len(frame), dtype=np.int16)
+    if isinstance(y, str):
+        raise ValueError(
+            f"y is each row's class, and not a name. Give X.drop(columns={y!r}) and X[{y!r}]."
+        )
+    name = _target_name(y)
+    y = _unmasked(y) if np.ma.isMaskedArray(y) else y
+    labels = y if isinstance(y, pd.Series) else pd.Series(column_or_1d(y, warn=True))
+    if len(labels) != len(frame):
+        raise ValueError(f"X has {len(frame)} rows, but y has {len(labels)}.")
+    codes, distinct = pd.factorize(labels)
+    if (codes < 0).any():
+        raise ValueError(
+            f"The target {name!r} has a missing value (NaN), first in row {int(codes.argmin())}. "
+            "Drop the rows that have no class."
+        )
+    classes = np.asarray(distinct)
+    if classes.dtype == object:
+        classes = pd.Series(classes, dtype=object).infer_objects().to_numpy()
+    if classes.dtype.kind == "f" and (infinite := np.isinf(classes)[codes]).any():
+        raise ValueError(f"The target {name!r} has infinity, first in row {infinite.argmax()}.")
+    if classes.dtype.kind == "f" and (fractions := classes[classes % 1 != 0]).size:
+        # scikit-learn's checks look for the first words.
+        raise ValueError(
+            f"Unknown label type: continuous. The target {name!r} holds {fractions[0]}, and a "
+            "classifier needs classes. Cut it into ranges, or convert its values to text."
+        )
+    if classes.dtype.kind not in "Obiu":
+        # Seen once each, the classes would draw a warning that y looks like a regression target.
+        check_classification_targets(np.tile(classes, 3))
+    limits.check(len(classes), limits.CLASSES, f"classes in {name!r}", "Is it the right target?")
+    cleaning.warn_of_measured_target(name, classes.tolist())
+    try:
+        order = np.argsort(classes)
+    except TypeError:
+        raise ValueError(f"The target {name!r} mixes labels that cannot be sorted.") from None
+    while name in frame.columns:
+        name = f"{name}_"
+    return name, classes[order], np.argsort(order).astype(np.int16)[codes]
+
+
+def _target_name(y: Any) -> Name:
+    name = getattr(y, "name", None)
+    return "class" if name is None or name == "" else name
+
+
+def sorted_classes(labels: Any) -> Array:
+    """Return the distinct labels of a list, as `classes_` has them."""
+    labels = pd.Series(labels if hasattr(labels, "dtype") else list(labels))
+    return encode_target(labels, pd.DataFrame(index=labels.index))[1]
+
+
+def class_positions(met: Array, classes: Array) -> Array:
+    """Return the position in `classes` of each class that some rows have."""
+    position = {label: k for k, label in enumerate(classes.tolist())}
+    if unknown := [label for label in met.tolist() if label not in position]:
+        raise ValueError(
+            f"y has the class {unknown[0]!r}, which is not among the classes {classes.tolist()}. "
+            "The first call to partial_fit fixes them, so list them all in its `classes`."
+        )
+    return np.array([position[label] for label in met.tolist()], dtype=np.int16)
+
+
+def learn_columns(
+    frame: pd.DataFrame,
+    labels: Array,
+    weights: Array,
+    options: ColumnOptions,
+    left_out: Collection[Name],
+) -> tuple[list[Column], EncodedRows]:
+    """Learn every column from training rows that are `cleaned`, and encode those rows."""
+    categorical, own_cuts = _named(frame, options.categorical), _cuts(frame, options)
+    uneven = None if (weights == 1).all() else weights
+    columns: list[Column] = []
+    rows = EncodedRows(np.empty(frame.shape[::-1], dtype=np.int16), {})
+    column: Column
+    for v, (name, series) in enumerate(frame.items()):
+        if name in left_out:
+            column, rows.codes[v] = Categorical(name, [], GAP), GAP
+        elif name not in categorical and _is_numeric(name, series):
+            discretizer = own_cuts.get(name, options.discretizer)
+            column, rows.values[v], rows.codes[v] = Numeric.learn(
+                name, series, labels, uneven, options.missing, discretizer, options.bins
+            )
+        elif name in own_cuts:
+            raise ValueError(f"discretizer has cut points for {name!r}, which is categorical.")
+        else:
+            column, rows.codes[v] = Categorical.learn(name, series, uneven, options.missing)
+        columns.append(column)
+    return columns, rows
+
+
+def cleaned(
+    frame: pd.DataFrame, y: Any, labels: Array, weights: Array | None, options: ColumnOptions
+) -> tuple[pd.DataFrame, set[Name]]:
+    """Return the training rows with their numbers as numbers, and the columns to leave out."""
+    _check_width(frame.shape[1])
+    categorical = _named(frame, options.categorical)
+    frame = cleaning.with_numbers(frame, categorical)
+    typed = frame.copy(deep=False)
+    for v, (name, series) in enumerate(frame.items()):
+        if name in categorical:
+            typed.isetitem(v, series.astype(object))
+        elif _is_numeric(name, series) and series.dtype == object:
+            typed.isetitem(v, pd.to_numeric(series))
+    target = None if y is None else _target_name(y)
+    keep = _named(frame, options.keep) | _cuts(frame, options).keys()
+    return frame, cleaning.left_out_columns(typed, target, labels, weights, keep)
+
+
+def encode(columns: list[Column], frame: pd.DataFrame) -> EncodedRows:
+    """Encode new rows, whose columns stand in the training order."""
+    rows = EncodedRows(np.empty(frame.shape[::-1], dtype=np.int16), {})
+    for v, (column, (_, series)) in enumerate(zip(columns, frame.items(), strict=True)):
+        if isinstance(column, Categorical):
+            rows.codes[v] = column.encode(series)
+        else:
+            rows.values[v] = column.standardise(series)
+            rows.codes[v] = column.bin(rows.values[v])
+    return rows
+
+
+def with_fitted_types(columns: list[Column], frame: pd.DataFrame) -> pd.DataFrame:
+    """Return new rows with numbers in place of text, in the columns that are numeric."""
+    frame = frame.copy(deep=False)
+    for v, (column, dtype) in enumerate(zip(columns, frame.dtypes, strict=True)):
+        if isinstance(column, Numeric) and not pd.api.types.is_numeric_dtype(dtype):
+            numbers = cleaning.as_numbers(frame.iloc[:, v], column.centre).to_numpy()
+            frame.isetitem(
+                v, np.full(len(frame), np.nan) if _holds_labels(column, numbers) else numbers
+            )
+    return frame
+
+
+def with_late_labels(columns: list[Column], frame: pd.DataFrame) -> list[Column]:
+    """Make categorical each column that has been empty so far, if later rows bring it labels."""
+    columns = list(columns)
+    for v, column in enumerate(columns):
+        cells = frame.get(column.name)
+        if cells is not None and _holds_labels(column, cells):
+            columns[v] = Categorical(column.name, [], 0)
+    return columns
+
+
+def is_empty(column: Numeric) -> bool:
+    """Whether training has seen no value of a column. Imputing makes one of zeros look the same."""
+    return not (column.scale or column.centre) and (
+        column.extent is None or column.fill is not None
+    )
+
+
+def _holds_labels(column: Column, cells: Any) -> bool:
+    """Whether a column was taken for numbers only because it was empty, and now shows labels."""
+    if not (isinstance(column, Numeric) and is_empty(column)):
+        return False
+    frame = cleaning.with_numbers(pd.DataFrame({column.name: cells}), ())
+    return not _is_numeric(column.name, frame.iloc[:, 0])
+
+
+def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:
+    if isinstance(names, str):
+        return set(frame.columns) if names == "all" else set()
+    return {_column_name(frame, name) for name in names}
+
+
+def _cuts(frame: pd.DataFrame, options: ColumnOptions) -> dict[Name, list[float]]:
+    """Return the user's own cut points for each column that has some."""
+    checked = {}
+    for name, given in options.own_cuts.items():
+        try:
+            cuts = np.array(given, dtype=float, ndmin=1)
+        except (TypeError, ValueError):
+            cuts = np.array([np.nan])
+        if cuts.ndim > 1 or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
+            raise ValueError(
+                f"The cut points of {name!r} must be finite numbers that rise, not {given!r}."
+            )
+        limits.check(len(cuts), limits.CATEGORIES, f"cut points for {name!r}", "Give fewer.")
+        checked[_column_name(frame, name)] = cuts.tolist()
+    return checked
+
+
+def _column_name(frame: pd.DataFrame, name: Name) -> Name:
+    """Check a name. An array's column may also be named by its position."""
+    if name in frame.columns:
+        return name
+    if isinstance(name, int | np.integer) and f"x{name}" in frame.columns:
+        return f"x{name}"
+    raise unknown_name(name, frame.columns)
+
+
+def _is_numeric(name: Name, series: pd.Series) -> bool:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return False
+    if series.dtype == object:
+        return pd.api.types.infer_dtype(series, skipna=True) in _NUMBERS
+    if series.dtype.kind in "cmM":
+        raise ValueError(
+            f"Column {name!r} has dtype {series.dtype}. Convert it to real numbers or to labels."
+        )
+    return pd.api.types.is_numeric_dtype(series) and not pd.api.types.is_bool_dtype(series)
+
+
+@dataclass
+class WeightRule:
+    """What turns a user's weights into counts. The first fit fixes it for later rows."""
+
+    scale: float  # multiplies `sample_weight`
+    by_class: Array
+
+    def counts(self, given: Array | None, labels: Array) -> Array:
+        weights = self.by_class[labels]
+        return weights if given is None else weights * (given * self.scale)
+
+    @classmethod
+    def learn(
+        cls, given: Array | None, class_weight: Any, classes: Array, labels: Array, scale_up: bool
+    ) -> "WeightRule":
+        """With `scale_up`, positive weights that average under 1, as AdaBoost's do, average 1."""
+        members = np.bincount(labels, given, len(classes))
+        by_class = _class_weights(class_weight, classes, members)
+        products = cls(1.0, by_class).counts(given, labels)
+        if not products.any():
+            raise ValueError("Every row has a weight of zero. At least one must be positive.")
+        if not scale_up:
+            return cls(1.0, by_class)
+        scale = 1.0 if given is None else _to_mean_one(given)
+        return cls(scale, by_class * (_to_mean_one(products) / scale))
+
+
+def checked_sample_weight(sample_weight: Any, rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    weights = check_array(sample_weight, dtype=float, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (rows,):
+        raise ValueError(f"X has {rows} rows, but sample_weight has the shape {weights.shape}.")
+    if (negative := weights < 0).any():
+        raise ValueError(
+            f"Negative values in sample_weight, first in row {int(negative.argmax())}. "
+            "A weight counts rows, so it is 0 or more."
+        )
+    return weights
+
+
+def _to_mean_one(weights: Array) -> float:
+    return max(float(np.count_nonzero(weights) / weights.sum()), 1.0)
+
+
+def _class_weights(class_weight: Any, classes: Array, members: Array) -> Array:
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        share = members.sum() / max(np.count_nonzero(members), 1)
+        return share / np.where(members > 0, members, np.inf)
+    if not isinstance(class_weight, Mapping):
+        raise ValueError(
+            f"class_weight is 'balanced' or a dict from class to weight, not {class_weight!r}."
+        )
+    labels = classes.tolist()
+    # A fold may lack a class. But where a class also lacks a weight, a key is probably misspelt.
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and any(label not in class_weight for label in labels):
+        raise unknown_label(unknown[0], labels, "class in class_weight:")
+    weights = np.array([class_weight.get(label, 1) for label in labels], dtype=float)
+    if not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"class_weight must hold finite weights from 0, not {class_weight!r}.")
+    return weights

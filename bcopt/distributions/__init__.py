@@ -1,1 +1,0 @@
-"""One node given its parents: a table, a Gaussian or a kernel density."""

@@ -1,1 +1,0 @@
-"""Networks, graphs and programmes in the formats of other tools."""

@@ -1,1 +1,0 @@
-"""Looking inside a fitted network: its tables, queries, samples, and other libraries."""

@@ -1,0 +1,309 @@
+"""Saving and loading fitted estimators, as JSON that holds no code."""
+
+import hashlib
+import json
+from inspect import signature
+from os import PathLike
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from bcopt import __version__, constraints, objectives, scores, search
+from bcopt.aliases import Array
+from bcopt.estimators.base import learned_of
+from bcopt.estimators.classifier import BayesNetClassifier
+from bcopt.estimators.ensemble import BayesNetEnsemble, adopt_members
+from bcopt.io import strict_json
+from bcopt.io.conversion import fit_record, require, restore
+from bcopt.io.records import (
+    DensityV1,
+    DensityV2,
+    FactorV2,
+    FitV1,
+    FitV2,
+    KernelV1,
+    NetworkV2,
+    NumericV1,
+    NumericV2,
+    PooledV1,
+    SolutionV2,
+    StudentV1,
+    StudentV2,
+    TableV1,
+    TableV2,
+)
+from bcopt.io.storage import write_text
+from bcopt.milp.formulation import Formulation
+from bcopt.milp.model import describe
+from bcopt.solver.backends import Highs, PyomoSolver
+
+__all__ = ["load", "save"]
+
+Estimator = BayesNetClassifier | BayesNetEnsemble
+FORMAT, VERSION = "bcopt-model", 3
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+_BUILT_IN: list[Any] = [
+    *(getattr(module, name) for module in (constraints, objectives) for name in module.__all__),
+    *(scores.ChiSquare, scores.DiscreteCMI, scores.GaussianCMI, scores.KernelCMI, scores.KnnCMI),
+    *(scores.Significant, scores.by_relevance, search.Incremental, search.KBest, search.PerClass),
+    *(search.Stepwise, search.SuperParents, Formulation, Highs, PyomoSolver),
+]
+_CLASSES = {part.__name__: part for part in _BUILT_IN if isinstance(part, type)}
+_FUNCTIONS = {part.__name__: part for part in _BUILT_IN if not isinstance(part, type)}
+
+
+def save(model: Estimator, path: str | PathLike[str]) -> None:
+    """Write a fitted estimator to a JSON file, whole or not at all.
+
+    Parameters
+    ----------
+    model : BayesNetClassifier or BayesNetEnsemble
+        Of your own functions in its formulation, only the names are kept.
+    path : path
+
+    Raises
+    ------
+    TypeError
+        If a label or a column name is of a type that the format lacks.
+
+    Examples
+    --------
+    >>> from tempfile import TemporaryDirectory
+    >>> import bcopt
+    >>> X, y = bcopt.load_table("iris")
+    >>> with TemporaryDirectory() as folder:
+    ...     bcopt.save(bcopt.BayesNetClassifier().fit(X, y), f"{folder}/iris.json")
+    ...     bcopt.load(f"{folder}/iris.json").predict(X[:1]).tolist()
+    ['setosa']
+    """
+    if type(model) not in (BayesNetClassifier, BayesNetEnsemble):
+        raise TypeError(
+            f"save takes a BayesNetClassifier or a BayesNetEnsemble, not {type(model).__name__}. "
+            "Of a Pipeline or a search, save the estimator inside."
+        )
+    check_is_fitted(model)
+    stored = _encode(model)
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": f"bcopt {__version__}",
+        "sha256": _digest(stored),
+        "model": stored,
+    }
+    text = json.dumps(document, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    write_text(path, text + "\n")
+
+
+def load(path: str | PathLike[str]) -> Estimator:
+    """Read an estimator that `save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path : path
+
+    Returns
+    -------
+    BayesNetClassifier or BayesNetEnsemble
+        It gives the probabilities that the saved one gave.
+
+    Raises
+    ------
+    ValueError
+        If the file is no model, is damaged, or has a newer format.
+    """
+    try:
+        document = json.loads(Path(path).read_bytes(), parse_constant=_refuse_constant)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged, or no bcopt model: bad JSON ({error}).") from error
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ValueError(f'{path} is not a bcopt model: it lacks "format": "{FORMAT}".')
+    version = document.get("version")
+    if type(version) is int and version > VERSION:
+        raise ValueError(
+            f"{path} has the newer format version {version}, and this bcopt reads up to "
+            f"{VERSION}. Upgrade bcopt."
+        )
+    try:
+        require(type(version) is int and version > 0, f"the version cannot be {version!r}")
+        require(
+            document["sha256"] in (None, _digest(document["model"])),
+            "it was changed after saving, and no longer matches its checksum",
+        )
+        return _decode(document["model"], document["version"])
+    except _FAULTS as error:
+        fault = f"the key {error} is missing" if isinstance(error, KeyError) else str(error)
+        raise ValueError(f"{path} is damaged: {fault.removesuffix('.')}.") from error
+
+
+def _refuse_constant(token: str) -> None:
+    raise ValueError(f"it holds {token}")
+
+
+def _digest(stored: Any) -> str:
+    text = json.dumps(stored, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _encode(model: Estimator) -> dict[str, Any]:
+    head = {"estimator": type(model).__name__, "parameters": encode_arguments(model)}
+    if isinstance(model, BayesNetEnsemble):
+        return head | {"members": [_encode(member) for member in model.estimators_]}
+    return head | {"fit": strict_json.encode_typed(fit_record(model), FitV2)}
+
+
+def _decode(stored: dict[str, Any], version: int) -> Estimator:
+    if stored["estimator"] != "BayesNetEnsemble":
+        return _decode_classifier(stored, version)
+    members = [_decode_classifier(member, version) for member in stored["members"]]
+    layouts = {(tuple(m.graph_), tuple(m.classes_), learned_of(m)[0].named) for m in members}
+    require(len(layouts) == 1, "an ensemble needs members with the same columns and classes")
+    model = construct(BayesNetEnsemble, stored["parameters"])
+    adopt_members(model, members)
+    return model
+
+
+def _decode_classifier(stored: dict[str, Any], version: int) -> BayesNetClassifier:
+    require(stored["estimator"] == "BayesNetClassifier", "the estimator is of an unknown kind")
+    if version == 1:
+        fit = migrated(strict_json.decode_typed(stored["fit"], FitV1, "fit"))
+    else:
+        fit = strict_json.decode_typed(stored["fit"], FitV2, "fit")
+    model = construct(BayesNetClassifier, stored["parameters"])
+    restore(model, fit)
+    return model
+
+
+class Unsaved:
+    """Stands in a loaded model for a function or object of the user's."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __repr__(self) -> str:
+        return f"<unsaved {self.__name__}>"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            f"{self.__name__} is your own code, which a model file does not hold. The loaded "
+            "model predicts without it. To fit again, put it back with set_params."
+        )
+
+
+def encode_arguments(part: Any) -> dict[str, Any]:
+    """Return the arguments that `part` was made with, by name."""
+    names = signature(type(part)).parameters
+    return {name: strict_json.encode(getattr(part, name), _encode_part) for name in names}
+
+
+def construct(cls: type, arguments: dict[str, Any]) -> Any:
+    return cls(**{name: strict_json.decode(x, _decode_part) for name, x in arguments.items()})
+
+
+def _encode_part(part: Any) -> dict[str, Any]:
+    if type(part) in _CLASSES.values():
+        return {"type": "object", "name": type(part).__name__, "arguments": encode_arguments(part)}
+    built_in = any(part is function for function in _FUNCTIONS.values())
+    return {"type": "function" if built_in else "unsaved", "name": str(describe(part))}
+
+
+def _decode_part(stored: dict[str, Any]) -> Any:
+    match stored:
+        case {"type": "object", "name": str(name)} if name in _CLASSES:
+            return construct(_CLASSES[name], stored["arguments"])
+        case {"type": "function", "name": str(name)} if name in _FUNCTIONS:
+            return _FUNCTIONS[name]
+        case {"type": "unsaved", "name": str(name)}:
+            return Unsaved(name)
+    raise ValueError(f"the {stored['type']} {stored.get('name')!r} is not part of bcopt")
+
+
+def migrated(fit: FitV1) -> FitV2:
+    """What version 1 did not keep stays absent, and what needs it says to refit."""
+    nodes = [*(column.name for column in fit.columns), fit.target]
+    require(
+        all(arc.parent in nodes and arc.child in nodes for arc in fit.arcs),
+        "an arc or a selected feature is no column",
+    )
+    # Only the first network's arcs were kept. The others' are those that their factors read.
+    drawn = [(nodes.index(arc.parent), nodes.index(arc.child)) for arc in fit.arcs]
+    arcs = [drawn, *(_arcs_read(pooled, len(fit.columns)) for pooled in fit.networks[1:])]
+    return FitV2(
+        target=fit.target,
+        classes=fit.classes,
+        named_columns=fit.named_columns,
+        columns=[
+            NumericV2(**vars(c), extent=None, own_cuts=None) if isinstance(c, NumericV1) else c
+            for c in fit.columns
+        ],
+        arcs=fit.arcs,
+        selected_features=fit.selected_features,
+        feature_importances=fit.feature_importances,
+        density=_density(fit),
+        pooling="sum",
+        blank_is_unobserved=False,
+        networks=[
+            _network(pooled, np.array(own, dtype=int).reshape(-1, 2), fit.classes.size)
+            for pooled, own in zip(fit.networks, arcs, strict=False)
+        ],
+        updating=None,
+        chosen_solution=fit.chosen_solution,
+        solutions=[SolutionV2(**vars(solution)) for solution in fit.solutions],
+    )
+
+
+def _network(pooled: PooledV1, arcs: Array, classes: int) -> NetworkV2:
+    return NetworkV2(
+        class_weights=pooled.class_weights,
+        arcs=arcs,
+        log_prior=pooled.network.log_prior,
+        factors=[_factor(factor, classes) for factor in pooled.network.factors],
+        factor_weights=pooled.network.factor_weights,
+        stand_ins=[],
+        tallies=None,
+    )
+
+
+def _factor(factor: TableV1 | DensityV1 | StudentV1, classes: int) -> FactorV2:
+    if isinstance(factor, StudentV1):
+        return StudentV2(**vars(factor), by_class=True, condensed=None)
+    if isinstance(factor, DensityV1):
+        return DensityV2(**vars(factor), by_class=True, condensed=None)
+    require(
+        factor.cells.ndim == 2
+        and factor.counts.shape == (factor.cells.shape[1], classes if factor.by_class else 1),
+        f"the factor of column {factor.child} does not fit the columns and classes",
+    )
+    cell, label = np.nonzero(factor.counts)
+    one_by_one: dict[str, Any] = {
+        "cells": factor.cells[:, cell],
+        "counts": factor.counts[cell, label],
+    }
+    return TableV2(**vars(factor) | one_by_one, cell_classes=label, dilution=0.0)
+
+
+def _arcs_read(pooled: PooledV1, target: int) -> list[tuple[int, int]]:
+    arcs = set()
+    for factor in pooled.network.factors:
+        if isinstance(factor, DensityV1):
+            parents = (*factor.numeric_parents, *factor.categorical_parents, target)
+        else:
+            by_class = isinstance(factor, StudentV1) or factor.by_class
+            parents = (*factor.parents, *[target] * by_class)
+        arcs |= {(u, factor.child) for u in parents}
+    return sorted(arcs)
+
+
+def _density(fit: FitV1) -> str:
+    """Tell the density from the factors of the numeric attributes."""
+    numeric = {v for v, column in enumerate(fit.columns) if isinstance(column, NumericV1)}
+    factors = [f for pooled in fit.networks for f in pooled.network.factors if f.child in numeric]
+    for factor in factors:
+        if isinstance(factor, DensityV1):
+            kernels = [c for g in factor.groups for c in g.components if isinstance(c, KernelV1)]
+            return "gaussian" if not kernels else "flexible" if kernels[0].flexible else "kde"
+    kinds = {type(factor) for factor in factors}
+    if StudentV1 not in kinds:
+        return "discrete"
+    return "auto" if TableV1 in kinds else "student"

@@ -1,1 +1,0 @@
-"""The model file: a fitted estimator as JSON that holds no code."""

@@ -1,0 +1,430 @@
+"""The public face of one fitted network, and its factors as people and libraries read them."""
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp, softmax
+from sklearn.utils import check_random_state
+
+from bcopt.aliases import Array, Name
+from bcopt.arguments import require, whole_number
+from bcopt.data.columns import Numeric, cuts_in_units, distinct_texts
+from bcopt.data.dataset import Nodes
+from bcopt.data.encoding import as_frame
+from bcopt.network.densities import Continuous, Gaussian, Student
+from bcopt.network.inference import Evidence, Joint, draw, posterior
+from bcopt.network.network import Learned, Pooled
+
+_ANY = "any"  # in place of a categorical parent's value, where a regression serves them all
+_MOST_ROWS, _MOST_COLUMNS = 200, 30  # nobody reads a larger table
+
+
+class FittedNetwork:
+    """One network of a fitted classifier, to read and to question: ``clf.network_``.
+
+    Where a classifier pools several networks, each answers by itself, so a query about the class
+    can differ from `predict_proba`.
+
+    A network with discriminative weights is no joint distribution. It answers queries about
+    the class, and raises ValueError for the rest. So does a model from a file of format version
+    1, where it lacks a factor.
+
+    Attributes
+    ----------
+    density : str
+        How numeric attributes are modelled. Where the classifier had "auto", this is its choice,
+        "discrete" or "student", or still "auto" for a weighted network, which keeps both.
+    bins : dict
+        Each numeric column's cut points, in its own units. A bin includes its upper edge.
+    graph : networkx.DiGraph
+        The network's arcs.
+
+    Examples
+    --------
+    >>> import bcopt
+    >>> X, y = bcopt.load_table("iris")
+    >>> net = bcopt.BayesNetClassifier(density="discrete").fit(X, y).network_
+    >>> net.bins["petal length (cm)"]
+    [2.45, 4.75]
+    >>> net.query(y.name, {"petal length (cm)": 1.5}).idxmax()
+    'setosa'
+    """
+
+    def __init__(self, learned: Learned, pooled: Pooled) -> None:
+        self._learned, self._pooled = learned, pooled
+        self._nodes = Nodes([*learned.names, learned.target], learned.target)
+        self.density = learned.density
+
+    def __repr__(self) -> str:
+        size = f"{len(self._nodes)} nodes, {len(self._pooled.arcs)} arcs"
+        if (count := len(self._learned.networks)) > 1:
+            size += f", one of {count} that predictions pool"
+        return f"<FittedNetwork: {size}, density {self.density!r}>"
+
+    @cached_property
+    def bins(self) -> dict[Name, list[float]]:
+        """Each numeric column's cut points, as a dict that `discretizer` takes."""
+        return {c.name: cuts_in_units(c) for c in self._learned.columns if isinstance(c, Numeric)}
+
+    @cached_property
+    def graph(self) -> nx.DiGraph:
+        """The network's nodes and arcs."""
+        names, graph = self._nodes.names, nx.DiGraph(target=self._nodes.target)
+        graph.add_nodes_from(names)
+        graph.add_edges_from((names[u], names[v]) for u, v in self._pooled.arcs.tolist())
+        return graph
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return Joint(self._learned, self._pooled)
+
+    def table(self, node: Name) -> pd.DataFrame:
+        """Return the probabilities of a node given its parents.
+
+        For a node whose factor is a density, this is its table on the bins, with a warning.
+
+        Parameters
+        ----------
+        node : column name
+            An attribute, or the target.
+
+        Returns
+        -------
+        DataFrame
+            A row for each combination of the parents' values, and a column for each of the
+            node's. A bin reads like ``(2.45, 4.75]``, and a gap that is a value like ``?``.
+
+        Raises
+        ------
+        ValueError
+            If the table would have more than two million cells.
+        """
+        return table_frame(self._joint, self._nodes.position(node))
+
+    def regression(self, node: Name) -> pd.DataFrame:
+        """Return the regression of a numeric attribute on its parents, in the columns' own units.
+
+        Parameters
+        ----------
+        node : column name
+
+        Returns
+        -------
+        DataFrame
+            The columns are "intercept", a slope for each numeric parent, and "scale": that of
+            Student's t on 5 degrees of freedom, or the Gaussian's standard deviation. There is a
+            row for each class. The "gaussian" density has more for the categorical parents'
+            values, and those marked "any" serve the combinations that have none.
+
+        Raises
+        ------
+        ValueError
+            If the node's factor is a table or a kernel density.
+        """
+        return regression_frame(self._joint, self._nodes.position(node))
+
+    def query(self, node: Name, evidence: Mapping[Name, Any] | None = None) -> pd.Series:
+        """Return the distribution of a node, given the values of any others.
+
+        The class, given labels and numbers, gets what `predict_proba` gives for such a row. Any
+        other answer is exact; where a density would have to be integrated out, the tables on the
+        model's bins give it instead, with a warning.
+
+        Parameters
+        ----------
+        node : column name
+            An attribute, or the target. A numeric attribute answers by bin.
+        evidence : dict, Series or DataFrame of one row, optional
+            A label, number or bin for each observed node. The others are unobserved. None
+            or NaN is a gap, which is a value where it is one to `predict`.
+
+        Returns
+        -------
+        Series
+            The probability of each value.
+
+        Raises
+        ------
+        ValueError
+            If a name or a label is unknown, or the answer would need too large a table.
+        """
+        if isinstance(node, list):
+            raise ValueError(f"A query asks for one node, not the list {node!r}.")
+        v = self._nodes.position(node)
+        known = Evidence.read(self._learned, self._nodes, {} if evidence is None else evidence)
+        if v in known.codes:
+            raise ValueError(f"{node!r} is both asked for and given. Leave it out of the evidence.")
+        network = self._pooled.network
+        as_predicted = network.weights is not None or not known.binned(self._learned)
+        if v == len(self._nodes.attributes) and as_predicted:
+            p = softmax(network.log_scores(known.as_rows(self._learned))[0])
+            labels = self._learned.classes.tolist()
+        else:
+            p, labels = posterior(self._joint, v, known), self._joint.states(v)
+        return pd.Series(p, labels_index(labels, node), name="probability")
+
+    def sample(self, n: int = 1, random_state: Any = None) -> pd.DataFrame:
+        """Draw synthetic rows.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int, RandomState, Generator or None
+
+        Returns
+        -------
+        DataFrame
+            The attributes, and then the class. A binned number is drawn evenly within its bin. A
+            column of at most ten values takes only those, and one of integers only integers.
+        """
+        if not isinstance(random_state, np.random.Generator):
+            seed = check_random_state(random_state).randint(np.iinfo(np.int32).max)
+            random_state = np.random.default_rng(seed)
+        return draw(self._joint, whole_number("n", n, least=1), random_state)
+
+    def score_samples(self, X: Any) -> Array:
+        """Return log P(x) for each row, with the class summed out.
+
+        A numeric attribute counts by its bin's probability, or by its density in its own units.
+        Gaps and unseen categories are summed out. Where they cannot be, as before a density,
+        their children back off to their other parents, with a warning.
+
+        Parameters
+        ----------
+        X : table
+            The attributes. A column named as the target, as `sample` has, is ignored.
+
+        Returns
+        -------
+        ndarray
+        """
+        joint, network = self._joint, self._pooled.network
+        for v in range(joint.target):
+            if v not in joint.factors:
+                joint.require_table(v)
+        rows = self._learned.encode(self._attributes(X))
+        scores = logsumexp(network.log_scores(rows, joint=True), axis=1)
+        for v, column in enumerate(joint.columns):
+            if v in joint.densities and isinstance(column, Numeric):
+                scores -= np.log(column.scale) * (rows.codes[v] >= 0)
+        if (approximate := network.backs_off(rows)).any():
+            warnings.warn(
+                f"The gaps of {approximate.sum():,} rows, such as row {approximate.argmax()}, "
+                "cannot be summed out exactly, so their scores are approximate.",
+                stacklevel=2,
+            )
+        return scores
+
+    def _attributes(self, X: Any) -> pd.DataFrame:
+        frame, names = as_frame(X), self._learned.names
+        if hasattr(X, "columns") and (self._learned.named or set(names) <= set(frame.columns)):
+            if absent := [name for name in names if name not in frame.columns]:
+                raise ValueError(f"X lacks the columns {absent}. Add them, with gaps if need be.")
+            return frame.iloc[:, [frame.columns.get_loc(name) for name in names]]
+        if frame.shape[1] != len(names):
+            raise ValueError(f"X has {frame.shape[1]} columns, and the network {len(names)}.")
+        return frame
+
+    def to_pgmpy(self) -> Any:
+        """Return the network for pgmpy, with the names and values that `table` shows.
+
+        A density is handed over as its table on the bins, with a warning.
+
+        Returns
+        -------
+        pgmpy.models.DiscreteBayesianNetwork
+
+        Raises
+        ------
+        ValueError
+            If the tables would have more than two million cells.
+        """
+        return as_pgmpy(self._joint)
+
+    def to_pyagrum(self) -> Any:
+        """Return the network for pyAgrum, with names and values as text.
+
+        A density is handed over as its table on the bins, with a warning.
+
+        Returns
+        -------
+        pyagrum.BayesNet
+
+        Raises
+        ------
+        ValueError
+            If the tables would have more than two million cells.
+        """
+        return as_pyagrum(self._joint)
+
+
+def joint_of(network: FittedNetwork) -> Joint:
+    """Return the network as a joint distribution, or raise ValueError if it is weighted."""
+    return network._joint
+
+
+def labels_index(labels: Sequence[Any], name: Any = None) -> pd.Index:
+    """Return an index that keeps every label's type, and a tuple as one label."""
+    return pd.Index(labels, dtype=object, name=name, tupleize_cols=False)
+
+
+def table_frame(joint: Joint, v: int) -> pd.DataFrame:
+    joint.check_writable([v], "`table`")
+    levels = [labels_index(joint.states(u), joint.nodes.names[u]) for u in joint.table_parents(v)]
+    index = levels[0] if levels else None
+    if len(levels) > 1:
+        codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+        index = pd.MultiIndex(levels, codes, names=[level.name for level in levels])
+    values = joint.whole_table(v).reshape(-1, joint.sizes[v])
+    return pd.DataFrame(values, index, labels_index(joint.states(v), joint.nodes.names[v]))
+
+
+def regression_frame(joint: Joint, v: int) -> pd.DataFrame:
+    factor, name = joint.factors.get(v), joint.nodes.names[v]
+    if not is_regression(factor):
+        kind = "a kernel density" if isinstance(factor, Continuous) else "a table"
+        raise ValueError(
+            f"The factor of {name!r} is {kind}, and no regression. See `table`, or refit with "
+            'density="student" or "gaussian" if the column is numeric.'
+        )
+    assert isinstance(factor, Student | Continuous)
+    numeric = factor.parents if isinstance(factor, Student) else factor.numeric
+    discrete = [u for u in joint.parents(v, factor) if u not in numeric]
+    columns = [c for u in (*numeric, v) if isinstance(c := joint.columns[u], Numeric)]
+    contexts, rows = [], []
+    for codes, intercept, slopes, scale in _lines(factor):
+        known = [joint.states(u)[code] for u, code in zip(discrete, codes, strict=False)]
+        contexts.append((*known, *[_ANY] * (len(discrete) - len(known))))
+        rows.append(_in_units(columns, intercept, slopes, scale))
+    names = [joint.nodes.names[u] for u in discrete]
+    index = labels_index([context[0] for context in contexts], names[0]) if names else None
+    if len(names) > 1:
+        index = pd.MultiIndex.from_tuples(contexts, names=names)
+    header = ["intercept", *(column.name for column in columns[:-1]), "scale"]
+    return pd.DataFrame(rows, index, labels_index(header))
+
+
+def is_regression(factor: object) -> bool:
+    if isinstance(factor, Continuous):
+        return isinstance(factor.groups[0].components[0], Gaussian)
+    return isinstance(factor, Student)
+
+
+def _lines(factor: Student | Continuous) -> Iterator[tuple[tuple[int, ...], float, Array, float]]:
+    """Yield the codes of the discrete parents, an intercept, slopes and a scale."""
+    if isinstance(factor, Student):
+        for k, (intercept, slopes, scale) in enumerate(zip(*factor.lines(), strict=True)):
+            yield (k,), intercept, slopes, scale
+        return
+    for group in factor.groups:
+        for k, gaussian in enumerate(group.components):
+            if isinstance(gaussian, Gaussian):
+                slopes, variance = gaussian.line(list(range(len(factor.numeric))))
+                intercept = gaussian.mean[-1] - slopes @ gaussian.mean[:-1]
+                yield (*[k] * factor.by_class, *group.codes), intercept, slopes, variance**0.5
+
+
+def _in_units(columns: list[Numeric], intercept: float, slopes: Array, scale: float) -> list[float]:
+    """Undo the standardising of the parents and, last, the child."""
+    *parents, child = columns
+    slopes = slopes * child.scale / np.array([parent.scale for parent in parents])
+    at_origin = child.centre + child.scale * intercept - slopes @ [p.centre for p in parents]
+    return [at_origin, *slopes, child.scale * scale]
+
+
+class Shown(NamedTuple):
+    """One factor: a title, and its cells under a header, or else a note on why it has none."""
+
+    title: str
+    note: str = ""
+    header: tuple[str, ...] = ()
+    rows: tuple[tuple[str, ...], ...] = ()
+    labels: int = 0  # how many of the first columns hold the parents' values
+
+
+def overview(learned: Learned) -> list[Shown]:
+    """Describe the factors of the first network, the class's first."""
+    if learned.networks[0].network.weights is not None:
+        return [Shown("Weighted factors", "They are no probability tables. See `explain`.")]
+    joint = Joint(learned, learned.networks[0])
+    names = distinct_texts(joint.nodes.names)
+    factors = [_shown(joint, v, names) for v in (joint.target, *range(joint.target))]
+    if (count := len(learned.networks)) > 1:
+        note = "Predictions pool them all, so these factors alone do not give them."
+        return [Shown(f"The first of {count} networks", note), *factors]
+    return factors
+
+
+def _shown(joint: Joint, v: int, names: list[str]) -> Shown:
+    factor = joint.factors.get(v)
+    parents = joint.parents(v, factor) if v in joint.densities else joint.table_parents(v)
+    title = f"P({names[v]}{' | ' * bool(parents)}{', '.join(names[u] for u in parents)})"
+    if is_regression(factor):
+        frame = regression_frame(joint, v)
+        if len(frame) <= _MOST_ROWS:
+            return _as_text(f"{title}, a regression", frame, "{:.4g}")
+        return Shown(title, "Too large to show. See `network_.regression`.")
+    if v in joint.densities:
+        return Shown(title, "A kernel density.")
+    if joint.lacks_table(v):
+        return Shown(title, "Files of format version 1 lack this table. Refit the model.")
+    if math.prod(joint.sizes[u] for u in parents) > _MOST_ROWS or joint.sizes[v] > _MOST_COLUMNS:
+        return Shown(title, "Too large to show. See `network_.table`.")
+    return _as_text(title, table_frame(joint, v), "{:.3f}")
+
+
+def _as_text(title: str, frame: pd.DataFrame, form: str) -> Shown:
+    index = frame.index
+    depth = 0 if isinstance(index, pd.RangeIndex) else index.nlevels
+    columns = [[_text(label) for label in index.get_level_values(i)] for i in range(depth)]
+    columns += [[form.format(x) for x in column] for column in frame.to_numpy().T]
+    header = tuple(map(_text, [*index.names[:depth], *frame.columns]))
+    return Shown(title, "", header, tuple(zip(*columns, strict=True)), depth)
+
+
+def _text(label: object) -> str:
+    return distinct_texts([label])[0]
+
+
+def as_pgmpy(joint: Joint) -> Any:
+    models, discrete = (require(f"pgmpy.{x}", "pgmpy") for x in ("models", "factors.discrete"))
+    names, nodes = joint.nodes.names, range(len(joint.nodes))
+    joint.check_writable(nodes, "pgmpy")
+    network = models.DiscreteBayesianNetwork()
+    network.add_nodes_from(names)
+    network.add_edges_from((names[u], names[v]) for v in nodes for u in joint.table_parents(v))
+    for v in nodes:
+        parents = joint.table_parents(v)
+        table = discrete.TabularCPD(
+            names[v],
+            joint.sizes[v],
+            joint.whole_table(v).reshape(-1, joint.sizes[v]).T,
+            evidence=[names[u] for u in parents] or None,
+            evidence_card=[joint.sizes[u] for u in parents] or None,
+            state_names={names[u]: joint.states(u) for u in (v, *parents)},
+        )
+        network.add_cpds(table)
+    return network
+
+
+def as_pyagrum(joint: Joint) -> Any:
+    # Its bindings warn as they load, which crashes Python where warnings are errors.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        pyagrum = require("pyagrum", "pyagrum")
+    names = distinct_texts(joint.nodes.names)
+    joint.check_writable(range(len(names)), "pyAgrum")
+    network = pyagrum.BayesNet("bcopt")
+    for v, name in enumerate(names):
+        network.add(pyagrum.LabelizedVariable(name, name, distinct_texts(joint.states(v))))
+    for v in range(len(names)):
+        # In pyAgrum's tables the child varies fastest, and then the parent that was added first.
+        for u in reversed(joint.table_parents(v)):
+            network.addArc(u, v)
+        network.cpt(v).fillWith(joint.whole_table(v).ravel().tolist())
+    return network

@@ -1,0 +1,491 @@
+"""Scoring each training row under factors fitted without it, and weighting them by that.
+
+Results are classes by candidate factors by rows. A row with a gap in the child gets 0.
+
+Beside its family's factor, an attribute keeps the one without attribute parents. Under the
+"auto" density a numeric attribute has both as a table and as two regressions.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.spatial import KDTree
+
+from bcopt import limits
+from bcopt.aliases import Array
+from bcopt.data.columns import LEAST_ROWS
+from bcopt.data.counting import number
+from bcopt.data.dataset import Settings
+from bcopt.data.table import Counts, EncodedTable
+from bcopt.graphs import class_families
+from bcopt.network import densities
+from bcopt.network.densities import Moments, Student
+from bcopt.network.generative import splits
+from bcopt.network.network import Factor, fit_factor, log_likelihood, log_prior, strongest_first
+from bcopt.network.tables import ProbabilityTable
+
+# Every row is counted, but only so many cells (rows by classes) are scored for each factor: a
+# few hundred weights gain nothing from more.
+_SCORED_CELLS = 40_000
+_LEAST_SCORED_ROWS = 2_000
+_CELLS_OF_ALL_ATTRIBUTES = 2**25  # at six factors for each attribute, under a gigabyte
+_PARTNERS = 8  # the nearest rows, among which one looks for its group; farther ones would blur it
+_MOST_DIMENSIONS = 16  # for a search tree; a random projection keeps near rows near
+_DIGITS = 6  # so that rounding, and so a column's units, break no tie between distances
+_LOWEST_LOG_ODDS = -40  # far below what counts, and above where single precision slows down
+# Strengths of hierarchical smoothing, fixed so that no candidate needs tuning of its own.
+CLASS_STRENGTH, PARENT_STRENGTH = 2.0, 20.0
+_LEAST_SMOOTHING = 1e-6  # keeps the logarithm of a cell that its only row has left finite
+# Floors for 1 − leverage, which vanishes where a regression hangs on one row.
+_LEAST_CLASS_SLACK, _LEAST_SHARED_SLACK = 1e-3, 0.05
+# A table; a regression by class, or one shared by the classes; or what `fit_factor` gives.
+FactorKind = Literal["table", "class", "shared", "other"]
+
+_NUMERIC_KINDS: dict[str, tuple[FactorKind, ...]] = {
+    "discrete": ("table",),
+    "student": ("class", "shared"),
+    "auto": ("table", "class", "shared"),
+}
+_FOLDS = 4  # for densities with no formula for leaving a row out; each fold costs a fit
+_LARGEST_SCORE = 1e4  # a Gaussian's tail can pass what single precision adds up usefully
+# The penalties, in nats, as chosen on the accuracy benchmark's development tables. A weight
+# departs from its group's mean by about 1 / √_TO_MEAN, unless the rows insist.
+_TO_MEAN, _TO_ZERO = 30.0, 2.0
+_FAR = 0.2  # past this the pull stops growing, so that one factor can outweigh many copies
+_FIRST_WEIGHT = 0.1  # near where the weights of a few dozen attributes end
+_MOST_STEPS = 60
+_TOLERANCE = 1e-3  # of the loss's relative fall in a step; a closer optimum predicts no better
+_TOLERATED_ROWS = 5000  # past so many rows it does, and the tolerance falls with their square
+
+
+@dataclass(eq=False)
+class Cases:
+    """Some rows' classes, and their weights in a loss."""
+
+    labels: Array
+    weights: Array
+    classes: int
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def truth(self) -> Array:
+        """Classes by rows: 1 at each row's own class."""
+        return (self.labels == np.arange(self.classes)[:, None]).astype(np.float32)
+
+    def posteriors(self, scores: Array) -> tuple[Array, float]:
+        """Return the probabilities of scores that are classes by rows, and their log loss."""
+        scores = scores - scores.max(axis=0)
+        odds = np.exp(np.maximum(scores, _LOWEST_LOG_ODDS))
+        total = odds.sum(axis=0)
+        losses = np.log(total) - scores[self.labels, np.arange(len(self))]
+        return odds / total, float((losses * self.weights).sum(dtype=float))
+
+
+class Sample:
+    """The distinct rows in a seeded order, so that the first few of them are a fair sample.
+
+    Attributes
+    ----------
+    counts, table
+        All the distinct rows. A table that was entered twice has its weights halved.
+    leaving : array
+        The part of each row's weight that goes when the row is left out.
+    scored : Cases
+        The first rows, on which factors are scored.
+    prior : array
+        The log prior of the classes.
+    """
+
+    def __init__(self, whole: Counts, settings: Settings) -> None:
+        merged, unit = whole.merged.table, whole.times_entered
+        weights = merged.weights / unit
+        # Priority sampling (Duffield, Lund and Thorup, 2007): heavy rows tend to come first.
+        priorities = weights / (1 - np.random.default_rng(settings.seed).random(len(merged)))
+        order = np.argsort(-priorities)
+        self._priorities = priorities[order]
+        self.table: EncodedTable = merged.reweighted(order, weights[order])
+        self.leaving = np.minimum(whole.merged.units, merged.weights)[order] / unit
+        self.counts = Counts(self.table, whole.whole, self.leaving)
+        self.settings = settings
+        self.prior = log_prior(self.table, settings)
+
+        classes, attributes = len(merged.classes), len(merged.columns)
+        wanted = max(_SCORED_CELLS // classes, _LEAST_SCORED_ROWS)
+        self.scored = self.first(min(wanted, _CELLS_OF_ALL_ATTRIBUTES // (classes * attributes)))
+
+    def first(self, count: int) -> Cases:
+        """Return up to `count` rows, weighted to make up for the order's taste for heavy ones."""
+        weights = self.table.weights[:count]
+        if count < len(self.table):
+            weights = np.maximum(weights / self._priorities[count], 1)
+            weights *= min(self.table.total / weights.sum(), 1)  # no more evidence than all have
+        return Cases(self.table.labels[:count], weights.astype(np.float32), len(self.prior))
+
+
+def near_groups(points: Array) -> Array:
+    """Return groups of three near rows, as groups by members.
+
+    Their means are the centres of local factors. No row is in two groups, since overlapping means
+    could be solved for the rows. A row whose neighbours are all taken is in none. The classes play
+    no part: a row would otherwise shape a centre by its class, and flatter its left-out score.
+    """
+    points = points.round(_DIGITS)
+    if (dimension := points.shape[1]) > _MOST_DIMENSIONS:
+        points = points @ np.random.default_rng(0).normal(size=(dimension, _MOST_DIMENSIONS))
+    ranks = np.arange(1, min(_PARTNERS, len(points)) + 1)
+    groups, taken = [], set[int]()
+    for row, near in enumerate(KDTree(points).query(points, ranks)[1].tolist()):
+        if row not in taken and len(free := [i for i in near if i not in taken]) >= LEAST_ROWS:
+            groups.append(free[:LEAST_ROWS])
+            taken.update(groups[-1])
+    return np.array(groups, dtype=np.intp).reshape(-1, LEAST_ROWS)
+
+
+def tables(sample: Sample, child: int, parents: Sequence[int], extra: Sequence[int] = ()) -> Array:
+    """Score the table of `child`, or those with each of `extra` as one more parent."""
+    table, count = sample.table, len(sample.scored)
+    counter = _OtherRows(sample, child)
+    context, span = np.zeros((1, len(table)), dtype=np.intp), 1
+    p = counter.smoothed(counter.marginal(), context, span, CLASS_STRENGTH)
+
+    steps = [[u] for u in parents] + ([list(extra)] if len(extra) else [])
+    for added in steps:
+        if span > len(table):
+            distinct, places = number(context[0], span)
+            context, span = places[None], len(distinct)
+        width = int(table.sizes[added].max()) + 1  # a gap has a context of its own
+        context, span = context * width + table.codes[added] + 1, span * width
+        finer = counter.smoothed(p, context, span, PARENT_STRENGTH)
+        gaps = table.codes[added, :count] < 0
+        p = np.where(gaps, p, finer) if gaps.any() else finer
+    return np.log(p) * (table.codes[child, :count] >= 0)
+
+
+class _OtherRows:
+    """Counts of one child's values, among the rows other than the one that is scored."""
+
+    def __init__(self, sample: Sample, child: int) -> None:
+        table, self._count = sample.table, len(sample.scored)
+        seen = table.codes[child] >= 0
+        self._values, self._size = np.maximum(table.codes[child], 0), int(table.sizes[child])
+        self._labels, self._classes = table.labels.astype(np.intp), len(table.classes)
+        self._weights = table.uneven_weights if seen.all() else table.weights * seen
+        self._leaving = (sample.leaving * seen)[: self._count].astype(np.float32)
+        self._own = (sample.scored.truth * self._leaving)[:, None]
+        self._smoothing = sample.settings.smoothing
+
+    def marginal(self) -> Array:
+        """Return P(value), smoothed by one row that is spread evenly."""
+        counts = np.bincount(self._values, self._weights, self._size)
+        others = np.maximum(counts[self._values[: self._count]] - self._leaving, 0)
+        total = np.maximum(counts.sum() - self._leaving, 0)
+        return ((others + 1 / self._size) / (total + 1)).astype(np.float32)
+
+    def smoothed(self, coarser: Array, context: Array, span: int, strength: float) -> Array:
+        """Return P(value | context, class), for contexts that are numbered below `span`."""
+        added: Array | float = strength * coarser
+        if not isinstance(self._smoothing, str):
+            added = max(float(self._smoothing), _LEAST_SMOOTHING)
+            strength = added * self._size
+        in_cell = self._sharing(context * self._size + self._values, span * self._size)
+        return (in_cell + added) / (self._sharing(context, span) + strength)
+
+    def _sharing(self, keys: Array, span: int) -> Array:
+        """Weigh the other rows of each class that share a row's key; keys are factors by rows."""
+        factors = len(keys)
+        keys, span = keys + np.arange(factors)[:, None] * span, span * factors
+        if span > keys.size:
+            distinct, places = number(keys.ravel(), span)
+            keys, span = places.reshape(keys.shape), len(distinct)
+        weights = None if self._weights is None else np.tile(self._weights, factors)
+        found = np.bincount((keys + self._labels * span).ravel(), weights, span * self._classes)
+        by_class = found.astype(np.float32).reshape(self._classes, span)
+        # Rounding never takes a sum below its own part, so the difference is not negative.
+        return by_class.take(keys[:, : self._count], axis=1) - self._own
+
+
+def class_regressions(sample: Sample, child: int, sets: Sequence[Sequence[int]]) -> Array:
+    """Score `Student` with a covariance for each class, for parent sets of one length."""
+    columns = [*dict.fromkeys(u for parents in sets for u in parents), child]
+    moments, (values, seen) = Moments.of(sample.counts, columns), _values(sample, columns)
+    families = np.array([[*map(columns.index, parents), -1] for parents in sets])
+    scatters = moments.scatters[:, families[:, :, None], families[:, None]]
+    means, points = moments.means[:, families], values[families]
+
+    line, squares = densities.regression(scatters)
+    projected = (line.astype(np.float32).swapaxes(0, 1) @ points).swapaxes(0, 1)
+    squared = (projected - (line * means).sum(axis=2, keepdims=True).astype(np.float32)) ** 2
+    divisors = moments.divisors(len(sets[0]))
+    variances = (squares / divisors[:, None]).astype(np.float32)
+    result = densities.log_density(squared, variances[..., None])
+
+    # Leaving a row out changes only its own class's regression, by the row's leverage.
+    y, each = sample.scored.labels, np.arange(len(seen))
+    leaving = _leaving_a_regression(sample)[:, None]
+    leverage = _distances(points[:, :-1], y, means[..., :-1], scatters[..., :-1, :-1])
+    leverage += 1 / (moments.counts[y, None] + densities.MEAN_PRIOR)
+    slack = np.maximum(1 - leaving * leverage, _LEAST_CLASS_SLACK)
+    own_squared = squared[y, :, each]
+    least_squares = densities.POOLED_ROWS * densities.RIDGE
+    other_squares = np.maximum(squares[y] - leaving * own_squared / slack, least_squares)
+    other_divisors = np.maximum(divisors[y, None] - leaving, 1)
+    result[y, :, each] = densities.log_density(
+        own_squared / slack**2, other_squares / other_divisors
+    )
+    return result if seen.all() else result * seen
+
+
+def _distances(points: Array, labels: Array, means: Array, scatters: Array) -> Array:
+    """Return rows by parent sets: each row's squared Mahalanobis distance in its own class."""
+    inverses, means = np.linalg.inv(scatters).astype(np.float32), means.astype(np.float32)
+    result = np.empty((len(points), len(labels)))
+    for k in np.flatnonzero(np.bincount(labels)):
+        members = np.flatnonzero(labels == k)
+        centred = points.take(members, axis=2) - means[k, :, :, None]
+        result[:, members] = (inverses[k] @ centred * centred).sum(axis=1)
+    return result.T
+
+
+def shared_regression(sample: Sample, child: int, parents: Sequence[int]) -> Array:
+    """Score `Student` with one covariance for all classes. Its variance keeps every row."""
+    columns = [*parents, child]
+    moments, (values, seen) = Moments.of(sample.counts, columns), _values(sample, columns)
+    line, variance = densities.regression(moments.pooled)
+    residual = line @ values - (moments.means @ line)[:, None]
+
+    # A row pulls on the slopes, and so on the residual that it would have in every class.
+    y, each = sample.scored.labels, np.arange(len(seen))
+    inputs, means = values[:-1], moments.means[:, :-1]
+    pull = np.linalg.inv(moments.pooled[:-1, :-1]) @ (inputs - means[y].T) / sample.table.total
+    leverage = (pull * inputs).sum(axis=0) - means @ pull
+    leverage[y, each] += 1 / (moments.counts[y] + densities.MEAN_PRIOR)
+    leverage *= _leaving_a_regression(sample)
+    slack = np.maximum(1 - leverage[y, each], _LEAST_SHARED_SLACK)
+    residual += leverage * (residual[y, each] / slack)
+    scores = densities.log_density(
+        residual.astype(np.float32) ** 2, np.asarray(variance, np.float32)
+    )
+    return (scores * seen)[:, None]
+
+
+def _leaving_a_regression(sample: Sample) -> Array:
+    """Return the weight that leaves with each scored row. A very small class was never in."""
+    is_counted = np.bincount(sample.table.labels)[sample.scored.labels] >= LEAST_ROWS
+    return sample.leaving[: len(sample.scored)] * is_counted
+
+
+def _values(sample: Sample, columns: list[int]) -> tuple[Array, Array]:
+    """Return the columns with each gap at the mean, and where the last has no gap."""
+    count = len(sample.scored)
+    values = np.array([sample.table.rows.values[v][:count] for v in columns], dtype=np.float32)
+    gaps = np.isnan(values)
+    values[gaps] = 0
+    return values, ~gaps[-1]
+
+
+class Candidate(NamedTuple):
+    """A factor that can be scored and fitted. The class is a parent too, or is the child."""
+
+    kind: FactorKind
+    child: int
+    parents: tuple[int, ...]
+
+
+class Slot(NamedTuple):
+    """What a weight belongs to, whichever parents a structure gives the child."""
+
+    kind: FactorKind
+    child: int
+    with_parents: bool
+
+
+class Candidates:
+    """Lists and scores the factors on one table. It remembers scores, and nothing else."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self._scores: dict[Candidate, Array] = {}
+
+    @classmethod
+    def of(cls, counts: Counts, settings: Settings) -> "Candidates":
+        return counts.cached((cls, settings), lambda: cls(Sample(counts, settings)))
+
+    def of_family(self, child: int, parents: list[int]) -> dict[Slot, Candidate]:
+        """Return the factors of a child with these attributes as parents."""
+        found = {}
+        for kind in self._kinds(child):
+            usable = self._usable(kind, child, parents)
+            found[Slot(kind, child, False)] = Candidate(kind, child, ())
+            found[Slot(kind, child, True)] = Candidate(kind, child, tuple(usable))
+        return found
+
+    def of_structure(self, adjacency: Array) -> dict[Slot, Candidate]:
+        """Return the factors of every family that holds the class."""
+        target, found = len(adjacency) - 1, dict[Slot, Candidate]()
+        for child, parents in class_families(adjacency):
+            found |= self.of_family(child, [u for u in parents if u != target])
+        return found
+
+    def scores(self, candidate: Candidate) -> Array:
+        """Return a factor's left-out scores, as classes by rows."""
+        if candidate not in self._scores:
+            limits.running_stopwatch().check()
+            self._scores[candidate] = self._left_out(candidate)
+        return self._scores[candidate]
+
+    def forget_all_but(self, candidates: Iterable[Candidate]) -> None:
+        """Free the memory of the other scores. They are computed again if they are asked for."""
+        self._scores = {each: self._scores[each] for each in candidates if each in self._scores}
+
+    def _kinds(self, child: int) -> tuple[FactorKind, ...]:
+        table = self.sample.table
+        if child == len(table.columns):
+            return ("other",)
+        if child in table.continuous:
+            return _NUMERIC_KINDS.get(self.sample.settings.density, ("other",))
+        return ("table",) if table.varied[child] else ()
+
+    def _usable(self, kind: FactorKind, child: int, parents: list[int]) -> list[int]:
+        table = self.sample.table
+        if kind in ("class", "shared"):
+            return [u for u in parents if u in table.continuous]
+        varied = table.sizes > 1 if kind == "table" else table.varied
+        return strongest_first(self.sample.counts, child, [u for u in parents if varied[u]])
+
+    def _left_out(self, candidate: Candidate) -> Array:
+        kind, child, parents = candidate
+        if kind == "table":
+            return tables(self.sample, child, parents)[:, 0]
+        if kind == "class":
+            return class_regressions(self.sample, child, [parents])[:, 0]
+        if kind == "shared":
+            return shared_regression(self.sample, child, parents)[:, 0]
+        return self._by_folds(candidate)
+
+    def _by_folds(self, candidate: Candidate) -> Array:
+        table, settings = self.sample.table, self.sample.settings
+        scores = np.zeros_like(self.sample.scored.truth)
+        for train, test in self._folds:
+            if len(test) and (factor := fit_candidate(train, settings, candidate)):
+                logs = log_likelihood(factor, table.rows.take(test))
+                if candidate.child == len(table.columns):
+                    logs = logs - log_prior(train.table, settings)
+                scores[:, test] = logs.clip(-_LARGEST_SCORE, _LARGEST_SCORE).T
+        return scores
+
+    @cached_property
+    def _folds(self) -> list[tuple[Counts, Array]]:
+        """For each fold, what stays when its rows leave, and those of them that are scored."""
+        sample, folds = self.sample, []
+        for _, test in splits(sample.table, _FOLDS, sample.settings.seed):
+            weights = sample.table.weights.copy()
+            weights[test] -= sample.leaving[test]
+            staying = np.flatnonzero(weights > 0)
+            rest = sample.table.reweighted(staying, weights[staying])
+            train = Counts(rest, sample.counts.whole, sample.leaving[staying])
+            folds.append((train, test[test < len(sample.scored)]))
+        return folds
+
+
+def fit_candidate(counts: Counts, settings: Settings, candidate: Candidate) -> Factor | None:
+    """Fit a factor to all the rows. None has no effect."""
+    table, (kind, child, parents) = counts.table, candidate
+    if kind == "other":
+        target = len(table.columns)
+        all_parents = parents if child == target else (*parents, target)
+        return fit_factor(counts, settings, child, all_parents)
+    if kind != "table":
+        return Student.fit(counts, child, parents, shared=kind == "shared")
+    hierarchical = isinstance(settings.smoothing, str)
+    strength = PARENT_STRENGTH if hierarchical else settings.smoothing
+    counted = ProbabilityTable.fit(
+        table.codes, table.sizes, child, parents, True, strength, table.uneven_weights
+    )
+    if hierarchical:
+        return replace(counted, hierarchical=True, class_strength=CLASS_STRENGTH)
+    return counted
+
+
+class Weighed(NamedTuple):
+    """The weights of each group of factors, and the left-out log-scores that they give."""
+
+    weights: list[Array]
+    scores: Array
+
+
+def slot_scores(
+    candidates: Candidates, structures: Sequence[tuple[dict[Slot, Candidate], Array]]
+) -> dict[Slot, Array]:
+    """Return the scores that each weight multiplies, summed over the structures that share it.
+
+    Each structure comes with its say in each class.
+    """
+    used = [(slot, each, say) for factors, say in structures for slot, each in factors.items()]
+    candidates.forget_all_but(each for _, each, _ in used)
+    has_parents = {slot for slot, each, _ in used if each.parents}
+    scores: dict[Slot, Array] = {}
+    for slot, each, say in used:
+        if slot in has_parents or not slot.with_parents:
+            part = say.astype(np.float32)[:, None] * candidates.scores(each)
+            scores[slot] = scores[slot] + part if slot in scores else part
+    return scores
+
+
+def weigh(
+    sample: Sample, groups: Sequence[Sequence[Array]], start: Sequence[float] = ()
+) -> Weighed:
+    """Minimise the log loss of the factors' weighted scores over w ≥ 0, plus a penalty.
+
+    `start` gives the first few weights to start from.
+    """
+    cases, prior = sample.scored, sample.prior.astype(np.float32)[:, None]
+    sizes = np.array([len(group) for group in groups])
+    group_of = np.repeat(np.arange(len(groups)), sizes)
+    stacked = np.array([scores for group in groups for scores in group], dtype=np.float32)
+    stacked = stacked.reshape(-1, *cases.truth.shape)
+    # With each row's own class at 0, the gradient is the scores times the posteriors.
+    stacked -= stacked[:, cases.labels, np.arange(len(cases))][:, None]
+    flat = stacked.reshape(len(stacked), cases.truth.size)
+
+    def log_scores(w: Array) -> Array:
+        return (w.astype(np.float32) @ flat).reshape(cases.truth.shape) + prior
+
+    def weighted_posteriors(w: Array) -> tuple[Array, float]:
+        p, loss = cases.posteriors(log_scores(w))
+        return (p * cases.weights).ravel(), loss
+
+    w = np.full(len(flat), _FIRST_WEIGHT)
+    w[: len(start)] = start
+    # In these units, the loss curves about equally along every weight.
+    curvature = np.einsum("fi,fi,i->f", flat, flat, weighted_posteriors(w)[0])
+    unit = (curvature.astype(float) + _TO_MEAN) ** -0.5
+
+    def objective(scaled: Array) -> tuple[float, Array]:
+        w = scaled * unit
+        p, loss = weighted_posteriors(w)
+        penalty, pull = _penalty(w, group_of)
+        return loss + penalty, (flat @ p + pull) * unit
+
+    if len(w):
+        tolerance = _TOLERANCE * min(_TOLERATED_ROWS / float(cases.weights.sum()), 1) ** 2
+        bounds, options = [(0, None)] * len(w), {"maxiter": _MOST_STEPS, "ftol": tolerance}
+        w = unit * minimize(objective, w / unit, jac=True, bounds=bounds, options=options).x
+    return Weighed(np.split(w, np.cumsum(sizes)[:-1]), log_scores(w))
+
+
+def _penalty(w: Array, group_of: Array) -> tuple[float, Array]:
+    """Return a pseudo-Huber pull toward each group's mean plus a ridge, and their gradient."""
+
+    def centred(values: Array) -> Array:
+        return values - np.bincount(group_of, values)[group_of] / np.bincount(group_of)[group_of]
+
+    departure = centred(w)
+    stretch = np.hypot(1, departure / _FAR)
+    value = _TO_MEAN * _FAR**2 * (stretch - 1).sum() + _TO_ZERO * (w @ w) / 2
+    return value, _TO_MEAN * centred(departure / stretch) + _TO_ZERO * w

@@ -1,0 +1,534 @@
+"""A network as a product of factors, and the log-score that it gives each class."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import logsumexp, softmax
+
+from bcopt import graphs, limits
+from bcopt.aliases import Array, Name
+from bcopt.data.columns import GAP, Categorical, Column
+from bcopt.data.dataset import Settings
+from bcopt.data.encoding import WeightRule, encode
+from bcopt.data.table import Counts, EncodedRows, EncodedTable
+from bcopt.network.densities import Continuous, Student, contexts
+from bcopt.network.local_factors import LocalFactors
+from bcopt.network.tables import LEAST_SMOOTHING, ProbabilityTable
+from bcopt.scores.information import conditional_information, corrected_information
+
+Factor: TypeAlias = ProbabilityTable | Continuous | Student
+
+# Under the "auto" density each neighbouring bin gets this share of a bin's probability, since a
+# value near a cut might as well have fallen on its other side.
+_BLUR = 1 / 12
+_TIED_DIGITS = 12  # strengths that agree to so many decimals differ by rounding alone
+# Ascending nodes, and logs with an axis for each. Any further axes are carried along.
+Potential: TypeAlias = tuple[tuple[int, ...], Array]
+_CELLS_AT_ONCE = 2**21  # bounds the memory of one elimination
+POOLINGS = ("sum", "mixture")
+_SCORES_AT_ONCE = 2**17  # of rows by classes, to stay in the cache
+_LEAST_ROWS_AT_ONCE = 1024  # with fewer, the time goes to Python
+
+
+def fit_factor(
+    counts: Counts, settings: Settings, child: int, parents: Sequence[int]
+) -> Factor | None:
+    """Fit a child given its parents, the class among them or not. None has no effect."""
+    table = counts.table
+    if child not in table.continuous or settings.density in ("auto", "discrete"):
+        return fit_table(counts, settings, child, parents)
+    by_class = len(table.columns) in parents
+    if settings.density == "student":
+        numeric = [u for u in parents if u in table.continuous]
+        return Student.fit(counts, child, numeric, shared=False) if by_class else None
+    varied = [u for u in parents if u < len(table.columns) and table.varied[u]]
+    ordered = strongest_first(counts, child, varied)
+    return Continuous.fit(counts, child, ordered, by_class, settings.density)
+
+
+def fit_table(
+    counts: Counts, settings: Settings, child: int, parents: Sequence[int]
+) -> ProbabilityTable | None:
+    """Fit a table on the bins. A column of one value takes no part in it."""
+    sizes = counts.table.sizes
+    if sizes[child] == 1:
+        return None
+    telling = [u for u in parents if sizes[u] > 1 or u == len(sizes) - 1]
+    factor = count_family(counts, settings, child, telling)
+    if not factor.hierarchical:
+        return factor
+    return factor.tuned(counts.times_entered, separately=settings.density == "auto")
+
+
+def count_family(
+    counts: Counts, settings: Settings, child: int, parents: Sequence[int]
+) -> ProbabilityTable:
+    """Count a child with all its parents, and leave the smoothing untuned."""
+    table, auto = counts.table, settings.density == "auto"
+    attributes = strongest_first(
+        counts, child, [u for u in parents if u < len(table.columns)], auto
+    )
+    by_class = len(table.columns) in parents
+    factor = ProbabilityTable.fit(
+        table.codes,
+        table.sizes,
+        child,
+        attributes,
+        by_class,
+        settings.smoothing,
+        table.uneven_weights,
+        counts.squares,
+    )
+    factor.blur = _BLUR if auto and _is_measurement(table, child) else 0.0
+    return factor
+
+
+def _is_measurement(table: EncodedTable, v: int) -> bool:
+    """Whether a column is numeric, and more than a flag, whose two values are near no cut."""
+    if v not in table.rows.values:
+        return False
+    levels = table.columns[v].levels
+    return levels is None or len(levels) > 2
+
+
+def strongest_first(
+    counts: Counts, child: int, parents: list[int], corrected: bool = False
+) -> list[int]:
+    """Order the attribute parents, since smoothing and backing off give up the last first."""
+    if len(parents) < 2:
+        return parents
+    strength = (corrected_information if corrected else conditional_information)(counts.whole)
+    return sorted(parents, key=lambda u: -round(strength[child, u], _TIED_DIGITS))
+
+
+def tells_classes_apart(factor: Factor, target: int) -> bool:
+    """Whether a factor has the class in its family. If not, it is the same for every class."""
+    return factor.child == target or getattr(factor, "by_class", True)
+
+
+def log_likelihood(factor: Factor, rows: EncodedRows) -> Array:
+    """Return rows by classes. A gap in the child gives 0, and one in a parent backs off."""
+    if not isinstance(factor, ProbabilityTable):
+        return factor.log_likelihood(rows)
+    is_class = factor.child == len(rows.codes)
+    codes = rows.codes[[*factor.parents, *([] if is_class else [factor.child])]]
+
+    def look_up(table: ProbabilityTable, columns: Array) -> Array:
+        if is_class:
+            classes = np.broadcast_to(
+                np.arange(table.sizes[-1]), (columns.shape[1], table.sizes[-1])
+            )
+            return table.log_probability([*columns[..., None], classes])[..., 0]
+        return table.log_probability(list(columns))
+
+    if codes.min(initial=0) >= 0:
+        return look_up(factor, codes)
+    result = np.zeros((len(rows), factor.sizes[-1] if is_class else factor.width))
+    for gaps, members in contexts(codes < 0):
+        if is_class or not gaps[-1]:
+            absent = [u for u, gap in zip(factor.parents, gaps, strict=False) if gap]
+            present = codes[np.ix_(np.logical_not(gaps), members)]
+            result[members] = look_up(factor.without(absent) if absent else factor, present)
+    return result
+
+
+def elimination_order(
+    scopes: Iterable[Mapping[int, int]], nodes: Collection[int], limit: int
+) -> tuple[list[int], int]:
+    """Take next the node that makes the smallest table, and return the largest one's cells.
+
+    A scope gives the size of each node of one potential. The search stops once past `limit`.
+    """
+    size: dict[int, int] = {}
+    around: dict[int, set[int]] = defaultdict(set)
+    for scope in scopes:
+        size.update(scope)
+        free = {v for v in scope if v in nodes}
+        for v in free:
+            around[v] |= free
+    cells = {v: math.prod(size[u] for u in near) for v, near in around.items()}
+    order, largest = [], 1
+    while cells and largest <= limit:
+        v = min(cells, key=lambda u: (cells[u], u))
+        order.append(v)
+        largest, near = max(largest, cells.pop(v)), around.pop(v)
+        for u in near - {v}:
+            around[u] = (around[u] | near) - {v}
+            cells[u] = math.prod(size[w] for w in around[u])
+    return order, largest
+
+
+def eliminate(potentials: list[Potential], order: list[int]) -> Array:
+    """Sum every node out of the product of the potentials, and return the logs of what is left."""
+    for v in order:
+        bucket = [p for p in potentials if v in p[0]]
+        potentials = [p for p in potentials if v not in p[0]]
+        scope = sorted({u for nodes, _ in bucket for u in nodes})
+        product = sum(
+            np.expand_dims(logs, [i for i, u in enumerate(scope) if u not in nodes])
+            for nodes, logs in bucket
+        )
+        axis = scope.index(v)
+        peak = np.max(product, axis=axis, keepdims=True)
+        summed = np.log(np.exp(product - peak).sum(axis=axis)) + peak.squeeze(axis)
+        potentials.append((tuple(u for u in scope if u != v), summed))
+    return np.asarray(sum(logs for _, logs in potentials))
+
+
+class _EliminationPlan(NamedTuple):
+    """The tables to multiply, the order of elimination, and the cells of the largest product."""
+
+    tables: list[ProbabilityTable]
+    order: list[int]
+    largest: int
+
+
+def sum_out(
+    factors: Sequence[Factor],
+    rows: EncodedRows,
+    classes: int,
+    stand_ins: Sequence[ProbabilityTable],
+) -> Iterator[tuple[list[int], Array, Array]]:
+    """Yield the factors that some gaps join, the rows with those gaps, and their log-scores.
+
+    Gaps that need too large a table are left to back off. So are those that touch a density,
+    unless backing off would lose evidence: then its table among `stand_ins` takes its place.
+    """
+    target, on_bins = len(rows.codes), {table.child: table for table in stand_ins}
+    tabular = [on_bins.get(factor.child, factor) for factor in factors]
+    arcs = np.zeros((target + 1,) * 2, dtype=bool)
+    for factor in tabular:
+        arcs[list(factor.parents), factor.child] = True
+    observed = np.vstack([rows.codes >= 0, np.ones(len(rows), dtype=bool)])
+    # A gap with nothing observed below it sums to 1.
+    hidden = ~observed & (graphs.reach(arcs).astype(np.float32) @ observed > 0)
+    counted = observed | hidden
+    children = np.array([factor.child for factor in factors], dtype=int)
+
+    def plan(group: frozenset[int], joined: list[int], replacing: bool) -> _EliminationPlan | None:
+        """Plan the sum over `group`, if all the factors that it joins are small tables."""
+        # Evidence reaches the class through a gap only along a factor that is no class's child.
+        indirect = any(not getattr(factors[i], "by_class", True) for i in joined)
+        source = tabular if replacing and indirect else factors
+        tables = [table for i in joined if isinstance(table := source[i], ProbabilityTable)]
+        if len(tables) < len(joined) or not group <= {table.child for table in tables}:
+            return None
+        order, largest = elimination_order(
+            [dict(zip((*t.parents, t.child), t.sizes, strict=True)) for t in tables],
+            group,
+            limits.SUMMED_CELLS,
+        )
+        return _EliminationPlan(tables, order, largest) if largest <= limits.SUMMED_CELLS else None
+
+    def summed(plan: _EliminationPlan, members: Array) -> Iterator[tuple[Array, Array]]:
+        pieces = math.ceil(len(members) * plan.largest * classes / _CELLS_AT_ONCE)
+        for part in np.array_split(members, min(pieces, len(members))):
+            codes, group = rows.codes[:, part], frozenset(plan.order)
+            potentials = [_potential(t, group, codes, counted[t.child, part]) for t in plan.tables]
+            yield part, np.broadcast_to(eliminate(potentials, plan.order), (len(part), classes))
+
+    families = arcs[:, children] | (np.arange(target + 1)[:, None] == children)
+    for group, members in _groups(tabular, hidden, counted).items():
+        touching = np.flatnonzero(families[list(group)].any(axis=0))
+        needed = counted[np.ix_(children[touching], members)]
+        joined = touching[needed.any(axis=1)].tolist()
+        batches = [(joined, members, plan(group, joined, replacing=False))]
+        if batches[0][2] is None:
+            # Some of the rows may need less, and no row's answer may depend on the others.
+            patterns = [
+                (touching[np.array(mask, dtype=bool)].tolist(), own)
+                for mask, own in contexts(needed)
+            ]
+            batches = [(own, members[at], plan(group, own, replacing=True)) for own, at in patterns]
+        for joined, batch, found in batches:
+            for part, scores in summed(found, batch) if found else ():
+                yield joined, part, scores
+
+
+def _groups(
+    factors: Sequence[Factor], hidden: Array, counted: Array
+) -> dict[frozenset[int], Array]:
+    """Split each row's hidden attributes into those that share factors, and gather equal sets."""
+    row, attribute = np.nonzero(hidden.T)
+    number = np.full(hidden.shape, -1)
+    number[attribute, row] = np.arange(len(row))
+    links = [np.empty((2, 0), dtype=int)]
+    for factor in factors:
+        family = np.where(counted[factor.child], number[[factor.child, *factor.parents]], -1)
+        hub = np.broadcast_to(family.max(axis=0), family.shape)
+        links.append(np.array([family[family >= 0], hub[family >= 0]]))
+    ends = np.hstack(links)
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), (len(row), len(row)))
+    parts = defaultdict(list)
+    labels = connected_components(graph, directed=False)[1] if len(row) else row
+    for label, r, v in zip(labels.tolist(), row.tolist(), attribute.tolist(), strict=True):
+        parts[label, r].append(v)
+    groups = defaultdict(list)
+    for (_, r), attributes in parts.items():
+        groups[frozenset(attributes)].append(r)
+    return {group: np.array(members) for group, members in groups.items()}
+
+
+def _potential(
+    table: ProbabilityTable, group: frozenset[int], codes: Array, counted: Array
+) -> Potential:
+    family = (*table.parents, table.child)
+    free = tuple(sorted(group.intersection(family)))
+    columns = []
+    for v, size in zip(family, table.sizes, strict=True):
+        if v in free:
+            columns.append(np.arange(size).reshape(-1, *[1] * (len(free) - free.index(v) + 1)))
+        else:
+            columns.append(np.arange(size) if v == len(codes) else np.maximum(codes[v], 0)[:, None])
+    logs = table.log_probability(columns)
+    logs = logs[..., 0] if table.child == len(codes) else logs[..., 0, :]
+    return free, logs if counted.all() else logs * counted[:, None]
+
+
+class ScoreTerm(NamedTuple):
+    """Log-scores of some rows, and the attributes that they are credited to."""
+
+    owners: tuple[int, ...]
+    rows: Array | slice
+    values: Array
+
+
+@dataclass(eq=False)
+class Tallies:
+    """The counts that later rows add to, beyond those that the factors hold."""
+
+    class_totals: Array
+    # The whole of each family that has a category of one value, which its factor leaves out.
+    reserves: list[ProbabilityTable]
+
+
+@dataclass(eq=False)
+class Network:
+    """The log prior of the classes, and the factors. With `weights` it is no joint distribution."""
+
+    prior: Array
+    factors: list[Factor]
+    weights: Array | None = None
+    stand_ins: list[ProbabilityTable] = field(default_factory=list)  # each density, on its bins
+    tallies: Tallies | None = None
+    local: LocalFactors | None = None  # only beside `weights`
+
+    def log_scores(self, rows: EncodedRows, joint: bool = False) -> Array:
+        """Return rows by classes: the log-posterior, up to a constant in each row.
+
+        With `joint` it is log P(x, class), in standard units.
+        """
+        result = np.tile(self.prior, (len(rows), 1))
+        for _, members, values in self.terms(rows, joint):
+            result[members] += values
+        return result
+
+    def contributions(self, rows: EncodedRows, contrast: Array) -> Array:
+        """Split Σ contrast · log-score among the attributes and, last, the prior."""
+        result = np.zeros((len(rows), len(rows.codes) + 1))
+        result[:, -1] = contrast @ self.prior
+        for owners, members, values in self.terms(rows):
+            index = np.arange(len(rows))[members]
+            observed = (rows.codes[list(owners)][:, index] >= 0).T
+            shares = np.column_stack([observed, ~observed.any(axis=1)])
+            total = (values * contrast[members]).sum(axis=1) / shares.sum(axis=1)
+            result[index[:, None], [*owners, -1]] += shares * total[:, None]
+        return result
+
+    def terms(self, rows: EncodedRows, joint: bool = False) -> Iterator[ScoreTerm]:
+        """Yield what the factors add to the prior; with `joint`, also what all classes share."""
+        target = len(rows.codes)
+        pending = np.ones((len(self.factors), len(rows)), dtype=bool)
+        # A bin's probability is no density, so a stand-in would spoil a joint likelihood.
+        for joined, gappy, values in self._summed_out(rows, [] if joint else self.stand_ins):
+            pending[np.array(joined)[:, None], gappy] = False
+            factors = [self.factors[i] for i in joined]
+            has_class = any(factor.child == target for factor in factors)
+            owners = {v for factor in factors for v in self._owners(factor, target)}
+            yield ScoreTerm(tuple(sorted(owners)), gappy, values - has_class * self.prior)
+        for i, factor in enumerate(self.factors):
+            if not pending[i].any() or not (joint or tells_classes_apart(factor, target)):
+                continue
+            members = slice(None) if pending[i].all() else np.flatnonzero(pending[i])
+            values = log_likelihood(factor, rows.take(members))
+            if factor.child == target:
+                values = values - self.prior
+            weighted = values if self.weights is None else self.weights[i] * values
+            yield ScoreTerm(self._owners(factor, target), members, weighted)
+        for (child, columns), values in self.local.log_scores(rows) if self.local else ():
+            yield ScoreTerm(columns if child == target else (child,), slice(None), values)
+
+    def backs_off(self, rows: EncodedRows) -> Array:
+        """Mark the rows whose joint likelihood is approximate, as a gap is not summed out."""
+        gaps = np.vstack([rows.codes < 0, np.zeros(len(rows), dtype=bool)])
+        lacking = np.zeros((len(self.factors), len(rows)), dtype=bool)
+        for i, factor in enumerate(self.factors):
+            lacking[i] = gaps[list(factor.parents)].any(axis=0) & ~gaps[factor.child]
+        for joined, gappy, _ in self._summed_out(rows, []):
+            lacking[np.array(joined)[:, None], gappy] = False
+        return lacking.sum(axis=0) > 0
+
+    def _summed_out(
+        self, rows: EncodedRows, stand_ins: list[ProbabilityTable]
+    ) -> Iterator[tuple[list[int], Array, Array]]:
+        if self.weights is None and rows.codes.min() < 0:
+            yield from sum_out(self.factors, rows, len(self.prior), stand_ins)
+
+    @staticmethod
+    def _owners(factor: Factor, target: int) -> tuple[int, ...]:
+        return factor.parents if factor.child == target else (factor.child,)
+
+
+def log_prior(table: EncodedTable, settings: Settings) -> Array:
+    return smoothed_log_prior(table.class_totals, settings.smoothing)
+
+
+def smoothed_log_prior(totals: Array, smoothing: str | float) -> Array:
+    added = 1 / len(totals) if isinstance(smoothing, str) else max(smoothing, LEAST_SMOOTHING)
+    return np.log((totals + added) / (totals + added).sum())
+
+
+class Pooled(NamedTuple):
+    """A network, its weight for each class, and the arcs that it was fitted for."""
+
+    network: Network
+    class_weights: Array
+    arcs: Array  # a row of parent and child for each
+
+
+@dataclass
+class UpdateRule:
+    """What the first fit has fixed for later rows."""
+
+    weights: WeightRule
+    smoothing: str | float
+    missing: str
+    copies: Array  # the weight of one observation in each class
+    tunes_separately: bool  # see `ProbabilityTable.tuned`
+
+
+@dataclass(eq=False)
+class Learned:
+    """Networks that read the same columns.
+
+    A class's log-score is the weighted sum of the networks' or, with `pooling` "mixture", the
+    logarithm of the weighted sum of their joint probabilities.
+    """
+
+    columns: list[Column]
+    named: bool  # whether the training table had column names
+    target: Name
+    classes: Array
+    networks: list[Pooled]
+    pooling: str
+    density: str
+    blank_is_unobserved: bool  # whether a row of gaps gives the prior, even where a gap is a value
+    update_rule: UpdateRule | None
+    shares: Array | EncodedTable  # the importances, or the rows to take them from when asked
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Keep training rows out of a pickle."""
+        return vars(self) | {"shares": self.importances()}
+
+    @property
+    def names(self) -> list[Name]:
+        return [column.name for column in self.columns]
+
+    def encode(self, frame: pd.DataFrame) -> EncodedRows:
+        """Encode new rows, whose columns stand in the training order."""
+        rows = encode(self.columns, frame)
+        if self.blank_is_unobserved and any(map(_reads_gaps, self.columns)):
+            blank = blank_rows(frame)
+            rows.codes[:, blank] = GAP
+            for z in rows.values.values():
+                z[blank] = np.nan
+        return rows
+
+    def log_scores(self, rows: EncodedRows) -> Array:
+        """Return rows by classes: the log-posterior, up to a constant in each row."""
+        scores = np.zeros((len(rows), len(self.classes)))
+        for part, piece in self._pieces(rows):
+            if self.pooling == "mixture":
+                scores[part] = logsumexp(self._joints(piece), axis=0)
+            else:
+                for network, class_weights, _ in self.networks:
+                    scores[part] += class_weights * network.log_scores(piece)
+        return scores
+
+    def contributions(self, rows: EncodedRows, contrast: Array) -> Array:
+        """Split Σ contrast · log-score among the attributes and, last, the prior.
+
+        In a mixture each network counts by its posterior share, which leaves a remainder.
+        """
+        shares = np.zeros((len(rows), len(self.columns) + 1))
+        for part, piece in self._pieces(rows):
+            weights = [pooled.class_weights for pooled in self.networks]
+            if self.pooling == "mixture":
+                weights = list(softmax(logsumexp(self._joints(piece), 2, keepdims=True), axis=0))
+            for pooled, weight in zip(self.networks, weights, strict=True):
+                shares[part] += pooled.network.contributions(piece, contrast[part] * weight)
+        return shares
+
+    def importances(self) -> Array:
+        """Return each attribute's share of the absolute contributions on some training rows."""
+        if isinstance(sample := self.shares, EncodedTable):
+            contrast = contrast_of(*rival_classes(self.log_scores(sample.rows)), len(self.classes))
+            sizes = sample.weights @ np.abs(self.contributions(sample.rows, contrast)[:, :-1])
+            return sizes / (sizes.sum() or 1)
+        return sample
+
+    def _joints(self, rows: EncodedRows) -> Array:
+        """Return networks by rows by classes: the log of each weighted joint probability."""
+        with np.errstate(divide="ignore"):
+            return np.array(
+                [
+                    np.log(w) + network.log_scores(rows, joint=True)
+                    for network, w, _ in self.networks
+                ]
+            )
+
+    def _pieces(self, rows: EncodedRows) -> Iterator[tuple[slice, EncodedRows]]:
+        step = max(_SCORES_AT_ONCE // len(self.classes), _LEAST_ROWS_AT_ONCE)
+        for start in range(0, len(rows), step):
+            yield (part := slice(start, start + step)), rows.take(part)
+
+
+def rival_classes(
+    scores: Array, label: int | None = None, against: int | None = None
+) -> tuple[Array, Array]:
+    """Return two classes for each row: those given, or else the best of the others."""
+
+    def best_but(excluded: Array | int | None) -> Array:
+        others = scores.copy()
+        if excluded is not None:
+            others[np.arange(len(scores)), excluded] = -np.inf
+        return others.argmax(axis=1)
+
+    first = best_but(against) if label is None else np.full(len(scores), label)
+    return first, best_but(first) if against is None else np.full(len(scores), against)
+
+
+def contrast_of(first: Array, second: Array, classes: int) -> Array:
+    """Return rows by classes: 1 for the first class of each row, and −1 for the second."""
+    one_hot = np.eye(classes)
+    return one_hot[first] - one_hot[second]
+
+
+def blank_rows(frame: pd.DataFrame) -> Array:
+    """Return the positions of the rows that hold nothing but gaps."""
+    blank = np.arange(len(frame))
+    for v in range(frame.shape[1]):
+        if len(blank):
+            blank = blank[frame.iloc[blank, v].isna().to_numpy()]
+    return blank
+
+
+def _reads_gaps(column: Column) -> bool:
+    return column.gap != GAP if isinstance(column, Categorical) else column.fill is not None

@@ -1,0 +1,284 @@
+"""Conditional probability tables that store only the cells seen."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bcopt.aliases import Array
+from bcopt.data.counting import number, occupied_cells, totals
+
+LEAST_SMOOTHING = 1e-12  # stands in for 0, so that an unseen context has a distribution
+_STRENGTHS = 2.0 ** np.arange(-1, 9)
+# A strength far above any count switches a level off, which a many-valued column may need.
+_WIDE_STRENGTHS = np.append(_STRENGTHS, 4.0 ** np.arange(5, 11))
+_ALWAYS_KEPT = 6  # parents; weaker ones stay only if they raise the leave-one-out likelihood
+# Blur and dilution are halved where a class has so many observations, and then fall with their
+# square. They are a bias, so they must fall faster than the counts' own error. Dilution lasts
+# longer, since it is only there where held-out rows have asked for it.
+_BLUR_ROWS, _DILUTION_ROWS = 500, 2000
+_OFF_WALLS = 1.001  # keeps integer weights off the octaves' edges, where rounding would decide
+_TIE = 1e-9  # likelihoods this close are equal
+_LEAST_PROBABILITY = 1e-300  # keeps a logarithm finite
+_SMALL_TABLE = 4096  # cells; so small a table is always worked out whole
+_DENSE_COUNTS = 2**16  # a level with more places than this keeps its counts as a sparse matrix
+_CELLS_AT_ONCE = 2**20  # a look-up holds several arrays of this size
+
+
+class _Level(NamedTuple):
+    """The counts by class, given the first few parents. A last row of zeros is for the unseen."""
+
+    context_keys: Array
+    totals: Any
+    cell_keys: Array
+    counts: Any
+
+
+@dataclass(eq=False)
+class ProbabilityTable:
+    """P(child | parents), for each class at once if the class is a parent.
+
+    With hierarchical smoothing of strength m,
+
+        P(x | parents) = (count + m P(x | parents less the weakest)) / (total + m),
+
+    down to P(x | class) and then P(x), which is smoothed by one row spread evenly.
+    """
+
+    child: int
+    parents: tuple[int, ...]  # attributes, the strongest first
+    by_class: bool
+    sizes: tuple[int, ...]  # of the parents, then the child
+    width: int  # the number of classes if `by_class`, or else 1
+    cells: Array  # a column of codes for each cell seen; only a parent can be a gap
+    labels: Array  # each cell's class if `by_class`, or else 0
+    counts: Array  # the weight of each cell's rows
+    hierarchical: bool
+    strength: float  # m, or else the number added to every count
+    class_strength: float | None = None  # m for P(x | class), if that differs
+    blur: float = 0.0  # the share of a bin's probability that each neighbouring bin gets
+    dilution: float = 0.0  # the share that comes from the mean over the classes
+    fades: bool = True  # whether those two shares fall as the counts grow
+    squares: Array | None = None  # each cell's sum of squared observations, unless all are 1
+
+    @classmethod
+    def fit(
+        cls,
+        codes: Array,
+        sizes: Array,
+        child: int,
+        parents: Sequence[int],
+        by_class: bool,
+        smoothing: str | float,
+        weights: Array | None = None,
+        squares: Array | None = None,
+    ) -> "ProbabilityTable":
+        """Count the family's columns of `codes`, whose last row is the class.
+
+        Hierarchical smoothing gets the strength 1, until the table is `tuned`.
+        """
+        family = [*parents, child]
+        labels = codes[-1] if by_class else np.zeros_like(codes[-1])
+        shape, width = tuple(sizes[family].tolist()), int(sizes[-1]) if by_class else 1
+        counted = _counted([codes[v] for v in family], labels, weights, squares, shape, width)
+        hierarchical = isinstance(smoothing, str)
+        strength = 1.0 if isinstance(smoothing, str) else max(float(smoothing), LEAST_SMOOTHING)
+        return cls(
+            child,
+            tuple(parents),
+            by_class,
+            shape,
+            width,
+            hierarchical=hierarchical,
+            strength=strength,
+            **counted,
+        )
+
+    def recounted(self) -> "ProbabilityTable":
+        """Return the table with the cells that repeat added up."""
+        cells = list(self.cells), self.labels, self.counts, self.squares
+        return replace(self, **_counted(*cells, self.sizes, self.width))
+
+    def without(self, dropped: Collection[int]) -> "ProbabilityTable":
+        """Return the table of the child given its other parents."""
+        kept = [i for i, v in enumerate(self.parents) if v not in dropped]
+        parents, family = tuple(self.parents[i] for i in kept), [*kept, -1]
+        sizes = tuple(self.sizes[i] for i in family)
+        return replace(self, parents=parents, sizes=sizes, cells=self.cells[family])
+
+    def log_probability(self, codes: Sequence[Array]) -> Array:
+        """Look up the parents' and child's codes, which broadcast; classes are a last axis."""
+        shape = np.broadcast_shapes(*(np.shape(column) for column in codes))
+        if math.prod(self.sizes) > max(math.prod(shape), _SMALL_TABLE):
+            flat = [np.broadcast_to(column, shape).ravel() for column in codes]
+            return self._look_up(flat).reshape(*shape, self.width)
+        keys = codes[0].astype(np.intp)
+        for column, size in zip(codes[1:], self.sizes[1:], strict=True):
+            keys = keys * size + column
+        return self._whole.take(keys, axis=0)
+
+    def tuned(self, unit: float, separately: bool = False) -> "ProbabilityTable":
+        """Choose the strength, and how many of the weakest parents stay, by leave-one-out.
+
+        `unit` is the weight of a typical observation. With `separately`, the class gets a strength
+        of its own, and either strength may switch its level off.
+        """
+        if not self.hierarchical or not len(self.counts):
+            return self
+        strengths = (_WIDE_STRENGTHS if separately else _STRENGTHS) * unit
+        one = np.minimum(self.counts, 1 if self.squares is None else self.squares / self.counts)
+        others = self._marginal[self.cells[-1]] - one
+        p = (others + 1 / self.sizes[-1]) / (self.counts.sum() - one + 1)
+        best, kept, strength, class_strength = -np.inf, len(self.parents), self.strength, None
+        for depth, (_, context, counts) in enumerate(self._contexts()):
+            group = context * self.width + self.labels
+            count = np.maximum(totals(group * self.sizes[-1] + self.cells[-1], counts) - one, 0)
+            total = np.maximum(totals(group, counts) - one, 0)
+            p = (count + strengths[:, None] * p) / (total + strengths[:, None])
+            likelihood = np.log(np.maximum(p, _LEAST_PROBABILITY)) @ self.counts
+            choice = int(np.argmax(likelihood > likelihood.max() - _TIE))
+            if separately and not depth:
+                class_strength, p = float(strengths[choice]), p[choice]
+            if depth >= min(len(self.parents), _ALWAYS_KEPT) and likelihood.max() > best + _TIE:
+                best, kept, strength = likelihood.max(), depth, float(strengths[choice])
+        table = replace(self, strength=strength, class_strength=class_strength)
+        if kept == len(self.parents):
+            return table
+        return table.without(self.parents[kept:]).recounted()
+
+    def diluted(self, p: Array, dilution: float) -> Array:
+        """Mix probabilities by class with their mean over the classes, which tempers evidence."""
+        if not dilution or not len(self.counts):
+            return p
+        shares = np.bincount(self.labels, self.counts, self.width) / self.counts.sum()
+        dilution *= self._unfaded(_DILUTION_ROWS)
+        return (1 - dilution) * p + dilution * (p * shares).sum(axis=-1, keepdims=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out of a pickle what look-ups have worked out."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def _unfaded(self, halved_at: int) -> float:
+        """Return the share of the blur or of the dilution that is left at these counts."""
+        observations = total = self.counts.sum()
+        if self.squares is not None and total:
+            observations = total * (total / self.squares.sum())
+        return float(1 / (1 + (observations / self.width / halved_at) ** 2)) if self.fades else 1
+
+    @cached_property
+    def _whole(self) -> Array:
+        return self._look_up(list(np.indices(self.sizes).reshape(len(self.sizes), -1)))
+
+    def _look_up(self, codes: list[Array]) -> Array:
+        rows, step = len(codes[-1]), max(_CELLS_AT_ONCE // self.width, 1)
+        p, blur = np.empty((rows, self.width)), self.blur * self._unfaded(_BLUR_ROWS)
+        for first in range(0, rows, step):
+            *parents, child = (column[first : first + step] for column in codes)
+            piece = (1 - 2 * blur) * self._probability(parents, child)
+            for shift in (-1, 1) if blur else ():
+                neighbour = (child + shift).clip(0, self.sizes[-1] - 1)
+                piece += blur * self._probability(parents, neighbour)
+            p[first : first + step] = self.diluted(piece, self.dilution)
+        return np.log(np.maximum(p, _LEAST_PROBABILITY, out=p), out=p)
+
+    def _probability(self, parents: list[Array], child: Array) -> Array:
+        size = self.sizes[-1]
+        p = ((self._marginal + 1 / size) / (self._marginal.sum() + 1))[child, None]
+        context = np.zeros(len(child), dtype=np.intp)
+        for depth, level in enumerate(self._levels):
+            m = self.strength if depth else self.class_strength or self.strength
+            if depth:
+                keys = context * (self.sizes[depth - 1] + 1) + parents[depth - 1] + 1
+                context = _find(level.context_keys, keys)
+            if self.hierarchical and (depth or self.by_class):
+                count, total = _counts_at(level, context, context * size + child)
+                p = (count + m * p) / (total + m)
+            elif not self.hierarchical and depth == len(self.parents):
+                count, total = _counts_at(level, context, context * size + child)
+                p = (count + m) / (total + m * size)
+        return p
+
+    @cached_property
+    def _marginal(self) -> Array:
+        return np.bincount(self.cells[-1], self.counts, self.sizes[-1])
+
+    def _contexts(self) -> Iterator[tuple[Array, Array, Array]]:
+        """For no parent, then one, and so on: the contexts' keys, each cell's, and its count.
+
+        A cell with a gap among those parents counts as 0.
+        """
+        keys, context = np.zeros(1, dtype=np.intp), np.zeros(len(self.counts), dtype=np.intp)
+        counts = self.counts
+        yield keys, context, counts
+        for parent, size in zip(self.cells[:-1], self.sizes, strict=False):
+            keys, context = number(context * (size + 1) + parent + 1, len(keys) * (size + 1))
+            counts = counts * (parent >= 0)
+            yield keys, context, counts
+
+    @cached_property
+    def _levels(self) -> list[_Level]:
+        levels, size = [], self.sizes[-1]
+        for depth, (keys, context, counts) in enumerate(self._contexts()):
+            if not self.hierarchical and depth < len(self.parents):
+                levels.append(_Level(keys, None, keys, None))  # only the last level is read
+                continue
+            cell_keys, cell = number(context * size + self.cells[-1], len(keys) * size)
+            by_context = self._by_class(context, len(keys), counts)
+            levels.append(
+                _Level(keys, by_context, cell_keys, self._by_class(cell, len(cell_keys), counts))
+            )
+        return levels
+
+    def _by_class(self, groups: Array, count: int, counts: Array) -> Any:
+        """Add up the cells by group and class, with a last row of zeros."""
+        shape = (count + 1, self.width)
+        if math.prod(shape) > _DENSE_COUNTS and self.width > 1:
+            return csr_array((counts, (groups, self.labels)), shape)
+        places = groups * self.width + self.labels
+        return np.bincount(places, counts, math.prod(shape)).reshape(shape)
+
+
+def _counted(
+    codes: list[Array],
+    labels: Array,
+    weights: Array | None,
+    squares: Array | None,
+    sizes: Sequence[int],
+    width: int,
+) -> dict[str, Any]:
+    """Return the table's fields that count the rows in which the child is not missing.
+
+    Heavy and light observations get separate cells, so that each can be left out as it weighs.
+    """
+    keys, shape = [*codes, labels], [*sizes, width]
+    if squares is not None:
+        octaves = np.log2(np.maximum(squares / (1 if weights is None else weights), 1) * _OFF_WALLS)
+        keys, shape = [*keys, octaves.astype(np.int16)], [*shape, int(octaves.max(initial=0)) + 1]
+    cells, counts = occupied_cells(keys, shape, weights)
+    seen = cells[len(codes) - 1] >= 0
+    return {
+        "cells": cells[: len(codes), seen],
+        "labels": cells[len(codes), seen],
+        "counts": counts[seen],
+        "squares": None if squares is None else occupied_cells(keys, shape, squares)[1][seen],
+    }
+
+
+def _counts_at(level: _Level, context: Array, cell_keys: Array) -> tuple[Array, Array]:
+    """Return the counts of some cells, and those of their contexts, by class."""
+    count, total = level.counts[_find(level.cell_keys, cell_keys)], level.totals[context]
+    return _dense(count), _dense(total)
+
+
+def _dense(matrix: Any) -> Array:
+    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+
+
+def _find(sorted_keys: Array, keys: Array) -> Array:
+    """Return each key's place, or the place after the last if it is absent."""
+    places = np.searchsorted(sorted_keys, keys)
+    return np.where(np.append(sorted_keys, -1)[places] == keys, places, len(sorted_keys))

@@ -1,0 +1,328 @@
+"""Comparing structures, and how far an arc can be trusted."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
+from itertools import combinations
+from os import PathLike
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from bcopt.aliases import Arc, Name
+from bcopt.arguments import whole_number
+from bcopt.constraints import Forbid
+from bcopt.data.dataset import Dataset
+from bcopt.data.table import Counts
+from bcopt.estimators.base import pass_on
+from bcopt.milp.formulation import Formulation
+from bcopt.network.fitted import FittedNetwork
+from bcopt.solver.solution import InfeasibleError, Solution
+from bcopt.solving import solve
+from bcopt.study.comparison import as_problem, check_instance, formulation_for, proof_of
+from bcopt.study.runner import Findings, Runner, Trial, stopping_at_ctrl_c, trial_seed
+
+
+def hamming_distance(first: Any, second: Any, *, equivalence: bool = False) -> int:
+    """Count the pairs of nodes that two structures join differently.
+
+    This is the structural Hamming distance: a missing, an extra and a reversed arc count 1 each.
+
+    Parameters
+    ----------
+    first, second : BayesNetClassifier, Solution, networkx.DiGraph or list of arcs
+        The structures. A node that only one of them has is isolated in the other.
+    equivalence : bool, default=False
+        Compare their Markov equivalence classes. An arc that some equivalent structure reverses
+        then counts as undirected, so two structures that state the same independences are at 0.
+
+    Returns
+    -------
+    int
+        The distance.
+
+    Raises
+    ------
+    TypeError
+        If either is none of these kinds.
+    ValueError
+        If either has a cycle.
+
+    References
+    ----------
+    Tsamardinos, Brown and Aliferis (2006), "The max-min hill-climbing Bayesian network structure
+    learning algorithm", Machine Learning 65.
+
+    Examples
+    --------
+    >>> chain, fork = [("a", "b"), ("b", "c")], [("b", "a"), ("b", "c")]
+    >>> hamming_distance(chain, fork), hamming_distance(chain, fork, equivalence=True)
+    (1, 0)
+    """
+    one, other = (_directions(structure_of(x), equivalence) for x in (first, second))
+    return len({frozenset(arc) for arc in one ^ other})
+
+
+def structure_of(structure: Any) -> nx.DiGraph:
+    """Return the graph of a classifier, a network, a solve or a list of arcs."""
+    if isinstance(structure, Solution | FittedNetwork):
+        return structure.graph
+    graph = getattr(structure, "graph_", structure)
+    if isinstance(graph, nx.DiGraph):
+        return graph
+    is_list = isinstance(graph, Collection) and not isinstance(graph, str | nx.Graph)
+    if is_list and all(isinstance(arc, tuple | list) and len(arc) == 2 for arc in graph):
+        return nx.DiGraph(list(map(tuple, graph)))
+    raise TypeError(
+        "A structure is a fitted BayesNetClassifier, one of its networks_, one of an ensemble's "
+        "estimators_, a Solution, a DiGraph or a list of arcs; "
+        f"this {type(structure).__name__} has no graph_."
+    )
+
+
+def _directions(graph: nx.DiGraph, equivalence: bool) -> set[Arc]:
+    """Return the arcs of the graph, or those of all the graphs that are equivalent to it."""
+    if not nx.is_directed_acyclic_graph(graph):
+        raise ValueError(f"A structure must be acyclic, and this has {nx.find_cycle(graph)}.")
+    arcs = set(graph.edges)
+    return arcs | {(v, u) for u, v in arcs - _compelled(graph)} if equivalence else arcs
+
+
+def _compelled(graph: nx.DiGraph) -> set[Arc]:
+    """Return the arcs that point the same way in every equivalent graph.
+
+    They are the arcs of v-structures, and those that then follow by the first three of Meek's
+    rules: Meek (1995), "Causal inference and causal explanation with background knowledge".
+    """
+    neighbours = {v: {*graph.pred[v], *graph.succ[v]} for v in graph}
+
+    def has_unjoined_pair(nodes: set[Name]) -> bool:
+        return any(a not in neighbours[b] for a, b in combinations(nodes, 2))
+
+    # The compelled parents of each node; at first, those that another parent is not joined to.
+    fixed = {
+        v: {u for u in graph.pred[v] if set(graph.pred[v]) - neighbours[u] - {u}} for v in graph
+    }
+
+    def is_forced(u: Name, v: Name) -> bool:
+        would_make_v_structure = bool(fixed[u] - neighbours[v])
+        would_make_cycle = any(u in fixed[w] for w in fixed[v])
+        open_to_u = {w for w in fixed[v] & neighbours[u] if w not in fixed[u] and u not in fixed[w]}
+        return would_make_v_structure or would_make_cycle or has_unjoined_pair(open_to_u)
+
+    while forced := [(u, v) for u, v in graph.edges if u not in fixed[v] and is_forced(u, v)]:
+        for u, v in forced:
+            fixed[v].add(u)
+    return {(u, v) for v, parents in fixed.items() for u in parents}
+
+
+def arc_frequencies(
+    formulation: str | Formulation,
+    data: Any,
+    samples: int = 100,
+    *,
+    solver: Any = None,
+    random_state: int = 0,
+    n_jobs: int | None = None,
+    scheduler: str | None = None,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Solve on bootstrap samples of the rows, and give the share in which each arc is chosen.
+
+    A sample draws as many rows as the table has, with replacement. It keeps the table's bins.
+
+    Parameters
+    ----------
+    formulation : str or Formulation
+        The method.
+    data : Dataset or tuple
+        The table, or a pair ``(X, y)``.
+    samples : int, default=100
+        The number of samples, each of which takes a solve.
+    solver : Highs, PyomoSolver or str, optional
+        As for `bcopt.solve`. Each solve has the whole time limit.
+    random_state : int, default=0
+        Seeds the samples.
+    n_jobs : int, optional
+        The number of joblib processes; -1 uses every core.
+    scheduler : str, optional
+        The address of a Dask scheduler, whose workers then make the solves.
+    checkpoint : path, optional
+        A file that keeps each finished solve, so that a later call can resume or add samples.
+    progress : bool, default=True
+        Show a progress bar on standard error.
+
+    Returns
+    -------
+    DataFrame
+        A row for each arc that was ever chosen, indexed by ``parent`` and ``child``, the most
+        frequent first. ``frequency`` is its share of the samples, and ``either_way`` the share
+        that has it or its reverse.
+
+    Raises
+    ------
+    ValueError
+        If `data` is no table, or no sample could be solved.
+
+    Warns
+    -----
+    UserWarning
+        If some solves failed, which leaves them out of the shares, or warned, or have caveats.
+
+    References
+    ----------
+    Friedman, Goldszmidt and Wyner (1999), "Data analysis with Bayesian networks: a bootstrap
+    approach", Uncertainty in Artificial Intelligence 15.
+
+    Examples
+    --------
+    >>> from bcopt import load_table
+    >>> shares = arc_frequencies("tan", load_table("iris"), samples=5, progress=False)
+    >>> shares.loc["class", "petal width (cm)"].to_dict()
+    {'frequency': 1.0, 'either_way': 1.0}
+    """
+    check_instance(data, "data")
+    table, _ = as_problem(data, random_state)
+    if not isinstance(table, Dataset):
+        raise ValueError("A bootstrap needs rows: give a Dataset or a pair (X, y).")
+    method = formulation_for(formulation, None), solver
+    trials = [
+        Trial(_solve_sample, "formulation", method, "data", trial_seed(random_state, number))
+        for number in range(whole_number("samples", samples, least=1))
+    ]
+    runner = Runner(n_jobs, scheduler, checkpoint, progress, unit="solve")
+    return runner.run(trials, {"data": table}, partial(_frequencies, table.nodes, samples))
+
+
+def arc_regrets(
+    formulation: str | Formulation, data: Any, *, solver: Any = None, progress: bool = True
+) -> pd.DataFrame:
+    """Give the objective that is lost when each arc of the optimum is forbidden.
+
+    A regret of 0 means that another structure is as good. Often that one merely reverses the arc,
+    so the loss is also given for forbidding both directions.
+
+    Parameters
+    ----------
+    formulation : str or Formulation
+        A method of one solve. On listed scores, one without an objective maximises them.
+    data : Dataset, tuple, list or dict
+        The table, a pair ``(X, y)``, a list of nodes, or what `bcopt.read_scores` returns.
+    solver : Highs, PyomoSolver or str, optional
+        As for `bcopt.solve`. Each solve has the whole time limit, and an arc takes one or two.
+    progress : bool, default=True
+        Show a progress bar on standard error.
+
+    Returns
+    -------
+    DataFrame
+        A row for each arc, indexed by ``parent`` and ``child``, the largest regret first.
+        ``regret`` and ``either_way`` are in the objective's units, and are infinite if the
+        constraints cannot be met without the arc. They are exact if ``status`` is "optimal",
+        within the ``caveats`` of the solves.
+
+    Raises
+    ------
+    InfeasibleError
+        If the formulation has no structure at all.
+    ValueError
+        If it has a search, whose solves need not share an objective.
+
+    Examples
+    --------
+    >>> scores = {"a": {(): -5.0, ("b",): -3.5}, "b": {(): -4.0, ("a",): -3.0}}
+    >>> regrets = arc_regrets(Formulation(None), scores, progress=False)
+    >>> regrets.loc[("b", "a"), ["regret", "either_way"]].tolist()
+    [0.5, 1.5]
+    """
+    check_instance(data, "data")
+    problem, scores = as_problem(data, seed=0)
+    method = formulation_for(formulation, scores)
+    if method.search is not None:
+        raise ValueError(
+            "Regret compares the optima of one objective, and this formulation has a search. "
+            "Use arc_frequencies, or remove the search with set_params(search=None)."
+        )
+    with stopping_at_ctrl_c():
+        best = solve(method, problem, solver=solver)
+        pass_on(best.status)
+        first_only = method.maximize(method.objective)  # breaking ties would change no value
+        rows = [
+            _regret(first_only, problem, solver, best, arc)
+            for arc in tqdm(best.arcs, unit="arc", disable=not progress)
+        ]
+    columns = ["regret", "either_way", "status", "caveats"]
+    frame = pd.DataFrame(rows, _arc_index(best.arcs), columns)
+    return frame.sort_values(["regret", "either_way"], ascending=False)
+
+
+def _regret(method: Formulation, problem: Any, solver: Any, best: Solution, arc: Arc) -> Findings:
+    def best_without(*arcs: Arc) -> Solution | None:
+        try:
+            other = solve(method.subject_to(*(Forbid(*x) for x in arcs)), problem, solver=solver)
+        except InfeasibleError:
+            return None
+        pass_on(other.status)
+        return other
+
+    def loss(other: Solution | None) -> float:
+        if other is None:
+            return math.inf
+        lost = best.objective - other.objective
+        if best.status != "optimal":
+            return lost  # negative if the other is better after all
+        is_tie = lost < 0 or math.isclose(best.objective, other.objective)  # but for rounding
+        return 0.0 if is_tie else lost
+
+    reverse = arc[1], arc[0]
+    one_way = best_without(arc)
+    is_reversed = one_way is not None and reverse in one_way.arcs
+    both_ways = best_without(arc, reverse) if is_reversed else one_way
+    proof = proof_of(x for x in (best, one_way, both_ways) if x is not None)
+    return {"regret": loss(one_way), "either_way": loss(both_ways)} | proof
+
+
+def _solve_sample(method: tuple[Formulation, Any], data: Dataset, seed: int) -> Findings:
+    formulation, solver = method
+    solution = solve(formulation, _resampled(data, np.random.default_rng(seed)), solver=solver)
+    position = {name: number for number, name in enumerate(data.nodes)}  # JSON alters some names
+    return {"arcs": [(position[u], position[v]) for u, v in solution.arcs]} | proof_of([solution])
+
+
+def _resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
+    weights = data.sample_weight
+    if (weights == 1).all():
+        return data.take(np.sort(rng.integers(len(data), size=len(data))))
+    # Weights are counts, so a row is drawn as its copies would be.
+    copies = rng.multinomial(max(round(weights.sum()), 1), weights / weights.sum())
+    rows = np.flatnonzero(copies)
+    table = data._counts.table.reweighted(rows, copies[rows].astype(float))
+    return Dataset(data.X.iloc[rows], Counts(table, data._counts.whole), data._settings)
+
+
+def _frequencies(nodes: tuple[Name, ...], samples: int, done: dict[int, Findings]) -> pd.DataFrame:
+    solved = [findings for findings in done.values() if "error" not in findings]
+    if len(done) == samples and not solved:  # fewer are done after Ctrl-C
+        raise ValueError(f"No sample could be solved. The first: {done[min(done)]['error']}")
+    verbs = {"error": "failed", "warning": "warned", "caveats": "have a caveat"}
+    for column, verb in verbs.items():
+        if said := [findings[column] for findings in done.values() if findings.get(column)]:
+            warnings.warn(f"{len(said)} of {len(done)} solves {verb}: {said[0]}", stacklevel=4)
+
+    counts = Counter((u, v) for findings in solved for u, v in findings["arcs"])
+    arcs = sorted(counts, key=lambda arc: (-counts[arc], arc))
+    columns = {
+        "frequency": [counts[u, v] / len(solved) for u, v in arcs],
+        "either_way": [(counts[u, v] + counts[v, u]) / len(solved) for u, v in arcs],
+    }
+    return pd.DataFrame(columns, _arc_index([(nodes[u], nodes[v]) for u, v in arcs]))
+
+
+def _arc_index(arcs: list[Arc]) -> pd.MultiIndex:
+    return pd.MultiIndex.from_frame(pd.DataFrame(arcs, columns=["parent", "child"], dtype=object))
