@@ -13,7 +13,7 @@ from types import ModuleType
 import click
 
 import bcopt
-from bcopt.cli import main
+from bcopt.cli.main import main
 
 # Users are handed these, and were never invited to make one.
 NOT_CONSTRUCTED = {"Dataset", "View", "Solution", "Task"}

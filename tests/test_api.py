@@ -87,7 +87,7 @@ def test_type_checkers_and_python_see_the_same_names():
 def test_help_loads_no_library_and_names_load_on_demand():
     script = """
 import sys, bcopt
-from bcopt.cli import main
+from bcopt.cli.main import main
 for words in [["--help"], ["--version"], *([name, "--help"] for name in main.commands)]:
     main(words, standalone_mode=False)
 assert not {"numpy", "pandas", "pyomo", "sklearn"} & set(sys.modules)

@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 import bcopt
-from bcopt.cli import main
+from bcopt.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -238,7 +238,7 @@ def test_what_cannot_be_answered_says_why():
 def test_show_and_the_report_have_the_tables(tmp_path):
     from click.testing import CliRunner
 
-    from bcopt.cli import main
+    from bcopt.cli.main import main
 
     X, y = chain_table()
     clf = fit("naive_bayes", (X.replace("v1", "<b>"), y), smoothing=1)

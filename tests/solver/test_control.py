@@ -12,6 +12,7 @@ def wait(monkeypatch):
     for module in (
         "limits",
         "search.task",
+        "estimators.classifier",
         "solver.engine",
         "solver.solve",
         "solver.relaxation",
