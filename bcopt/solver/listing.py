@@ -8,7 +8,7 @@ come best first, and it cuts off each one that it has listed.
 import heapq
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +33,7 @@ _FEW = 1_000  # networks: until a pass finds so many, the margin grows fourfold 
 _PARTS_PER_NETWORK, _LEAST_PARTS, _MOST_PARTS = 3, 200_000, 3_000_000  # in one layer of a pass
 _MEMBERS = 200  # of an equivalence class, that a search for the best structures makes room for
 _MOST_OPEN = 2_000_000  # nodes of the branching, at about 300 bytes each
+_CATCHING_UP = 5_000  # networks: where a pass runs out of room past so many, branching is too slow
 _NOTE_EVERY = 100  # structures
 
 
@@ -48,30 +49,25 @@ class Networks(NamedTuple):
 
 def near_optimum(solve: Solve, within: float, limit: int) -> tuple[str, Networks]:
     """Return how the listing ended, and up to `limit` of the networks within a margin."""
-    status = solve.prove()
-    x = solve.engines[0].state.x
-    assert x is not None
-    listed = _Collected()
-    listed.add(x[solve.program.arc] > 0, 0.0)
-    found = listed.networks(frontier=0.0)
+    status, listed = solve.prove(), _Collected()
+    optimum = solve.engines[0].state.x
+    assert optimum is not None
+    found, count = _Collected().add(optimum[solve.program.arc] > 0, 0.0).networks(0.0), 0
     if status != "optimal":
         return status, found
     with _Listing(solve) as listing:
-        for longer in listing.by_orders(within, limit):
-            found = longer
-        if found.frontier < np.inf and (len(found.losses) < limit or limit == 1):
-            listed = _Collected()
-            try:
-                for x, loss in listing.by_branching(within, None):
-                    if len(listed.losses) == limit:
-                        break
-                    listed.add(x[solve.program.arc] > 0, loss)
-            finally:
-                if listed.losses and (len(listed.losses), listing.frontier) > (
-                    len(found.losses),
-                    found.frontier,
-                ):
-                    found = listed.networks(listing.frontier)
+        for found in listing.by_orders(within, limit):
+            count = len(found.losses)
+        if found.frontier == np.inf or count == limit:
+            return status, found
+        if count > _CATCHING_UP:
+            raise Stop("solver_limit")
+        for x, loss in listing.by_branching(within, None):
+            if len(listed.losses) == limit:
+                break
+            listed.add(x[solve.program.arc] > 0, loss)
+    if len(listed.losses) >= max(count, 1):
+        found = listed.networks(listing.frontier)
     return listing.status, found
 
 
@@ -82,15 +78,13 @@ def best_structures(solve: Solve, k: int) -> tuple[str, list[Solution]]:
     if status != "optimal" or k == 1:
         return status, [solve.solution(status)]
     with _Listing(solve) as listing:
-        is_done = False
-        for found in (
-            listing.by_orders(np.inf, _MEMBERS * k + _LEAST_PARTS) if same.by_value else ()
-        ):
+        is_done, room = False, _MEMBERS * k + _LEAST_PARTS
+        for found in listing.by_orders(np.inf, room) if same.by_value else ():
             later = listing.distinct_among(found, same, k)
             if is_done := len(later) == k - 1 or found.frontier == np.inf:
                 break
         for count, x in enumerate(() if is_done else listing.distinct_by_branching(same), 1):
-            later = [*later[: count - 1], x]
+            later = [*later[: count - 1], x]  # it starts afresh, and may order ties differently
             if count == k - 1:
                 break
     first = solve.solution("optimal")
@@ -121,6 +115,7 @@ class _Listing:
         self.solve, self.journal, self.status = solve, solve.journal, "optimal"
         self.frontier = 0.0  # of the branching
         self._problem: OrderProblem | None = None
+        self._listed = _Listed(solve.program, None)
         solve.journal.stage = 1
         # Narrowing, and a second objective, keep only what an optimum needs.
         self.engine = engine = solve.engines[0]
@@ -228,7 +223,7 @@ class _Listing:
             if engine.root is None or engine.duals is None:
                 CuttingPlanes().close(engine)
         journal.begin_round("listing", "listing by branching on the relaxation")
-        self.listed = listed = _Listed(engine.program, same)
+        self._listed = listed = _Listed(engine.program, same)
         engine.parts = engine.parts._replace(separators=[listed, *engine.parts.separators])
         tree = _ListingTree(engine, within * self._scale, listed)
         while tree.open:
@@ -247,7 +242,8 @@ class _Listing:
                 yield x, max(state.value - node.bound, 0) / self._scale
                 if same is None:
                     listed.add(x)
-                if len(listed.keys) % _NOTE_EVERY == 0:
+                if len(listed.keys) % _CATCHING_UP = 5_000  # networks: where a pass runs out of room past so many, branching is too slow
+_NOTE_EVERY == 0:
                     journal.note(f"{len(listed.keys):,} structures within {self.frontier:.6g}")
         self.frontier = np.inf
 
@@ -262,7 +258,7 @@ class _Listing:
                 x = first
             elif len(solve.objectives) > 1:
                 x = self._best_by_the_second(x, [same.constraint(arcs) for arcs in found])
-            self.listed.add(x)
+            self._listed.add(x)
             found.append(x[solve.program.arc] > 0)
             if same.by_value:
                 markov_class = same.markov_class(found[-1])
@@ -359,11 +355,12 @@ class _Collected:
         self._choices: list[Array] = []
         self._families: dict[tuple[int, ...], int] = {}  # by child and parents
 
-    def add(self, arcs: Array, loss: float) -> None:
+    def add(self, arcs: Array, loss: float) -> Self:
         keys = ((v, *np.flatnonzero(column).tolist()) for v, column in enumerate(arcs.T))
         places = [self._families.setdefault(key, len(self._families)) for key in keys]
         self._choices.append(np.array(places, dtype=np.int32))
         self.losses.append(loss)
+        return self
 
     def networks(self, frontier: float) -> Networks:
         children = np.array([key[0] for key in self._families])

@@ -36,7 +36,7 @@ UNPROVED_CAUSES = {
     "node_limit": "The solver's limit on search nodes was reached",
     "solution_limit": "The solver's limit on improving solutions was reached",
     "objective_target": "The objective_target was reached",
-    "solver_limit": "The solver stopped at a limit of its own",
+    "solver_limit": "The solver stopped at a limit of its own, such as on memory",
 }
 CUT_SHORT = "this solve was proved, but the search was cut short"  # a caveat
 STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts", "order_states")
