@@ -242,8 +242,7 @@ class _Listing:
                 yield x, max(state.value - node.bound, 0) / self._scale
                 if same is None:
                     listed.add(x)
-                if len(listed.keys) % _CATCHING_UP = 5_000  # networks: where a pass runs out of room past so many, branching is too slow
-_NOTE_EVERY == 0:
+                if len(listed.keys) % _NOTE_EVERY == 0:
                     journal.note(f"{len(listed.keys):,} structures within {self.frontier:.6g}")
         self.frontier = np.inf
 
