@@ -1,4 +1,4 @@
-"""What each command does."""
+"""What each command does, in the order of `--help`, and then the steps that several share."""
 
 import csv
 import re
@@ -12,21 +12,7 @@ import click
 import pandas as pd
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold
 
-from bcopt import (
-    BayesNetClassifier,
-    Formulation,
-    Highs,
-    InfeasibleError,
-    Solution,
-    load,
-    load_folder,
-    load_table,
-    read_scores,
-    save,
-    solve,
-    study,
-    write_model,
-)
+from bcopt import study
 from bcopt.cli.console import (
     interrupted,
     is_shown,
@@ -42,17 +28,21 @@ from bcopt.data.cleaning import as_text, labelled_rows
 from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts
 from bcopt.data.encoding import is_empty
 from bcopt.estimators.base import learned_of, pass_on
-from bcopt.io import export as graphs
-from bcopt.io.datasets import read_source, table_name
-from bcopt.io.layout import Options
+from bcopt.estimators.classifier import BayesNetClassifier
+from bcopt.io.datasets import load_folder, load_table, read_source, table_name
+from bcopt.io.export import export, graph_of, write_model
+from bcopt.io.model_file import load, save
+from bcopt.io.score_files import read_scores
 from bcopt.io.storage import write_text
+from bcopt.io.table_layout import Options
+from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import Shown, overview
 from bcopt.objectives import ListedScores
-from bcopt.report import page
-from bcopt.study.runner import stopping_at_ctrl_c
-
-# A number, or a sign on its own, is no formula.
-_FORMULA = re.compile(r"(?![-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?\Z)(\s*[-+=@]|[\t\r])")
+from bcopt.report.page import write_report
+from bcopt.solver.backends import Highs
+from bcopt.solver.solution import InfeasibleError, Solution
+from bcopt.solving import solve
+from bcopt.study.runner import REMARKS, stopping_at_ctrl_c
 
 
 def fit(
@@ -74,8 +64,8 @@ def fit(
     method = "ensemble" if ensemble else formulation or "tan"
     model = estimators([method], settings)[method]
     with phase(f"Reading {data}"):
-        X, y = loaded_table(data, reading)
-    pass_keep([model], reading, [X])
+        X, y = _loaded_table(data, reading)
+    _pass_keep([model], reading, [X])
     if program:
         if not isinstance(model, BayesNetClassifier):
             raise click.UsageError("--write-model needs one formulation, not an ensemble.")
@@ -95,25 +85,26 @@ def fit(
             if output:
                 save(model.set_params(verbose=False), path := interrupted(output))
                 click.echo(f"Wrote the best model so far to {path}", err=True)
-            click.echo(summary(model))
+            click.echo(_model_text(model))
         raise
     if output:
         save(model, output)
         progress(f"Wrote {output}")
-    click.echo(summary(model))
+    click.echo(_model_text(model))
 
     scores = None
     if cv:
         progress(f"Cross-validating on {cv} folds")
         folds, seed = StratifiedKFold(cv, shuffle=True), settings.get("seed", 0)
-        scores = run_study({method: model}, {table_name(data): (X, y)}, folds, random_state=seed)
+        scores = _run_study({method: model}, {table_name(data): (X, y)}, folds, random_state=seed)
     if report:  # before the scores, whose reader may have closed the pipe by now
         write_report(model, report, scores)
+        progress(f"Wrote {report}")
     if scores is not None:
-        click.echo(_scores(scores))
+        click.echo(_scores_text(scores))
 
 
-def _scores(scores: pd.DataFrame) -> str:
+def _scores_text(scores: pd.DataFrame) -> str:
     lines = [f"\nCross-validation, mean ± deviation over {scores['accuracy'].count()} folds"]
     for metric in ("accuracy", "kappa", "log_loss"):
         lines.append(f"{metric:<10} {scores[metric].mean():.4f} ± {scores[metric].std():.4f}")
@@ -136,10 +127,10 @@ def predict(model: str, data: str, output: Path | None, reading: dict[str, Any])
     result = pd.DataFrame(probabilities, columns=header[1:])
     result.insert(0, header[0], estimator.classes_[probabilities.argmax(axis=1)])
     if output:
-        write_text(output, as_csv(result))
+        write_text(output, _as_csv(result))
     else:
         # With color, click leaves escape characters in a label alone.
-        click.echo(as_csv(result), nl=False, color=True)
+        click.echo(_as_csv(result), nl=False, color=True)
 
 
 def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataFrame:
@@ -171,9 +162,10 @@ def show(model: str, log: bool, report: Path | None) -> None:
     estimator = load(model)
     if report:
         write_report(estimator, report)
+        progress(f"Wrote {report}")
     for solution in estimator.solutions_ if log else ():
         click.echo(f"=== {solution.label} ===\n{solution.log}")
-    click.echo(summary(estimator))
+    click.echo(_model_text(estimator))
     if not hasattr(estimator, "estimators_"):
         for shown in overview(learned_of(estimator)[0]):
             click.echo(f"\n{_factor_text(shown)}")
@@ -186,157 +178,11 @@ def _factor_text(shown: Shown) -> str:
     return "\n  ".join([shown.title, *lines])
 
 
-def export(model: str, file: Path, format: str | None) -> None:
+def export_model(model: str, file: Path, format: str | None) -> None:
     """Write a saved model in another format."""
     refuse_overwriting(model, file)
-    graphs.export(load(model), file, format)
+    export(load(model), file, format)
     progress(f"Wrote {file}")
-
-
-def write_report(model: Any, path: Path, scores: pd.DataFrame | None = None) -> None:
-    """Write the HTML page, and say so."""
-    page.write_report(model, path, scores=scores)
-    progress(f"Wrote {path}")
-
-
-def summary(model: Any) -> str:
-    """Return the solve that gave the structure, or one line for each member, and the arcs."""
-    if hasattr(model, "estimators_"):
-        solves = [member.solution_ for member in model.estimators_]
-        lines = [
-            f"member {number:<3} {s.status}, objective {s.objective:.10g}, gap {s.gap:.2%}, "
-            f"{len(s.arcs)} arcs, {s.seconds:.2f} s"
-            for number, s in enumerate(solves, 1)
-        ]
-        title = "Arcs of any member, with their mean strengths"
-    else:
-        lines, title = [repr(model.solution_)], "Arcs, with their strengths"
-        if len(model.solutions_) > 1:
-            lines.append(f"{'solves':<10} {len(model.solutions_)}")
-        if (pooled := len(model.networks_)) > 1:
-            title = f"Arcs of the first of {pooled} networks, with their strengths"
-    lines.append(f"{'selected':<10} {len(model.selected_features_)} of {model.n_features_in_}")
-    graph = graphs.graph_of(model)
-    text = dict(zip(graph, distinct_texts(graph), strict=True))
-    arcs = {f"{text[u]} -> {text[v]}": x for u, v, x in graph.edges(data="strength")}
-    width = max(map(len, arcs), default=0)
-    rows = [f"  {arc:<{width}}  {strength:.4g}" for arc, strength in arcs.items()]
-    return "\n".join([*lines, "", title, *(rows or ["  none"])])
-
-
-def compare(
-    data: tuple[str, ...],
-    methods: tuple[str, ...],
-    protocol: str | tuple[int, int],
-    metric: str,
-    jobs: int | None,
-    scheduler: str | None,
-    checkpoint: Path | None,
-    output: Path | None,
-    settings: dict[str, Any],
-    reading: dict[str, Any],
-) -> None:
-    """Run a study, and print its means and ranks."""
-    files = {source for source in data if Path(source).is_file()}
-    refuse_overwriting(*files, checkpoint, output)
-    models = estimators(methods, settings, baselines=True)
-    with phase("Reading the tables"):
-        tables = _tables(data, reading)
-    pass_keep(models.values(), reading, [X for X, _ in tables.values()])
-    progress(f"Comparing {', '.join(models)} on {', '.join(tables)}")
-    running = {"n_jobs": jobs, "scheduler": scheduler, "checkpoint": checkpoint}
-    try:
-        results = run_study(
-            models, tables, _splitter(protocol), random_state=settings.get("seed", 0), **running
-        )
-    except KeyboardInterrupt as interrupt:
-        _keep(getattr(interrupt, "results", pd.DataFrame()), checkpoint, output)
-        raise
-    if output:
-        write_text(output, as_csv(results))
-        progress(f"Wrote {output}")
-    _print_means_and_ranks(results, metric)
-
-
-def _splitter(protocol: str | tuple[int, int]) -> Any:
-    if isinstance(protocol, str):
-        return protocol
-    runs, folds = protocol
-    return RepeatedStratifiedKFold(n_splits=folds, n_repeats=runs)
-
-
-def _keep(finished: pd.DataFrame, checkpoint: Path | None, output: Path | None) -> None:
-    """Say where the fits that finished before Ctrl-C are. They never replace a whole study."""
-    if len(finished) and checkpoint:
-        progress(f"{len(finished)} finished fits are in {checkpoint}. The same command resumes.")
-    elif len(finished) and output:
-        partial = unfinished(output, "partial")
-        write_text(partial, as_csv(finished))
-        progress(f"Wrote {len(finished)} finished fits to {partial}")
-
-
-def _print_means_and_ranks(results: pd.DataFrame, metric: str) -> None:
-    means = study.summarize(results, metric)
-    click.echo(f"{metric}\n{means.to_string(float_format='{:.4f}'.format)}")
-    if results.dropna(subset=metric)["estimator"].nunique() > 1:
-        ranking = study.rank(results, metric)
-        blocks = "tables" if results["table"].nunique() > 1 else "splits"
-        click.echo(f"\nAverage rank over {ranking.blocks} {blocks}")
-        click.echo(ranking.ranks.to_string(header=False, float_format="{:.2f}".format))
-        click.echo(
-            f"Friedman p = {ranking.friedman()[1]:.3g}; "
-            f"Nemenyi's critical difference at 0.05 is {ranking.critical_difference():.2f}"
-        )
-
-
-def run_study(models: dict[str, Any], tables: Any, protocol: Any, **options: Any) -> pd.DataFrame:
-    """Run a study, and pass on its fits' failures, warnings and caveats."""
-    results = study.compare(models, tables, protocol, progress=shows_bar(), **options)
-    if results["error"].notna().all():
-        raise ValueError(f"Every fit failed. The first: {results['error'].iloc[0]}")
-    verbs = {"error": "failed", "warning": "warned", "caveats": "have a caveat"}
-    for column, verb in verbs.items():
-        for (table, method), messages in results.groupby(["table", "estimator"])[column]:
-            if count := messages.count():
-                lines = chain(*map(str.splitlines, messages.dropna()))
-                if new := next((line for line in lines if not is_shown(line)), None):
-                    warn(f"{count} of {len(messages)} fits of {method} to {table} {verb}: {new}")
-    return results
-
-
-def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]:
-    tables: dict[str, Any] = {}
-    for source in sources:
-        if not Path(source).is_dir():
-            found = {table_name(source): loaded_table(source, reading)}
-        elif reading:
-            raise click.UsageError(
-                f"--{min(reading).replace('_', '-')} does not apply to the folder {source}. "
-                "List its files instead."
-            )
-        else:
-            found = load_folder(source)
-        if twice := found.keys() & tables.keys():
-            raise ValueError(f"Two tables are named {min(twice)!r}. Rename one.")
-        tables |= found
-    return tables
-
-
-def loaded_table(source: str, reading: dict[str, Any]) -> tuple[pd.DataFrame, pd.Series]:
-    """Load a table. Nothing can be learned from a row without a label, even with --keep-rows."""
-    X, y = load_table(source, **reading)
-    labelled = labelled_rows(y.set_axis(pd.RangeIndex(1, len(y) + 1, name="row")))
-    return X[labelled], y[labelled]
-
-
-def pass_keep(models: Iterable[Any], reading: dict[str, Any], tables: list[pd.DataFrame]) -> None:
-    """Tell bcopt's estimators of the attributes in --keep, which they might leave out too."""
-    keep = reading.get("keep", ())
-    if keep != "all":
-        keep = [name for name in keep if all(name in X for X in tables)]
-    for model in models:
-        if keep and "keep" in model.get_params():
-            model.set_params(keep=keep)
 
 
 def solve_file(
@@ -367,17 +213,165 @@ def solve_file(
     finally:
         if solution is not None:  # the best structure so far is kept at Ctrl-C too
             if output:
-                write_text(output, as_csv(pd.DataFrame(solution.arcs, columns=["parent", "child"])))
+                write_text(
+                    output, _as_csv(pd.DataFrame(solution.arcs, columns=["parent", "child"]))
+                )
                 progress(f"Wrote {output}")
-            click.echo(_summary(solution))
+            click.echo(_solution_text(solution))
 
 
-def _summary(solution: Solution) -> str:
+def _solution_text(solution: Solution) -> str:
     arcs = [f"  {parent} -> {child}" for parent, child in solution.arcs]
     return "\n".join([repr(solution), "", "Arcs", *(arcs or ["  none"])])
 
 
-def as_csv(table: pd.DataFrame) -> str:
+def compare(
+    data: tuple[str, ...],
+    methods: tuple[str, ...],
+    protocol: str | tuple[int, int],
+    metric: str,
+    jobs: int | None,
+    scheduler: str | None,
+    checkpoint: Path | None,
+    output: Path | None,
+    settings: dict[str, Any],
+    reading: dict[str, Any],
+) -> None:
+    """Run a study, and print its means and ranks."""
+    files = {source for source in data if Path(source).is_file()}
+    refuse_overwriting(*files, checkpoint, output)
+    models = estimators(methods, settings, baselines=True)
+    with phase("Reading the tables"):
+        tables = _tables(data, reading)
+    _pass_keep(models.values(), reading, [X for X, _ in tables.values()])
+    progress(f"Comparing {', '.join(models)} on {', '.join(tables)}")
+    running = {"n_jobs": jobs, "scheduler": scheduler, "checkpoint": checkpoint}
+    try:
+        results = _run_study(
+            models, tables, _splitter(protocol), random_state=settings.get("seed", 0), **running
+        )
+    except KeyboardInterrupt as interrupt:
+        _keep_finished(getattr(interrupt, "results", pd.DataFrame()), checkpoint, output)
+        raise
+    if output:
+        write_text(output, _as_csv(results))
+        progress(f"Wrote {output}")
+    _print_means_and_ranks(results, metric)
+
+
+def _splitter(protocol: str | tuple[int, int]) -> Any:
+    if isinstance(protocol, str):
+        return protocol
+    runs, folds = protocol
+    return RepeatedStratifiedKFold(n_splits=folds, n_repeats=runs)
+
+
+def _keep_finished(finished: pd.DataFrame, checkpoint: Path | None, output: Path | None) -> None:
+    """Say where the fits that finished before Ctrl-C are. They never replace a whole study."""
+    if len(finished) and checkpoint:
+        progress(f"{len(finished)} finished fits are in {checkpoint}. The same command resumes.")
+    elif len(finished) and output:
+        path = unfinished(output, "partial")
+        write_text(path, _as_csv(finished))
+        progress(f"Wrote {len(finished)} finished fits to {path}")
+
+
+def _print_means_and_ranks(results: pd.DataFrame, metric: str) -> None:
+    means = study.summarize(results, metric)
+    click.echo(f"{metric}\n{means.to_string(float_format='{:.4f}'.format)}")
+    if results.dropna(subset=metric)["estimator"].nunique() > 1:
+        ranking = study.rank(results, metric)
+        blocks = "tables" if results["table"].nunique() > 1 else "splits"
+        click.echo(f"\nAverage rank over {ranking.blocks} {blocks}")
+        click.echo(ranking.ranks.to_string(header=False, float_format="{:.2f}".format))
+        click.echo(
+            f"Friedman p = {ranking.friedman()[1]:.3g}; "
+            f"Nemenyi's critical difference at 0.05 is {ranking.critical_difference():.2f}"
+        )
+
+
+def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    for source in sources:
+        if not Path(source).is_dir():
+            found = {table_name(source): _loaded_table(source, reading)}
+        elif reading:
+            raise click.UsageError(
+                f"--{min(reading).replace('_', '-')} does not apply to the folder {source}. "
+                "List its files instead."
+            )
+        else:
+            found = load_folder(source)
+        if twice := found.keys() & tables.keys():
+            raise ValueError(f"Two tables are named {min(twice)!r}. Rename one.")
+        tables |= found
+    return tables
+
+
+# Shared steps
+
+
+def _model_text(model: Any) -> str:
+    """Return the solve that gave the structure, or one line for each member, and the arcs."""
+    if hasattr(model, "estimators_"):
+        solves = [member.solution_ for member in model.estimators_]
+        lines = [
+            f"member {number:<3} {s.status}, objective {s.objective:.10g}, gap {s.gap:.2%}, "
+            f"{len(s.arcs)} arcs, {s.seconds:.2f} s"
+            for number, s in enumerate(solves, 1)
+        ]
+        title = "Arcs of any member, with their mean strengths"
+    else:
+        lines, title = [repr(model.solution_)], "Arcs, with their strengths"
+        if len(model.solutions_) > 1:
+            lines.append(f"{'solves':<10} {len(model.solutions_)}")
+        if (pooled := len(model.networks_)) > 1:
+            title = f"Arcs of the first of {pooled} networks, with their strengths"
+    lines.append(f"{'selected':<10} {len(model.selected_features_)} of {model.n_features_in_}")
+    graph = graph_of(model)
+    text = dict(zip(graph, distinct_texts(graph), strict=True))
+    arcs = {f"{text[u]} -> {text[v]}": x for u, v, x in graph.edges(data="strength")}
+    width = max(map(len, arcs), default=0)
+    rows = [f"  {arc:<{width}}  {strength:.4g}" for arc, strength in arcs.items()]
+    return "\n".join([*lines, "", title, *(rows or ["  none"])])
+
+
+def _run_study(models: dict[str, Any], tables: Any, protocol: Any, **options: Any) -> pd.DataFrame:
+    """Run a study, and pass on its fits' failures, warnings and caveats."""
+    results = study.compare(models, tables, protocol, progress=shows_bar(), **options)
+    if results["error"].notna().all():
+        raise ValueError(f"Every fit failed. The first: {results['error'].iloc[0]}")
+    for column, verb in REMARKS.items():
+        for (table, method), messages in results.groupby(["table", "estimator"])[column]:
+            if count := messages.count():
+                lines = chain(*map(str.splitlines, messages.dropna()))
+                if new := next((line for line in lines if not is_shown(line)), None):
+                    warn(f"{count} of {len(messages)} fits of {method} to {table} {verb}: {new}")
+    return results
+
+
+def _loaded_table(source: str, reading: dict[str, Any]) -> tuple[pd.DataFrame, pd.Series]:
+    """Load a table. Nothing can be learned from a row without a label, even with --keep-rows."""
+    X, y = load_table(source, **reading)
+    labelled = labelled_rows(y.set_axis(pd.RangeIndex(1, len(y) + 1, name="row")))
+    return X[labelled], y[labelled]
+
+
+def _pass_keep(models: Iterable[Any], reading: dict[str, Any], tables: list[pd.DataFrame]) -> None:
+    """Tell bcopt's estimators of the attributes in --keep, which they might leave out too."""
+    keep = reading.get("keep", ())
+    if keep != "all":
+        keep = [name for name in keep if all(name in X for X in tables)]
+    for model in models:
+        if keep and "keep" in model.get_params():
+            model.set_params(keep=keep)
+
+
+# A number, or a sign on its own, is no formula.
+_FORMULA = re.compile(r"(?![-+]((\d+\.?\d*|\.\d+)([eE][-+]?\d+)?)?\Z)(\s*[-+=@]|[\t\r])")
+
+
+def _as_csv(table: pd.DataFrame) -> str:
     """Return the table as text, with an apostrophe before whatever looks like a formula."""
     table = table.copy()
     for name in table.select_dtypes(exclude="number"):

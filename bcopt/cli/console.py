@@ -1,5 +1,6 @@
-"""Progress, warnings and errors, each as one line on standard error, and where output goes."""
+"""What all commands share: one-line errors, warnings and progress, and kinds of argument."""
 
+import ast
 import io
 import logging
 import sys
@@ -137,6 +138,17 @@ def _quiet() -> bool:
     return bool(click.get_current_context().find_root().params["quiet"])
 
 
+# Arguments, and the files that they name
+
+
+def literal(text: str) -> Any:
+    """Read a Python literal; anything else is text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
 class Output(click.Path):
     """A file to write. A missing folder is reported before the work, not after."""
 
@@ -166,5 +178,3 @@ def unfinished(output: Path, word: str) -> Path:
 def interrupted(output: Path) -> Path:
     """Return `output`, unless an interrupted result would replace a file there."""
     return unfinished(output, "interrupted") if output.is_file() else output
-
-

@@ -1,9 +1,8 @@
-"""The commands and their options. Nothing slow is imported until a command runs.
+"""The commands and their options, as `--help` shows them. Their work is in `commands`.
 
-Each imports its work only when it runs, so that help and mistakes are answered at once.
+Nothing slow is imported until a command runs, so that help and mistakes are answered at once.
 """
 
-import ast
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import click
 
 from bcopt import __version__
-from bcopt.cli.console import Commands, Output
+from bcopt.cli.console import Commands, Output, literal
 
 # The help lists these names. They are spelled out here because importing their owners takes
 # seconds, and a test keeps each list equal to its owner's.
@@ -33,12 +32,10 @@ _LARGEST_SEED = 2**32 - 1  # that NumPy takes
 Command = Callable[..., None]
 
 
-def literal(text: str) -> Any:
-    """Read a Python literal; anything else is text."""
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
+def _commands() -> Any:
+    from bcopt.cli import commands  # which takes seconds
+
+    return commands
 
 
 def protocol(text: str) -> str | tuple[int, int]:
@@ -172,9 +169,7 @@ def fit(**arguments: Any) -> None:
     DATA is a CSV, TSV, ARFF, Parquet or Excel file, or a bundled table: iris, wine,
     breast_cancer or digits.
     """
-    from bcopt.cli import commands
-
-    commands.fit(**arguments)
+    _commands().fit(**arguments)
 
 
 @main.command()
@@ -188,9 +183,7 @@ def predict(**arguments: Any) -> None:
     DATA is a file or a bundled table. Its columns are matched to MODEL's by name, and any others
     are ignored.
     """
-    from bcopt.cli import commands
-
-    commands.predict(**arguments)
+    _commands().predict(**arguments)
 
 
 @main.command()
@@ -199,9 +192,7 @@ def predict(**arguments: Any) -> None:
 @report_option
 def show(**arguments: Any) -> None:
     """Print a saved model's summary, arcs and tables."""
-    from bcopt.cli import commands
-
-    commands.show(**arguments)
+    _commands().show(**arguments)
 
 
 @main.command()
@@ -213,9 +204,7 @@ def export(**arguments: Any) -> None:
 
     FILE ends in .xmlbif, .bifxml, .dot or .graphml. XMLBIF needs one unweighted discrete network.
     """
-    from bcopt.cli import commands
-
-    commands.export(**arguments)
+    _commands().export_model(**arguments)
 
 
 @main.command()
@@ -236,9 +225,7 @@ def solve(**arguments: Any) -> None:
 
     FILE is in the format that GOBNILP reads (.jkl), plain or compressed.
     """
-    from bcopt.cli import commands
-
-    commands.solve_file(**arguments)
+    _commands().solve_file(**arguments)
 
 
 @main.command()
@@ -274,6 +261,4 @@ def compare(**arguments: Any) -> None:
     Each DATA is a file, a bundled table or a folder of tables. An estimator's option applies to
     each of bcopt's methods that takes it.
     """
-    from bcopt.cli import commands
-
-    commands.compare(**arguments)
+    _commands().compare(**arguments)

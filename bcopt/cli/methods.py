@@ -20,12 +20,22 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 
-from bcopt import BayesNetClassifier, BayesNetEnsemble, Formulation, Highs, formulations, scores
+from bcopt import formulations, scores
 from bcopt.arguments import unknown_name
-from bcopt.cli.console import describe
-from bcopt.cli.main import BASELINES, literal
+from bcopt.cli.console import describe, literal
+from bcopt.estimators.classifier import BayesNetClassifier
+from bcopt.estimators.ensemble import BayesNetEnsemble
+from bcopt.milp.formulation import Formulation
 from bcopt.objectives import Dependence
+from bcopt.solver.backends import Highs
 
+BASELINES = {
+    "gradient_boosting": HistGradientBoostingClassifier(early_stopping=False),
+    "logistic": LogisticRegression(max_iter=1000),
+    "majority": DummyClassifier(),
+    "random_forest": RandomForestClassifier(),
+    "svm": SVC(),
+}
 NAMED_MEASURES = {
     "chi2": scores.ChiSquare(),
     "g": scores.ChiSquare(statistic="g"),
@@ -42,13 +52,6 @@ _RUN_NAME = "bcopt_method"
 _METHOD = re.compile(
     r"(?:(?P<file>.+\.py)(?::|(?=\(|$)))?(?P<name>\w*)(?P<arguments>\(.*\))?", re.DOTALL
 )
-CLASSIFIERS = {
-    "gradient_boosting": HistGradientBoostingClassifier(early_stopping=False),
-    "logistic": LogisticRegression(max_iter=1000),
-    "majority": DummyClassifier(),
-    "random_forest": RandomForestClassifier(),
-    "svm": SVC(),
-}
 
 
 def estimators(
@@ -169,11 +172,11 @@ def _is_method(value: Any) -> bool:
 
 
 def baseline(name: str) -> Pipeline:
-    """Return the named classifier, behind steps that fill gaps, scale and encode."""
+    """Return the named classifier, behind steps that impute, scale and encode."""
     numbers = make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler())
     columns = make_column_transformer(
         (numbers, make_column_selector(dtype_include="number")),
         remainder=OneHotEncoder(handle_unknown="ignore"),
         sparse_threshold=0,
     )
-    return make_pipeline(columns, CLASSIFIERS[name])
+    return make_pipeline(columns, BASELINES[name])

@@ -1,4 +1,13 @@
-"""Reading tables, and reading and writing score files."""
+"""Everything that reads or writes a file.
+
+- Tables: `datasets` and `tables` read them, `table_formats` has a parser for each format, and
+  `table_layout` finds the header. A new format of table goes in `table_formats`.
+- Local scores: `score_files`.
+- Networks and programmes for other tools: `export`, where a new format to write goes.
+- bcopt's own `model_file`, with its `records`, `conversion`, `consistency` and `strict_json`.
+
+All of them open and replace files through `storage`.
+"""
 
 from bcopt.io import datasets, tables
 

@@ -10,15 +10,14 @@ import pandas as pd
 
 from bcopt.arguments import listed
 from bcopt.data import cleaning
-from bcopt.io.formats import Cells, typed_cells
-from bcopt.io.layout import Options, require_columns
 from bcopt.io.storage import inner_name
+from bcopt.io.table_formats import SUFFIXES, Cells, typed_cells
+from bcopt.io.table_layout import Options, require_columns
 from bcopt.io.tables import read, settled
 
 __all__ = ["load_folder", "load_table"]
 
 _BUNDLED = ("iris", "wine", "breast_cancer", "digits")
-_SUFFIXES = (".csv", ".tsv", ".arff", ".parquet", ".pq", ".xlsx", ".xlsm", ".xls")
 
 
 def load_table(
@@ -116,7 +115,7 @@ def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd
         else:
             tables[name] = load_table(path)
     if not tables:
-        raise ValueError(f"{folder} holds no table: no file ends in {', '.join(_SUFFIXES)}.")
+        raise ValueError(f"{folder} holds no table: no file ends in {', '.join(SUFFIXES)}.")
     return tables
 
 
@@ -140,7 +139,7 @@ def _is_table(path: Path) -> bool:
     inner = inner_name(path)
     is_companion = path.name.startswith((".", "~$"))  # macOS and Excel leave these beside a table
     is_packed_copy = inner != path and inner.exists()
-    return inner.suffix.lower() in _SUFFIXES and not is_companion and not is_packed_copy
+    return inner.suffix.lower() in SUFFIXES and not is_companion and not is_packed_copy
 
 
 def _bundled(name: str) -> Cells:

@@ -1,4 +1,7 @@
-"""Networks, graphs and programmes in the formats of other tools."""
+"""Networks, graphs and programmes in the formats of other tools.
+
+A new format for networks is a function from a model to text, and a line in `WRITERS`.
+"""
 
 import json
 import re
@@ -24,15 +27,6 @@ from bcopt.io import strict_json
 from bcopt.io.storage import replacing, write_text
 from bcopt.network.fitted import FittedNetwork, joint_of
 from bcopt.network.inference import Joint
-
-_SUFFIXES = {"gv": "dot", "xml": "xmlbif", "bifxml": "xmlbif"}
-# Graphviz reads a backslash in a label as a command, and an ampersand as an entity.
-_DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"})
-
-_WRITERS = {".lp": LPWriter, ".mps": ProblemWriter_mps}
-_LONGEST = 100  # for a name, and for an index; readers of LP take 255 characters in all
-# The start of a number, or a single word, which might be one of LP's own.
-_MISREAD = re.compile(r"[\d_]|e\d|inf|nan|[^_]*$", re.IGNORECASE)
 
 
 def export(
@@ -67,7 +61,7 @@ def export(
     7
     """
     name = (format or Path(path).suffix.removeprefix(".")).lower()
-    if (writer := WRITERS.get(_SUFFIXES.get(name, name))) is None:
+    if (writer := WRITERS.get(_FORMAT_OF_SUFFIX.get(name, name))) is None:
         why = " Plain BIF cannot hold names with spaces, or intervals." if name == "bif" else ""
         raise ValueError(
             f"Cannot export as {name!r}.{why} "
@@ -110,6 +104,10 @@ def _as_text(model: Any) -> nx.DiGraph:
     return result
 
 
+# Graphviz reads a backslash in a label as a command, and an ampersand as an entity.
+_DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "&": "&amp;"})
+
+
 def _dot(model: Any) -> str:
     graph, lines = _as_text(model), []
     number = {name: v for v, name in enumerate(graph)}
@@ -127,7 +125,7 @@ def _graphml(model: Any) -> str:
     return "\n".join(['<?xml version="1.0" encoding="UTF-8"?>', *lines, ""])
 
 
-def xmlbif(model: Any) -> str:
+def _xmlbif(model: Any) -> str:
     joint = _one_joint(model)
     graph = model.graph if isinstance(model, FittedNetwork) else model.graph_
     names = distinct_texts(joint.nodes.names)
@@ -175,6 +173,17 @@ def _one_joint(model: Any) -> Joint:
     )
 
 
+WRITERS: dict[str, Callable[[Any], str]] = {"xmlbif": _xmlbif, "dot": _dot, "graphml": _graphml}
+_FORMAT_OF_SUFFIX = {"gv": "dot", "xml": "xmlbif", "bifxml": "xmlbif"}  # where they differ
+
+# Programmes
+
+_PROGRAMME_WRITERS = {".lp": LPWriter, ".mps": ProblemWriter_mps}
+_LONGEST_LABEL = 100  # for its name, and for its index; readers of LP take 255 characters in all
+# The start of a number, or a single word, which might be one of LP's own.
+_MISREAD = re.compile(r"[\d_]|e\d|inf|nan|[^_]*$", re.IGNORECASE)
+
+
 def write_model(model: Any, path: str | PathLike[str]) -> Path:
     """Write the model from `build_model` for any MILP solver, with a JSON legend beside it.
 
@@ -202,7 +211,7 @@ def write_model(model: Any, path: str | PathLike[str]) -> Path:
     ...     legend.name, json.loads(legend.read_bytes())["nodes"][4]
     ('tan.lp.legend.json', 'class')
     """
-    if (writer := _WRITERS.get(Path(path).suffix.lower())) is None:
+    if (writer := _PROGRAMME_WRITERS.get(Path(path).suffix.lower())) is None:
         raise ValueError(f"{path} must end in .lp or .mps.")
     if not isinstance(model, pyo.Block):
         raise TypeError(f"write_model takes what build_model returns, not {type(model).__name__}.")
@@ -210,17 +219,17 @@ def write_model(model: Any, path: str | PathLike[str]) -> Path:
     labels, legend = _Labels(), Path(f"{path}.legend.json")
     with replacing(path) as draft:
         writer()(model, str(draft), lambda capability: True, {"labeler": labels})
-        entries = {"nodes": nodes, "variables": labels.variables, "rows": labels.rows}
+        entries = {"nodes": nodes, "variables": labels.variables, "rows": labels.constraints}
         write_text(legend, json.dumps(entries, ensure_ascii=False, indent=1) + "\n")
     return legend
 
 
 class _Labels:
-    """Gives each variable and row a label of its own, and keeps Pyomo's names for the legend."""
+    """Gives each variable and constraint its own label, and keeps Pyomo's for the legend."""
 
     def __init__(self) -> None:
         self.variables: dict[str, str] = {}
-        self.rows: dict[str, str] = {}  # only those whose label does not spell their index
+        self.constraints: dict[str, str] = {}  # only those whose label does not spell the index
         self._given: dict[int, str] = {}
         self._taken = {"ONE_VAR_CONSTANT"}  # Pyomo's, for the objective's constant
 
@@ -237,7 +246,7 @@ class _Labels:
         if part.ctype is pyo.Var:
             self.variables[label] = part.name
         elif not positional:
-            self.rows[label] = part.name
+            self.constraints[label] = part.name
         return label
 
     def _spell(self, part: Any) -> tuple[str, bool]:
@@ -247,8 +256,10 @@ class _Labels:
             names.insert(0, block.parent_component().local_name)
             block = block.parent_block()
         suffix = "".join(f"_{i}" for i in index)
-        positional = re.fullmatch(r"(_[0-9]+)*", suffix) is not None and len(suffix) <= _LONGEST
-        label = re.sub(r"\W", "_", "_".join(names), flags=re.ASCII)[:_LONGEST]
+        positional = (
+            re.fullmatch(r"(_[0-9]+)*", suffix) is not None and len(suffix) <= _LONGEST_LABEL
+        )
+        label = re.sub(r"\W", "_", "_".join(names), flags=re.ASCII)[:_LONGEST_LABEL]
         label += suffix if positional else f"_n{len(self._taken)}"
         return f"x_{label}" if _MISREAD.match(label) else label, positional
 
@@ -259,6 +270,3 @@ def _flat(index: Any) -> Iterator[Any]:
             yield from _flat(item)
     elif index is not None:
         yield index
-
-
-WRITERS: dict[str, Callable[[Any], str]] = {"xmlbif": xmlbif, "dot": _dot, "graphml": _graphml}

@@ -1,4 +1,8 @@
-"""Saving and loading fitted estimators, as JSON that holds no code."""
+"""Saving and loading fitted estimators, as JSON that holds no code.
+
+A file holds an estimator's arguments, and its fit. The fit becomes `records` by `conversion`, and
+those become JSON by `strict_json`. On the way back, `consistency` checks it.
+"""
 
 import hashlib
 import json
@@ -7,51 +11,24 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn
 
-import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt import __version__, constraints, objectives, scores, search
-from bcopt.aliases import Array
 from bcopt.estimators.base import learned_of
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble, adopt_members
-from bcopt.io import strict_json
-from bcopt.io.conversion import fit_record, require, restore
-from bcopt.io.records import (
-    DensityV1,
-    DensityV2,
-    FactorV2,
-    FitV1,
-    FitV2,
-    KernelV1,
-    NetworkV2,
-    NumericV1,
-    NumericV2,
-    PooledV1,
-    SolutionV2,
-    StudentV1,
-    StudentV2,
-    TableV1,
-    TableV2,
-)
+from bcopt.io import records, strict_json
+from bcopt.io.consistency import require
+from bcopt.io.conversion import fit_record, restore
 from bcopt.io.storage import write_text
 from bcopt.milp.formulation import Formulation
 from bcopt.milp.model import describe
 from bcopt.solver.backends import Highs, PyomoSolver
 
-__all__ = ["load", "save"]
-
 Estimator = BayesNetClassifier | BayesNetEnsemble
 FORMAT, VERSION = "bcopt-model", 3
+# What reading a damaged file may raise.
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
-_BUILT_IN: list[Any] = [
-    *(getattr(module, name) for module in (constraints, objectives) for name in module.__all__),
-    *(scores.ChiSquare, scores.DiscreteCMI, scores.GaussianCMI, scores.KernelCMI, scores.KnnCMI),
-    *(scores.Significant, scores.by_relevance, search.Incremental, search.KBest, search.PerClass),
-    *(search.Stepwise, search.SuperParents, Formulation, Highs, PyomoSolver),
-]
-_CLASSES = {part.__name__: part for part in _BUILT_IN if isinstance(part, type)}
-_FUNCTIONS = {part.__name__: part for part in _BUILT_IN if not isinstance(part, type)}
 
 
 def save(model: Estimator, path: str | PathLike[str]) -> None:
@@ -147,10 +124,10 @@ def _digest(stored: Any) -> str:
 
 
 def _encode(model: Estimator) -> dict[str, Any]:
-    head = {"estimator": type(model).__name__, "parameters": encode_arguments(model)}
+    head = {"estimator": type(model).__name__, "parameters": _encode_arguments(model)}
     if isinstance(model, BayesNetEnsemble):
         return head | {"members": [_encode(member) for member in model.estimators_]}
-    return head | {"fit": strict_json.encode_typed(fit_record(model), FitV2)}
+    return head | {"fit": strict_json.encode_typed(fit_record(model), records.Fit)}
 
 
 def _decode(stored: dict[str, Any], version: int) -> Estimator:
@@ -159,7 +136,7 @@ def _decode(stored: dict[str, Any], version: int) -> Estimator:
     members = [_decode_classifier(member, version) for member in stored["members"]]
     layouts = {(tuple(m.graph_), tuple(m.classes_), learned_of(m)[0].named) for m in members}
     require(len(layouts) == 1, "an ensemble needs members with the same columns and classes")
-    model = construct(BayesNetEnsemble, stored["parameters"])
+    model = _construct(BayesNetEnsemble, stored["parameters"])
     adopt_members(model, members)
     return model
 
@@ -167,12 +144,24 @@ def _decode(stored: dict[str, Any], version: int) -> Estimator:
 def _decode_classifier(stored: dict[str, Any], version: int) -> BayesNetClassifier:
     require(stored["estimator"] == "BayesNetClassifier", "the estimator is of an unknown kind")
     if version == 1:
-        fit = migrated(strict_json.decode_typed(stored["fit"], FitV1, "fit"))
+        fit = records.migrated(strict_json.decode_typed(stored["fit"], records.FitV1, "fit"))
     else:
-        fit = strict_json.decode_typed(stored["fit"], FitV2, "fit")
-    model = construct(BayesNetClassifier, stored["parameters"])
+        fit = strict_json.decode_typed(stored["fit"], records.Fit, "fit")
+    model = _construct(BayesNetClassifier, stored["parameters"])
     restore(model, fit)
     return model
+
+
+# An estimator's arguments. Only bcopt's own parts are rebuilt, by name, from this list.
+
+_BUILT_IN: list[Any] = [
+    *(getattr(module, name) for module in (constraints, objectives) for name in module.__all__),
+    *(scores.ChiSquare, scores.DiscreteCMI, scores.GaussianCMI, scores.KernelCMI, scores.KnnCMI),
+    *(scores.Significant, scores.by_relevance, search.Incremental, search.KBest, search.PerClass),
+    *(search.Stepwise, search.SuperParents, Formulation, Highs, PyomoSolver),
+]
+_CLASSES = {part.__name__: part for part in _BUILT_IN if isinstance(part, type)}
+_FUNCTIONS = {part.__name__: part for part in _BUILT_IN if not isinstance(part, type)}
 
 
 class Unsaved:
@@ -191,19 +180,19 @@ class Unsaved:
         )
 
 
-def encode_arguments(part: Any) -> dict[str, Any]:
+def _encode_arguments(part: Any) -> dict[str, Any]:
     """Return the arguments that `part` was made with, by name."""
     names = signature(type(part)).parameters
     return {name: strict_json.encode(getattr(part, name), _encode_part) for name in names}
 
 
-def construct(cls: type, arguments: dict[str, Any]) -> Any:
+def _construct(cls: type, arguments: dict[str, Any]) -> Any:
     return cls(**{name: strict_json.decode(x, _decode_part) for name, x in arguments.items()})
 
 
 def _encode_part(part: Any) -> dict[str, Any]:
     if type(part) in _CLASSES.values():
-        return {"type": "object", "name": type(part).__name__, "arguments": encode_arguments(part)}
+        return {"type": "object", "name": type(part).__name__, "arguments": _encode_arguments(part)}
     built_in = any(part is function for function in _FUNCTIONS.values())
     return {"type": "function" if built_in else "unsaved", "name": str(describe(part))}
 
@@ -211,99 +200,9 @@ def _encode_part(part: Any) -> dict[str, Any]:
 def _decode_part(stored: dict[str, Any]) -> Any:
     match stored:
         case {"type": "object", "name": str(name)} if name in _CLASSES:
-            return construct(_CLASSES[name], stored["arguments"])
+            return _construct(_CLASSES[name], stored["arguments"])
         case {"type": "function", "name": str(name)} if name in _FUNCTIONS:
             return _FUNCTIONS[name]
         case {"type": "unsaved", "name": str(name)}:
             return Unsaved(name)
     raise ValueError(f"the {stored['type']} {stored.get('name')!r} is not part of bcopt")
-
-
-def migrated(fit: FitV1) -> FitV2:
-    """What version 1 did not keep stays absent, and what needs it says to refit."""
-    nodes = [*(column.name for column in fit.columns), fit.target]
-    require(
-        all(arc.parent in nodes and arc.child in nodes for arc in fit.arcs),
-        "an arc or a selected feature is no column",
-    )
-    # Only the first network's arcs were kept. The others' are those that their factors read.
-    drawn = [(nodes.index(arc.parent), nodes.index(arc.child)) for arc in fit.arcs]
-    arcs = [drawn, *(_arcs_read(pooled, len(fit.columns)) for pooled in fit.networks[1:])]
-    return FitV2(
-        target=fit.target,
-        classes=fit.classes,
-        named_columns=fit.named_columns,
-        columns=[
-            NumericV2(**vars(c), extent=None, own_cuts=None) if isinstance(c, NumericV1) else c
-            for c in fit.columns
-        ],
-        arcs=fit.arcs,
-        selected_features=fit.selected_features,
-        feature_importances=fit.feature_importances,
-        density=_density(fit),
-        pooling="sum",
-        blank_is_unobserved=False,
-        networks=[
-            _network(pooled, np.array(own, dtype=int).reshape(-1, 2), fit.classes.size)
-            for pooled, own in zip(fit.networks, arcs, strict=False)
-        ],
-        updating=None,
-        chosen_solution=fit.chosen_solution,
-        solutions=[SolutionV2(**vars(solution)) for solution in fit.solutions],
-    )
-
-
-def _network(pooled: PooledV1, arcs: Array, classes: int) -> NetworkV2:
-    return NetworkV2(
-        class_weights=pooled.class_weights,
-        arcs=arcs,
-        log_prior=pooled.network.log_prior,
-        factors=[_factor(factor, classes) for factor in pooled.network.factors],
-        factor_weights=pooled.network.factor_weights,
-        stand_ins=[],
-        tallies=None,
-    )
-
-
-def _factor(factor: TableV1 | DensityV1 | StudentV1, classes: int) -> FactorV2:
-    if isinstance(factor, StudentV1):
-        return StudentV2(**vars(factor), by_class=True, condensed=None)
-    if isinstance(factor, DensityV1):
-        return DensityV2(**vars(factor), by_class=True, condensed=None)
-    require(
-        factor.cells.ndim == 2
-        and factor.counts.shape == (factor.cells.shape[1], classes if factor.by_class else 1),
-        f"the factor of column {factor.child} does not fit the columns and classes",
-    )
-    cell, label = np.nonzero(factor.counts)
-    one_by_one: dict[str, Any] = {
-        "cells": factor.cells[:, cell],
-        "counts": factor.counts[cell, label],
-    }
-    return TableV2(**vars(factor) | one_by_one, cell_classes=label, dilution=0.0)
-
-
-def _arcs_read(pooled: PooledV1, target: int) -> list[tuple[int, int]]:
-    arcs = set()
-    for factor in pooled.network.factors:
-        if isinstance(factor, DensityV1):
-            parents = (*factor.numeric_parents, *factor.categorical_parents, target)
-        else:
-            by_class = isinstance(factor, StudentV1) or factor.by_class
-            parents = (*factor.parents, *[target] * by_class)
-        arcs |= {(u, factor.child) for u in parents}
-    return sorted(arcs)
-
-
-def _density(fit: FitV1) -> str:
-    """Tell the density from the factors of the numeric attributes."""
-    numeric = {v for v, column in enumerate(fit.columns) if isinstance(column, NumericV1)}
-    factors = [f for pooled in fit.networks for f in pooled.network.factors if f.child in numeric]
-    for factor in factors:
-        if isinstance(factor, DensityV1):
-            kernels = [c for g in factor.groups for c in g.components if isinstance(c, KernelV1)]
-            return "gaussian" if not kernels else "flexible" if kernels[0].flexible else "kde"
-    kinds = {type(factor) for factor in factors}
-    if StudentV1 not in kinds:
-        return "discrete"
-    return "auto" if TableV1 in kinds else "student"

@@ -13,8 +13,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bcopt.io import storage
-from bcopt.io.storage import replacing
+from bcopt.io.storage import packed, replacing, unpacked
 
 _NumberedWords = Iterator[tuple[int, list[str]]]
 _ScoredSets = dict[tuple[str, ...], float]
@@ -51,7 +50,7 @@ def read_scores(path: str | PathLike[str]) -> dict[str, dict[tuple[str, ...], fl
     try:
         # A byte that is no UTF-8 is refused with its line, like any other fault.
         with (
-            storage.unpacked(Path(path)) as (stream, _),
+            unpacked(Path(path)) as (stream, _),
             TextIOWrapper(stream, "utf-8-sig", errors="surrogateescape") as text,
         ):
             return _parse(iter(partial(text.readline, _LONGEST_LINE), ""))
@@ -95,7 +94,7 @@ def write_scores(scores: Mapping[Any, Mapping[Any, float]], path: str | PathLike
         for parents, score in sets.items():
             names = [spelling[parent] for parent in parents]
             lines.append(" ".join([repr(float(score)), str(len(names)), *names]))
-    data = storage.packed("\n".join([*lines, ""]).encode(), Path(path))
+    data = packed("\n".join([*lines, ""]).encode(), Path(path))
     with replacing(path) as draft:
         draft.write_bytes(data)
 
@@ -188,10 +187,10 @@ def _parent_sets(
     for number, words in lines:
         parents = tuple(words[2:])
         try:
-            score, is_whole = float(words[0]), int(words[1]) == len(parents)
+            score, is_complete = float(words[0]), int(words[1]) == len(parents)
         except (ValueError, IndexError):
-            is_whole = False
-        if not is_whole:
+            is_complete = False
+        if not is_complete:
             raise ValueError(
                 f"line {number} must give a score, a number of parents and as many names: line "
                 f"{top} announces {count} parent sets of {child!r}."

@@ -1,6 +1,7 @@
-"""Labels, arguments, arrays and records as strict JSON.
+"""Values and records as strict JSON, with their types.
 
-A field with a default may be absent from a file.
+`encode` tags a value of a type that JSON lacks. `encode_typed` writes a record by its fields' type
+hints, against which `decode_typed` checks it. A field with a default may be absent from a file.
 """
 
 import datetime as dt

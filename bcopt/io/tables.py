@@ -1,4 +1,8 @@
-"""Reading a table: from a file of any format to columns of numbers and of text."""
+"""Reading a table: from a file of any format to columns of numbers and of text.
+
+`table_formats` parses the file into cells. Here the columns and rows are chosen, and each column's
+type is settled, in the same way for every format.
+"""
 
 from collections.abc import Collection, Mapping
 from itertools import chain
@@ -10,8 +14,8 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from bcopt.arguments import listed
 from bcopt.data import cleaning, numerals
-from bcopt.io import formats, storage
-from bcopt.io.layout import FIRST_ROWS, UNNAMED, ColumnList, Options, check_names, is_text
+from bcopt.io.table_formats import Cells, parse
+from bcopt.io.table_layout import FIRST_ROWS, UNNAMED, ColumnList, Options, check_names, is_text
 
 __all__ = ["read_table"]
 
@@ -100,28 +104,12 @@ def read(path: str | PathLike[str], options: Options) -> tuple[pd.DataFrame, str
     if options.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be '.' or ',', not {options.decimal!r}.")
     try:
-        return settled(_parsed(Path(path), options), options)
+        return settled(parse(Path(path), options), options)
     except ValueError as error:
         raise ValueError(f"Cannot read {path}: {error}") from error
 
 
-def _parsed(path: Path, options: Options) -> formats.Cells:
-    with storage.unpacked(path) as (stream, suffix):
-        if suffix in (".xlsb", ".ods"):
-            raise ValueError(f"{suffix} is not supported. Save it as .xlsx or CSV.")
-        if suffix in (".tar", ".tgz"):
-            raise ValueError(f"{suffix} is not supported. Unpack it first.")
-        if suffix in (".xlsx", ".xlsm", ".xls"):
-            return formats.read_workbook(stream.read(), suffix == ".xls", options)
-        if suffix in (".parquet", ".pq"):
-            return formats.read_parquet(stream.read())
-        text = storage.decode(stream.read(), options.encoding, path.name)
-    if suffix == ".arff" or formats.ARFF_START.match(text):
-        return formats.read_arff(text)
-    return formats.read_delimited(text, options)
-
-
-def settled(cells: formats.Cells, options: Options) -> tuple[pd.DataFrame, str | None]:
+def settled(cells: Cells, options: Options) -> tuple[pd.DataFrame, str | None]:
     """Choose the columns and the rows, and then give each column its type."""
     header, labels = cells.header, options.labels or {}
     text, number = header.declared(options)
@@ -156,7 +144,7 @@ def settled(cells: formats.Cells, options: Options) -> tuple[pd.DataFrame, str |
     return pd.DataFrame(columns, index=table.index, copy=False), target
 
 
-def _chosen_columns(cells: formats.Cells, options: Options) -> pd.DataFrame:
+def _chosen_columns(cells: Cells, options: Options) -> pd.DataFrame:
     header, table = cells.header, cells.frame
     if len(table) == 0:
         raise ValueError("it has column names but no rows.")
@@ -176,7 +164,7 @@ def _without_markers(column: pd.Series, markers: list[str]) -> pd.Series:
 
 
 def _rows_of_data(
-    table: pd.DataFrame, cells: formats.Cells, options: Options, target: str | None
+    table: pd.DataFrame, cells: Cells, options: Options, target: str | None
 ) -> pd.DataFrame:
     """Leave out empty rows, summaries, and rows without a label."""
     rows = len(table)
@@ -208,7 +196,7 @@ def _rows_of_data(
 
 
 def _as_numbers(
-    table: pd.DataFrame, declared: set[str], cells: formats.Cells, options: Options
+    table: pd.DataFrame, declared: set[str], cells: Cells, options: Options
 ) -> dict[str, pd.Series]:
     """Convert the columns of text that are declared as numbers or hold them, with one mark."""
     found = {}

@@ -91,7 +91,7 @@ def _section(member: BayesNetClassifier) -> dict[str, Any]:
     name = formulation if isinstance(formulation, str) else None
     return {
         "name": name,
-        "formulation": _statement(resolve(name) if name else formulation),
+        "formulation": _formulation_text(resolve(name) if name else formulation),
         "layout": lay_out(member.graph_),
         "arcs": sorted(member.graph_.edges(data="strength"), key=lambda arc: -arc[2]),
         "factors": overview(learned_of(member)[0]),
@@ -101,7 +101,7 @@ def _section(member: BayesNetClassifier) -> dict[str, Any]:
     }
 
 
-def _statement(formulation: Any) -> str:
+def _formulation_text(formulation: Any) -> str:
     """One part to a line, since scikit-learn's repr leaves some of a long formulation out."""
     if not isinstance(formulation, Formulation):
         return repr(formulation)

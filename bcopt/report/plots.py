@@ -9,35 +9,19 @@ import pandas as pd
 
 from bcopt.report.style import BLUE, GREY, INK, ORANGE, PLAIN, RED, caption, new_axes
 from bcopt.solver.solution import Solution
-from bcopt.study import Ranking, rank
+from bcopt.study.statistics import Ranking, rank
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+_HEADROOM = 1.15  # an axis is so much longer than its largest value
+
+# Pictures of a fit
 
 _MOST_NAMES = 70  # along a side of the matrix; with more nodes, only some are named
-# The size of a new figure, in inches.
-_MATRIX_FRAME, _PER_NODE, _PER_LETTER, _COLOUR_BAR = 2, 0.14, 0.06, 1.1
-_BARS_WIDTH, _BARS_FRAME, _PER_BAR = 6.5, 1.2, 0.26
+_MATRIX_FRAME, _PER_NODE, _PER_LETTER, _COLOUR_BAR = 2, 0.14, 0.06, 1.1  # inches
 # In square points: the largest dot, and what the dots of all the cells may cover together.
 _DOT_AREA, _ALL_DOTS_AREA = 30, 20_000
-# The solver's tolerance. Values so near the objective are drawn as equal to it.
-_ROUNDING = 1e-7
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-# The critical-difference diagram is measured in rows of names, from its axis down.
-_RANKS_WIDTH, _RANKS_FRAME, _PER_ROW = 7.5, 1, 0.23  # inches
-_BAR_SPACING = 0.45  # rows
-_OVERHANG = 0.02  # of a name's line beyond the end of the axis, as a share of the axis
-_MOST_TICKS = 20
-
-_ERRORS_SIDE = 4.5  # inches
-_HEADROOM = 1.15  # an axis is so much longer than its largest value
-_MOST_NAMED = 8  # points
-
-# The clock cannot tell shorter times apart, so they would make ratios out of noise.
-_SHORTEST_SECONDS = 1e-3
-_LINE_STYLES = ("-", "--", "-.", ":")
 
 
 def plot_coefficients(coefficients: Any, ax: "Axes | None" = None) -> "Axes":
@@ -125,6 +109,9 @@ def plot_progress(solution: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+_ROUNDING = 1e-7  # the solver's tolerance: values so near the objective are drawn as equal to it
+
+
 def progress_steps(solution: Solution) -> pd.DataFrame:
     """The progress, carried on to the end of the solve, with NaN for what is not yet known."""
     last = max([solution.seconds, *solution.progress["seconds"]])
@@ -179,6 +166,9 @@ def plot_itcan(classifier: Any, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
+_BARS_WIDTH, _BARS_FRAME, _PER_BAR = 6.5, 1.2, 0.26  # inches
+
+
 def plot_explanation(
     explanation: pd.Series | pd.DataFrame, ax: "Axes | None" = None, *, top: int = 12
 ) -> "Axes":
@@ -226,6 +216,15 @@ def plot_explanation(
     ax.set(xlabel="contribution to the log-odds", ylim=(len(names) - 0.4, -0.6))
     ax.set_title(f"{label} against {against}: {values.sum():+.2f}", **PLAIN)
     return ax
+
+
+# Pictures of a study
+
+# The critical-difference diagram is measured in rows of names, from its axis down.
+_RANKS_WIDTH, _RANKS_FRAME, _PER_ROW = 7.5, 1, 0.23  # inches
+_BAR_SPACING = 0.45  # rows
+_OVERHANG = 0.02  # of a name's line beyond the end of the axis, as a share of the axis
+_MOST_TICKS = 20
 
 
 def plot_critical_difference(
@@ -283,6 +282,10 @@ def _groups(ranks: Any, critical: float) -> list[tuple[int, int]]:
     return [(first, last) for last, first in starts.items() if first < last]
 
 
+_ERRORS_SIDE = 4.5  # inches
+_MOST_NAMED_POINTS = 8
+
+
 def plot_errors(results: pd.DataFrame, x: str, y: str, ax: "Axes | None" = None) -> "Axes":
     """Draw one estimator's error against another's. Below the diagonal, `y` is the better.
 
@@ -334,7 +337,7 @@ def _name_points(ax: "Axes", points: Any, names: list[str]) -> None:
     ax.apply_aspect()
     dots = ax.transData.transform(points)
     taken: list[Any] = []
-    for number in np.argsort(-np.ptp(points, axis=1), kind="stable")[:_MOST_NAMED]:
+    for number in np.argsort(-np.ptp(points, axis=1), kind="stable")[:_MOST_NAMED_POINTS]:
         away = 1 if points[number, 0] >= points[number, 1] else -1
         for side in (away, -away):
             place: dict[str, Any] = {"ha": "left" if side > 0 else "right", "va": "center"}
@@ -368,6 +371,11 @@ def plot_coverage(curve: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     ax.plot(100 * curve["coverage"], 100 * curve["accuracy"], "-", color=BLUE)
     ax.set(xlabel="cases not referred (%)", ylabel="accuracy on them (%)")
     return ax
+
+
+# The clock cannot tell shorter times apart, so they would make ratios out of noise.
+_SHORTEST_SECONDS = 1e-3
+_LINE_STYLES = ("-", "--", "-.", ":")
 
 
 def plot_performance_profile(

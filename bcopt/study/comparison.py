@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.metrics import cohen_kappa_score
 from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold, ShuffleSplit
@@ -32,37 +31,21 @@ from bcopt.solver.solution import STATISTICS, Solution
 from bcopt.solving import resolve, solve
 from bcopt.study.runner import Findings, Runner, Trial, beside, trial_seed
 
-_DTYPES: dict[str, type] = {
-    "accuracy": float,
-    "kappa": float,
-    "log_loss": float,
-    "fit_seconds": float,
-    "predict_seconds": float,
+# Comparing classifiers
+
+_FIT_DTYPES: dict[str, type] = {
+    **dict.fromkeys(("accuracy", "kappa", "log_loss", "fit_seconds", "predict_seconds"), float),
     "arcs": float,
     "status": object,
     "gap": float,
-    "error": object,
-    "warning": object,
-    "caveats": object,
+    **dict.fromkeys(("error", "warning", "caveats"), object),
 }
 # The experiments of Liu, Zhu and Yang (2013), and of Ruz and Araya-Díaz (2018).
 _BCOM_FOLDS, _BCOM_RUNS = 5, 10
 _ITCAN_SPLITS, _ITCAN_TEST_SHARE = 50, 0.3
-# Any other status, such as "iteration_limit", is unproved too, and ranks just below "optimal".
-_SEVERITY = {"optimal": 0, "time_limit": 2, "interrupted": 3}
-_SIZES = ("arcs", "variables", "rows")
-_TIMES = ("seconds", *(f"{phase}_seconds" for phase in PHASES))
-_SOLVE_DTYPES: dict[str, type] = {
-    "status": object,
-    "caveats": object,
-    **dict.fromkeys(("objective", "bound", "gap", *STATISTICS, *_SIZES, *_TIMES), float),
-    "error": object,
-    "warning": object,
-}
-ScoreLists = Mapping[Any, Mapping[Any, float]]
 
 
-class LabelledRows(NamedTuple):
+class _Table(NamedTuple):
     """A table as the user gave it."""
 
     X: Any
@@ -133,16 +116,16 @@ def compare(
         raise ValueError("compare needs a dict of at least one named estimator, and a table.")
     runner = Runner(n_jobs, scheduler, checkpoint, progress, unit="fit")
     clones = {name: clone(_classifier(estimator)) for name, estimator in estimators.items()}
-    data = {name: _table(name, pair) for name, pair in pairs.items()}
+    data = {name: _checked_table(name, pair) for name, pair in pairs.items()}
     labels, trials = _plan(clones, data, protocol, random_state)
-    return runner.run(trials, data, partial(beside, labels, _DTYPES))
+    return runner.run(trials, data, partial(beside, labels, _FIT_DTYPES))
 
 
 def _classifier(estimator: Any) -> Any:
     return BayesNetClassifier(estimator) if isinstance(estimator, str | Formulation) else estimator
 
 
-def _table(name: str, pair: Any) -> LabelledRows:
+def _checked_table(name: str, pair: Any) -> _Table:
     if not isinstance(pair, tuple | list) or len(pair) != 2 or np.ndim(pair[1]) != 1:
         raise ValueError(f"Table {name!r} must be a pair (X, y), with one label per row in y.")
     X, y = pair[0], pd.Series(pair[1])
@@ -151,38 +134,30 @@ def _table(name: str, pair: Any) -> LabelledRows:
             f"Table {name!r} has a missing value in its target at row {y.isna().idxmax()}. "
             "Drop the rows that have no label."
         )
-    return LabelledRows(X, y)
+    return _Table(X, y)
 
 
 def _plan(
-    estimators: dict[str, Any], tables: dict[str, LabelledRows], protocol: Any, random_state: int
+    estimators: dict[str, Any], tables: dict[str, _Table], protocol: Any, random_state: int
 ) -> tuple[pd.DataFrame, list[Trial]]:
     labels, trials = [], []
     for table, data in tables.items():
         try:
             check_consistent_length(data.X, data.y)
-            splits = make_splits(protocol, data.X, data.y, random_state)
+            splits = _splits(protocol, data.X, data.y, random_state)
         except ValueError as error:
             raise ValueError(f"Cannot split table {table!r}: {error}") from error
         for number, (repeat, train, test) in enumerate(splits):
             seed = trial_seed(random_state, number)
             for name, estimator in estimators.items():
                 labels.append((table, name, repeat, number, len(train), len(test)))
-                trials.append(Trial(fit_and_score, name, estimator, table, seed, (train, test)))
+                trials.append(Trial(_fit_and_score, name, estimator, table, seed, (train, test)))
     columns = ["table", "estimator", "repeat", "split", "train_size", "test_size"]
     return pd.DataFrame(labels, columns=columns), trials
 
 
-class Split(NamedTuple):
-    """The positions of the training and test rows, and the run that they belong to."""
-
-    repeat: int
-    train: NDArray[np.intp]
-    test: NDArray[np.intp]
-
-
-def make_splits(protocol: Any, X: Any, y: pd.Series, seed: int) -> list[Split]:
-    """Draw the splits of one table, the same ones in every process."""
+def _splits(protocol: Any, X: Any, y: pd.Series, seed: int) -> list[tuple[int, Array, Array]]:
+    """Return each split's run, training rows and test rows, the same ones in every process."""
     codes = pd.factorize(y)[0]
     splitter = _splitter(protocol, largest_class=int(np.bincount(codes).max()))
     if getattr(splitter, "random_state", seed) is None:
@@ -192,7 +167,7 @@ def make_splits(protocol: Any, X: Any, y: pd.Series, seed: int) -> list[Split]:
         warnings.filterwarnings("ignore", "The least populated class")
         pairs = list(splitter.split(X, codes))
     folds = len(pairs) // getattr(splitter, "n_repeats", 1)
-    return [Split(number // folds, train, test) for number, (train, test) in enumerate(pairs)]
+    return [(number // folds, train, test) for number, (train, test) in enumerate(pairs)]
 
 
 def _splitter(protocol: Any, largest_class: int) -> Any:
@@ -211,9 +186,7 @@ def _splitter(protocol: Any, largest_class: int) -> Any:
     )
 
 
-def fit_and_score(
-    estimator: Any, table: LabelledRows, seed: int, train: Array, test: Array
-) -> Findings:
+def _fit_and_score(estimator: Any, table: _Table, seed: int, train: Array, test: Array) -> Findings:
     """Fit a clone on the rows `train`, and score it on the rows `test`."""
     X_train, X_test = _safe_indexing(table.X, train), _safe_indexing(table.X, test)
     model = _seeded(estimator, seed)
@@ -236,17 +209,6 @@ def fit_and_score(
     return scores | seconds | _solver_facts(model)
 
 
-def proof_of(solutions: Iterable[Solution]) -> Findings:
-    """Return the worst status and gap of some solves, and all their caveats."""
-    solutions = list(solutions)
-    caveats = dict.fromkeys(caveat for solution in solutions for caveat in solution.caveats)
-    return {
-        "status": max((x.status for x in solutions), key=lambda status: _SEVERITY.get(status, 1)),
-        "gap": float(max(solution.gap for solution in solutions)),
-        "caveats": "; ".join(caveats) or None,
-    }
-
-
 def _seeded(estimator: Any, seed: int) -> Any:
     """Clone `estimator`, and seed each unseeded part: steps, inner estimators and splitters."""
     model = clone(estimator)
@@ -266,6 +228,34 @@ def _solver_facts(model: Any) -> Findings:
     members = getattr(model, "estimators_", [model])
     arcs = float(np.mean([len(member.solution_.arcs) for member in members]))
     return {"arcs": arcs} | proof_of(model.solutions_)
+
+
+# Any other status is unproved too, and ranks just below "optimal".
+_SEVERITY = {"optimal": 0, "time_limit": 2, "interrupted": 3}
+
+
+def proof_of(solutions: Iterable[Solution]) -> Findings:
+    """Return the worst status and gap of some solves, and all their caveats."""
+    solutions = list(solutions)
+    caveats = dict.fromkeys(caveat for solution in solutions for caveat in solution.caveats)
+    return {
+        "status": max((x.status for x in solutions), key=lambda status: _SEVERITY.get(status, 1)),
+        "gap": float(max(solution.gap for solution in solutions)),
+        "caveats": "; ".join(caveats) or None,
+    }
+
+
+# Comparing solves
+
+_SIZES = ("arcs", "variables", "rows")
+_TIMES = ("seconds", *(f"{phase}_seconds" for phase in PHASES))
+_SOLVE_DTYPES: dict[str, type] = {
+    "status": object,
+    "caveats": object,
+    **dict.fromkeys(("objective", "bound", "gap", *STATISTICS, *_SIZES, *_TIMES), float),
+    "error": object,
+    "warning": object,
+}
 
 
 def compare_solves(
@@ -293,15 +283,8 @@ def compare_solves(
         whole time limit.
     random_state : int, default=0
         Seeds the encoding of a pair ``(X, y)``, and Python's and NumPy's global generators.
-    n_jobs : int, optional
-        The number of joblib processes; -1 uses every core.
-    scheduler : str, optional
-        The address of a Dask scheduler, whose workers then make the solves.
-    checkpoint : path, optional
-        A file that keeps each finished solve. A later call reuses those whose formulation, solver
-        and instance are unchanged.
-    progress : bool, default=True
-        Show a progress bar on standard error.
+    n_jobs, scheduler, checkpoint, progress
+        As for `compare`. A solve is reused if its formulation, solver and instance are unchanged.
 
     Returns
     -------
@@ -373,6 +356,11 @@ def _without_caches(data: Dataset) -> Dataset:
     counts = data._counts
     whole = None if counts.whole is counts else Counts(counts.whole.table)
     return Dataset(data.X, Counts(counts.table, whole), data._settings)
+
+
+# Instances: what a study of solves or of arcs takes as its data
+
+ScoreLists = Mapping[Any, Mapping[Any, float]]
 
 
 def check_instance(instance: Any, subject: str) -> None:

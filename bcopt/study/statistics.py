@@ -13,10 +13,10 @@ _HIGHER_IS_BETTER = ["accuracy", "kappa"]
 _LOWER_IS_BETTER = ["log_loss", "fit_seconds", "predict_seconds", "arcs", "gap"]
 
 # Equal scores that were summed in another order differ beyond this many decimals.
-DECIMALS = 12
+_DECIMALS = 12
 
 
-def direction(metric: str) -> int:
+def _direction(metric: str) -> int:
     """1 where more of `metric` is better, and -1 where less is."""
     if metric not in (known := _HIGHER_IS_BETTER + _LOWER_IS_BETTER):
         raise ValueError(f"metric must be one of {', '.join(known)}; not {metric!r}.")
@@ -47,7 +47,7 @@ def summarize(results: pd.DataFrame, metric: str = "accuracy") -> pd.DataFrame:
     >>> summarize(results).round(2).loc["t", "a"].to_dict()
     {'mean': 0.8, 'std': 0.1, 'fits': 3.0, 'failures': 0.0}
     """
-    direction(metric)
+    _direction(metric)
     return results.groupby(["table", "estimator"], sort=False).agg(
         mean=(metric, "mean"),
         std=(metric, "std"),
@@ -105,8 +105,8 @@ def paired_tests(
     >>> paired_tests(results, "a")["outcome"].to_dict()
     {('t', 'b'): 'win'}
     """
-    sign = direction(metric)
-    check_alpha(alpha)
+    sign = _direction(metric)
+    _check_alpha(alpha)
     names = results["estimator"].unique().tolist()
     if reference not in names:
         raise ValueError(f"reference must be one of the estimators {names}, not {reference!r}.")
@@ -116,7 +116,7 @@ def paired_tests(
         scores = scores.reindex(columns=names)
         overlap = fits["test_size"].mean() / fits["train_size"].mean() if corrected else 0
         for other in scores.columns.drop(reference):
-            differences = (scores[reference] - scores[other]).dropna().round(DECIMALS)
+            differences = (scores[reference] - scores[other]).dropna().round(_DECIMALS)
             statistic, pvalue = _t_test(differences, overlap)
             outcome = _outcome(sign * statistic, pvalue, alpha)
             rows.append((table, other, differences.mean(), statistic, pvalue, outcome))
@@ -140,12 +140,8 @@ def wins_ties_losses(
         What `compare` returned.
     reference : str
         The estimator whose wins and losses are counted.
-    metric : str, default="accuracy"
-        The column to compare.
-    corrected : bool, default=False
-        Use the corrected resampled t-test: see `paired_tests`.
-    alpha : float, default=0.05
-        The significance level. A difference that is not significant is a tie.
+    metric, corrected, alpha
+        As for `paired_tests`. A difference that is not significant is a tie.
 
     Returns
     -------
@@ -166,7 +162,7 @@ def wins_ties_losses(
     return pd.DataFrame(flags).groupby("estimator", sort=False).sum()
 
 
-def check_alpha(alpha: float) -> None:
+def _check_alpha(alpha: float) -> None:
     """Refuse a significance level that is no probability."""
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
@@ -263,7 +259,7 @@ class Ranking:
         float
             The critical difference, in ranks.
         """
-        check_alpha(alpha)
+        _check_alpha(alpha)
         return float(stats.studentized_range.isf(alpha, len(self.ranks), np.inf) * self._scale)
 
     @property
@@ -305,11 +301,11 @@ def rank(results: pd.DataFrame, metric: str = "accuracy") -> Ranking:
     >>> rank(results).ranks.to_dict()
     {'a': 1.25, 'b': 1.75}
     """
-    sign = direction(metric)
+    sign = _direction(metric)
     block = "table" if results["table"].nunique() > 1 else "split"
     merit = (sign * results[metric]).mask(results["error"].notna(), -np.inf)
     means = merit.groupby([results[block], results["estimator"]], sort=False).mean()
-    scores = means.unstack().dropna(axis=1, how="all").dropna().round(DECIMALS)
+    scores = means.unstack().dropna(axis=1, how="all").dropna().round(_DECIMALS)
     n, k = scores.shape
     if k < 2 or n < 1:
         raise ValueError(f"Ranking needs two estimators with a {metric} on the same {block}.")
@@ -343,7 +339,7 @@ def refer(classifier: Any, X: Any, threshold: float) -> pd.DataFrame:
     >>> refer(model, [[0], [3.1]], 0.9)["referred"].tolist()
     [False, True]
     """
-    _check(threshold)
+    _check_threshold(threshold)
     probabilities = np.asarray(classifier.predict_proba(X))
     posterior = probabilities.max(axis=1)
     label = np.asarray(classifier.classes_)[probabilities.argmax(axis=1)]
@@ -389,13 +385,13 @@ def accuracy_coverage(
     posterior, right = cases["posterior"].to_numpy(), cases["label"].to_numpy() == np.ravel(y)
     rows = []
     for threshold in np.unique(posterior.clip(0, 1)) if thresholds is None else thresholds:
-        _check(threshold)
+        _check_threshold(threshold)
         kept = posterior >= threshold
         accuracy = right[kept].mean() if kept.any() else np.nan
         rows.append((threshold, (~kept).sum(), kept.mean(), accuracy))
     return pd.DataFrame(rows, columns=["threshold", "referred", "coverage", "accuracy"])
 
 
-def _check(threshold: float) -> None:
+def _check_threshold(threshold: float) -> None:
     if not 0 <= threshold <= 1:
         raise ValueError(f"A threshold is a probability, between 0 and 1, not {threshold!r}.")

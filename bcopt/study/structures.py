@@ -25,7 +25,7 @@ from bcopt.network.fitted import FittedNetwork
 from bcopt.solver.solution import InfeasibleError, Solution
 from bcopt.solving import solve
 from bcopt.study.comparison import as_problem, check_instance, formulation_for, proof_of
-from bcopt.study.runner import Findings, Runner, Trial, stopping_at_ctrl_c, trial_seed
+from bcopt.study.runner import REMARKS, Findings, Runner, Trial, stopping_at_ctrl_c, trial_seed
 
 
 def hamming_distance(first: Any, second: Any, *, equivalence: bool = False) -> int:
@@ -149,14 +149,8 @@ def arc_frequencies(
         As for `bcopt.solve`. Each solve has the whole time limit.
     random_state : int, default=0
         Seeds the samples.
-    n_jobs : int, optional
-        The number of joblib processes; -1 uses every core.
-    scheduler : str, optional
-        The address of a Dask scheduler, whose workers then make the solves.
-    checkpoint : path, optional
-        A file that keeps each finished solve, so that a later call can resume or add samples.
-    progress : bool, default=True
-        Show a progress bar on standard error.
+    n_jobs, scheduler, checkpoint, progress
+        As for `compare`. With a checkpoint, a later call can resume or add samples.
 
     Returns
     -------
@@ -198,6 +192,43 @@ def arc_frequencies(
     ]
     runner = Runner(n_jobs, scheduler, checkpoint, progress, unit="solve")
     return runner.run(trials, {"data": table}, partial(_frequencies, table.nodes, samples))
+
+
+def _solve_sample(method: tuple[Formulation, Any], data: Dataset, seed: int) -> Findings:
+    formulation, solver = method
+    solution = solve(formulation, _resampled(data, np.random.default_rng(seed)), solver=solver)
+    position = {name: number for number, name in enumerate(data.nodes)}  # JSON alters some names
+    return {"arcs": [(position[u], position[v]) for u, v in solution.arcs]} | proof_of([solution])
+
+
+def _resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
+    weights = data.sample_weight
+    if (weights == 1).all():
+        return data.take(np.sort(rng.integers(len(data), size=len(data))))
+    # Weights are counts, so a row is drawn as its copies would be.
+    copies = rng.multinomial(max(round(weights.sum()), 1), weights / weights.sum())
+    rows = np.flatnonzero(copies)
+    table = data._counts.table.reweighted(rows, copies[rows].astype(float))
+    return Dataset(data.X.iloc[rows], Counts(table, data._counts.whole), data._settings)
+
+
+def _frequencies(nodes: tuple[Name, ...], samples: int, done: dict[int, Findings]) -> pd.DataFrame:
+    solved = [findings for findings in done.values() if "error" not in findings]
+    if len(done) == samples and not solved:  # fewer are done after Ctrl-C
+        raise ValueError(f"No sample could be solved. The first: {done[min(done)]['error']}")
+    for column, verb in REMARKS.items():
+        if remarks := [findings[column] for findings in done.values() if findings.get(column)]:
+            warnings.warn(
+                f"{len(remarks)} of {len(done)} solves {verb}: {remarks[0]}", stacklevel=4
+            )
+
+    counts = Counter((u, v) for findings in solved for u, v in findings["arcs"])
+    arcs = sorted(counts, key=lambda arc: (-counts[arc], arc))
+    columns = {
+        "frequency": [counts[u, v] / len(solved) for u, v in arcs],
+        "either_way": [(counts[u, v] + counts[v, u]) / len(solved) for u, v in arcs],
+    }
+    return pd.DataFrame(columns, _arc_index([(nodes[u], nodes[v]) for u, v in arcs]))
 
 
 def arc_regrets(
@@ -286,42 +317,6 @@ def _regret(method: Formulation, problem: Any, solver: Any, best: Solution, arc:
     both_ways = best_without(arc, reverse) if is_reversed else one_way
     proof = proof_of(x for x in (best, one_way, both_ways) if x is not None)
     return {"regret": loss(one_way), "either_way": loss(both_ways)} | proof
-
-
-def _solve_sample(method: tuple[Formulation, Any], data: Dataset, seed: int) -> Findings:
-    formulation, solver = method
-    solution = solve(formulation, _resampled(data, np.random.default_rng(seed)), solver=solver)
-    position = {name: number for number, name in enumerate(data.nodes)}  # JSON alters some names
-    return {"arcs": [(position[u], position[v]) for u, v in solution.arcs]} | proof_of([solution])
-
-
-def _resampled(data: Dataset, rng: np.random.Generator) -> Dataset:
-    weights = data.sample_weight
-    if (weights == 1).all():
-        return data.take(np.sort(rng.integers(len(data), size=len(data))))
-    # Weights are counts, so a row is drawn as its copies would be.
-    copies = rng.multinomial(max(round(weights.sum()), 1), weights / weights.sum())
-    rows = np.flatnonzero(copies)
-    table = data._counts.table.reweighted(rows, copies[rows].astype(float))
-    return Dataset(data.X.iloc[rows], Counts(table, data._counts.whole), data._settings)
-
-
-def _frequencies(nodes: tuple[Name, ...], samples: int, done: dict[int, Findings]) -> pd.DataFrame:
-    solved = [findings for findings in done.values() if "error" not in findings]
-    if len(done) == samples and not solved:  # fewer are done after Ctrl-C
-        raise ValueError(f"No sample could be solved. The first: {done[min(done)]['error']}")
-    verbs = {"error": "failed", "warning": "warned", "caveats": "have a caveat"}
-    for column, verb in verbs.items():
-        if said := [findings[column] for findings in done.values() if findings.get(column)]:
-            warnings.warn(f"{len(said)} of {len(done)} solves {verb}: {said[0]}", stacklevel=4)
-
-    counts = Counter((u, v) for findings in solved for u, v in findings["arcs"])
-    arcs = sorted(counts, key=lambda arc: (-counts[arc], arc))
-    columns = {
-        "frequency": [counts[u, v] / len(solved) for u, v in arcs],
-        "either_way": [(counts[u, v] + counts[v, u]) / len(solved) for u, v in arcs],
-    }
-    return pd.DataFrame(columns, _arc_index([(nodes[u], nodes[v]) for u, v in arcs]))
 
 
 def _arc_index(arcs: list[Arc]) -> pd.MultiIndex:

@@ -1,3 +1,4 @@
+import matplotlib.pyplot as plt
 import pytest
 
 from bcopt import BayesNetClassifier, load_table
@@ -16,3 +17,10 @@ def odd_table():
 @pytest.fixture(scope="session")
 def odd_model(odd_table):
     return BayesNetClassifier("itcan").fit(*odd_table)
+
+
+@pytest.fixture(autouse=True)
+def figures():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")

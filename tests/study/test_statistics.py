@@ -2,8 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.naive_bayes import GaussianNB
 
-from bcopt.study import Ranking, paired_tests, rank, summarize, wins_ties_losses
+from bcopt.study import (
+    Ranking,
+    accuracy_coverage,
+    paired_tests,
+    rank,
+    refer,
+    summarize,
+    wins_ties_losses,
+)
 
 # Ruz and Araya-Díaz (2018), doi:10.1155/2018/4075656: Table 2, and Table 3 by rows.
 RANKS = {
@@ -112,3 +121,22 @@ def test_bad_arguments():
         paired_tests(results, "a", alpha=95)
     with pytest.raises(ValueError, match="two estimators"):
         rank(results[results["estimator"] == "a"])
+
+
+class Given(GaussianNB):
+    classes_ = np.array(["no", "yes"])
+
+    def predict_proba(self, X):
+        return np.column_stack([1 - X["p"], X["p"]])
+
+
+def test_referral_by_hand():
+    X, y = pd.DataFrame({"p": [0.125, 0.625, 0.75, 0.875]}, list("abcd")), ["no"] * 2 + ["yes"] * 2
+    cases = refer(Given(), X, 0.75)
+    assert cases["label"].tolist() == ["no", "yes", "yes", "yes"]
+    assert cases.index[cases["referred"]].tolist() == ["b"]
+    curve = [[0.625, 0, 1, 0.75], [0.75, 1, 0.75, 1], [0.875, 2, 0.5, 1]]
+    np.testing.assert_array_equal(accuracy_coverage(Given(), X, y), curve)
+    np.testing.assert_array_equal(accuracy_coverage(Given(), X, y, [1]), [[1, 4, 0, np.nan]])
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        refer(Given(), X, 90)

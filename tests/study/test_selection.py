@@ -1,14 +1,12 @@
 import numpy as np
-import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 from sklearn.base import clone
 from sklearn.datasets import load_iris, load_wine
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 
-from bcopt.study import DropCorrelated, accuracy_coverage, refer, top_attributes
+from bcopt.study import DropCorrelated, top_attributes
 
 
 def test_a_dropped_attribute_drops_no_other():
@@ -28,7 +26,7 @@ def test_top_attributes_are_the_forests():
     assert set(kept) == set(X.columns[np.argsort(importance)[-4:]])
 
 
-def test_a_pipeline_keeps_names_dtypes_and_gaps():
+def test_a_pipeline_keeps_names_dtypes_and_missing_values():
     X, y = load_iris(return_X_y=True, as_frame=True)
     X = X.assign(kind=y.map({0: "a", 1: "b"}), code=y.astype("category"), flat=1, empty=np.nan)
     X.iloc[0, :4] = np.nan
@@ -36,22 +34,3 @@ def test_a_pipeline_keeps_names_dtypes_and_gaps():
     expected = X.drop(columns=["petal length (cm)", "petal width (cm)"])
     assert_frame_equal(steps.fit(X, y).transform(X), expected)
     assert list(steps.get_feature_names_out()) == list(expected)
-
-
-class Given(GaussianNB):
-    classes_ = np.array(["no", "yes"])
-
-    def predict_proba(self, X):
-        return np.column_stack([1 - X["p"], X["p"]])
-
-
-def test_referral_by_hand():
-    X, y = pd.DataFrame({"p": [0.125, 0.625, 0.75, 0.875]}, list("abcd")), ["no"] * 2 + ["yes"] * 2
-    cases = refer(Given(), X, 0.75)
-    assert cases["label"].tolist() == ["no", "yes", "yes", "yes"]
-    assert cases.index[cases["referred"]].tolist() == ["b"]
-    curve = [[0.625, 0, 1, 0.75], [0.75, 1, 0.75, 1], [0.875, 2, 0.5, 1]]
-    np.testing.assert_array_equal(accuracy_coverage(Given(), X, y), curve)
-    np.testing.assert_array_equal(accuracy_coverage(Given(), X, y, [1]), [[1, 4, 0, np.nan]])
-    with pytest.raises(ValueError, match="between 0 and 1"):
-        refer(Given(), X, 90)

@@ -1,4 +1,7 @@
-"""Parsing each format, once, into typed cells: delimited text, Excel, Parquet and ARFF."""
+"""Parsing each format, once, into typed cells: delimited text, Excel, Parquet and ARFF.
+
+A new format is a function that returns `Cells`, and a line in `_BINARY_READERS` or in `parse`.
+"""
 
 import csv
 import io
@@ -6,10 +9,12 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
@@ -22,8 +27,8 @@ from bcopt.aliases import Array
 from bcopt.arguments import require
 from bcopt.data.cleaning import as_text
 from bcopt.data.numerals import coded, is_number, needed_mark
-from bcopt.io.layout import FIRST_ROWS, Header, Options, check_width, find_header
-from bcopt.io.storage import check_unpacked_size
+from bcopt.io.storage import check_unpacked_size, decode, unpacked
+from bcopt.io.table_layout import FIRST_ROWS, Header, Options, check_width, find_header
 
 
 @dataclass
@@ -53,6 +58,21 @@ class Cells:
         return empty
 
 
+def parse(path: Path, options: Options) -> Cells:
+    """Parse a file, compressed or not, in the format that its suffix names. The rest is text."""
+    with unpacked(path) as (stream, suffix):
+        if suffix in (".xlsb", ".ods"):
+            raise ValueError(f"{suffix} is not supported. Save it as .xlsx or CSV.")
+        if suffix in (".tar", ".tgz"):
+            raise ValueError(f"{suffix} is not supported. Unpack it first.")
+        if suffix in _BINARY_READERS:
+            return _BINARY_READERS[suffix](stream.read(), options)
+        text = decode(stream.read(), options.encoding, path.name)
+    if suffix == ".arff" or _ARFF_START.match(text):
+        return _read_arff(text)
+    return _read_delimited(text, options)
+
+
 def _from_rows(rows: Iterable[tuple[int, list[Any]]], header: Header) -> pd.DataFrame:
     """Gather rows into coded columns. A row that is empty and too short is no row."""
     width, kept = len(header.names), {}
@@ -74,7 +94,7 @@ _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
-def read_delimited(text: str, options: Options) -> Cells:
+def _read_delimited(text: str, options: Options) -> Cells:
     """Judge the layout by the first rows, and parse the rest.
 
     pandas parses a file in which each line is one full row, or blank. It would pad a short row in
@@ -271,7 +291,7 @@ def _text_dtype(first_cells: set[str]) -> Any:
 # Excel
 
 
-def read_workbook(data: bytes, is_legacy: bool, options: Options) -> Cells:
+def _read_workbook(data: bytes, options: Options, is_legacy: bool = False) -> Cells:
     """Read a worksheet, whose layout is judged as that of its CSV export would be."""
     library = require("xlrd" if is_legacy else "openpyxl", "excel")
     try:
@@ -375,7 +395,7 @@ def typed_cells(frame: pd.DataFrame, target: str | None = None) -> Cells:
     return Cells(frame, Header(list(frame.columns), target=target), typed=True)
 
 
-def read_parquet(data: bytes) -> Cells:
+def _read_parquet(data: bytes, options: Options) -> Cells:
     """Read a Parquet file. An index that pandas saved with a name becomes its first columns."""
     pyarrow, parquet = require("pyarrow", "parquet"), require("pyarrow.parquet", "parquet")
     integers = {pyarrow.int64(): pd.Int64Dtype(), pyarrow.uint64(): pd.UInt64Dtype()}
@@ -395,14 +415,14 @@ def read_parquet(data: bytes) -> Cells:
 
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-ARFF_START = re.compile(r"(?:[ \t]*+(?:%.*)?\n)*+[ \t]*@relation\b", re.IGNORECASE)
+_ARFF_START = re.compile(r"(?:[ \t]*+(?:%.*)?\n)*+[ \t]*@relation\b", re.IGNORECASE)
 # A percent sign inside a word, as in "50%", starts no comment.
 _QUOTED_OR_COMMENT = re.compile(rf"""({_QUOTED})|(?<![^\s,}}'"])%.*""")
 _DECLARATION = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(.*)", re.IGNORECASE)
 _WEIGHT = re.compile(r"[,\s}]\s*\{\s*[\d.eE+-]+\s*\}$")
 
 
-def read_arff(text: str) -> Cells:
+def _read_arff(text: str) -> Cells:
     """Read ARFF as Weka and KEEL write it, which is looser than what liac-arff accepts."""
     lines, names, target, in_data = [], [], None, False
     # Each line gives one line, so that liac-arff's messages name the right one.
@@ -471,3 +491,15 @@ def _with_commas(values: str) -> str:
     values = values.removesuffix(",")
     has_commas = "," in re.sub(_QUOTED, "", values)
     return values if has_commas else ",".join(re.findall(rf"{_QUOTED}|[^\s,]+", values))
+
+
+# The formats, by suffix
+
+_BINARY_READERS: dict[str, Callable[[bytes, Options], Cells]] = {
+    ".parquet": _read_parquet,
+    ".pq": _read_parquet,
+    ".xlsx": _read_workbook,
+    ".xlsm": _read_workbook,
+    ".xls": partial(_read_workbook, is_legacy=True),
+}
+SUFFIXES = (".csv", ".tsv", ".arff", *_BINARY_READERS)  # of the files that a folder's tables are

@@ -110,7 +110,6 @@ def test_the_log_the_scores_and_the_files(iris):
 
 
 def test_reports():
-    pytest.importorskip("bcopt.report")
     run("fit iris --cv 2 -o m.json --report fit.html")
     run("show m.json --report show.html")
     assert Path("fit.html").stat().st_size > Path("show.html").stat().st_size > 0
@@ -282,7 +281,7 @@ def refusal(call, *arguments, **named):
 
 def test_the_help_lists_what_the_library_takes(iris):
     assert list(options.CATALOGUE) == formulations.__all__
-    assert tuple(methods.CLASSIFIERS) == options.BASELINES
+    assert tuple(methods.BASELINES) == options.BASELINES
     assert tuple(methods.NAMED_MEASURES) == options.MEASURES
     assert tuple(export.WRITERS) == options.EXPORTS
     assert options.ENCODINGS == acyclicity.NAMES

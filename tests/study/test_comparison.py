@@ -1,14 +1,9 @@
-import sqlite3
-import threading
 import warnings
-from contextlib import closing
 from types import SimpleNamespace
 
 import joblib
 import numpy as np
-import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 from sklearn.datasets import load_iris
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import cohen_kappa_score, make_scorer
@@ -162,74 +157,3 @@ def test_a_joblib_backend_that_cannot_yield_is_no_obstacle():
     with joblib.parallel_config(backend="multiprocessing"):
         results = study({"nb": GaussianNB()}, n_jobs=1)
     assert results["accuracy"].tolist() == study({"nb": GaussianNB()})["accuracy"].tolist()
-
-
-def stored(path):
-    with closing(sqlite3.connect(path)) as database:
-        return database.execute("SELECT count(*) FROM fits").fetchone()[0]
-
-
-OWN_CODE = """
-import functools
-SCALE = 2
-def helper(X, shift=3):
-    return X * SCALE + shift
-class Step:
-    power = 4
-    @staticmethod
-    def extra():
-        return 5
-    def __call__(self, X):
-        return X ** self.power + self.extra()
-@functools.cache
-def cached():
-    return 6
-def make(offset):
-    return lambda X: Step()(helper(X)) + offset + cached() + sum(n * 7 for n in [1])
-function = make(8)
-"""
-
-
-@pytest.mark.parametrize("edit", "2345678")
-def test_any_edit_to_the_users_code_is_refitted(tmp_path, edit):
-    def run(source):
-        namespace = {"__name__": "__main__"}
-        exec(source, namespace)
-        study({"own": after(namespace["function"])}, checkpoint=tmp_path / "db")
-        return stored(tmp_path / "db")
-
-    assert run(OWN_CODE) == run(f"# Moved down.\n{OWN_CODE}") == 3
-    assert run(OWN_CODE.replace(edit, "9")) == 6
-
-
-def test_only_what_changed_is_refitted(tmp_path):
-    path, (X, y) = tmp_path / "db", IRIS
-    first = study({"nb": GaussianNB()}, checkpoint=path)
-    assert_frame_equal(study({"nb": GaussianNB()}, (X.copy(), y), checkpoint=path), first)
-    changes = [
-        {"estimators": {"nb": GaussianNB(var_smoothing=1), "same": GaussianNB(), "bad": SVC(C=-1)}},
-        {"tables": (X.replace(5.1, 5.2), y)},
-        {"tables": (X.add_prefix("x"), y)},
-        {"tables": (X, pd.Series(np.roll(y, 1), name=y.name))},
-        {"protocol": KFold(3)},
-        {"random_state": 1},
-    ]
-    for number, change in enumerate(changes, 2):
-        study(**{"estimators": {"nb": GaussianNB()}} | change, checkpoint=path)
-        assert stored(path) == 3 * number
-
-
-def test_an_estimator_that_cannot_be_identified_is_never_reused(tmp_path):
-    lock = threading.Lock()
-    for fits in (3, 6):
-        with pytest.warns(UserWarning, match="'own' has changed"):
-            study({"own": after(lambda X: lock and X)}, checkpoint=tmp_path / "db")
-        assert stored(tmp_path / "db") == fits
-
-
-def test_another_file_is_not_overwritten_as_a_checkpoint(tmp_path):
-    path = tmp_path / "data.csv"
-    path.write_text("a,b\n1,2\n")
-    with pytest.raises(ValueError, match="as a checkpoint"):
-        study({"nb": GaussianNB()}, checkpoint=path)
-    assert path.read_text() == "a,b\n1,2\n"
