@@ -37,7 +37,7 @@ __all__ = [
 _TIED = 1e-10  # two weights within this share differ by rounding alone
 _DIGITS = 10  # weights that agree to so many are tied, and then keep the columns' order
 _NO_PARENT = -1  # pads a row of parents
-_MOST_TERMS = 1_000_000  # coefficients in the rows; a solver's memory grows with them
+_MOST_TERMS = 1_000_000  # coefficients in the constraints; a solver's memory grows with them
 _SCREENED_PARTNERS = 3
 _LEAST_CASES = 20  # in a sample, however wide the table
 _SWEEPS = 5  # of the greedy start over the attributes; it has mostly settled after three
@@ -126,7 +126,7 @@ class FamilyScore(BaseEstimator):
     score : str or callable
         "loglik", "aic", "bic" (or "mdl"), "bdeu", "k2", "loo" (leave-one-out likelihood with
         Laplace smoothing), "gaussian_bic", or ``function(data, child, parents)``. All but
-        "gaussian_bic" see numeric columns binned, and a gap as a value.
+        "gaussian_bic" see numeric columns binned, and a missing value as a level.
     ess : float
         BDeu's equivalent sample size.
     candidates : int, optional
@@ -143,8 +143,21 @@ class FamilyScore(BaseEstimator):
         data = m.data
         return sum(
             m.family_sum(child, sets, family_scores(data, child, sets, self.score, self.ess))
-            for child, sets in screened_sets(m, self.candidates).items()
+            for child, sets in _screened_sets(m, self.candidates).items()
         )
+
+
+def _screened_sets(m: View, candidates: int | None) -> dict[Name, Array]:
+    """Return each node's open parent sets, among so many of its strongest partners or among all."""
+    if candidates is None:
+        return {child: m.parent_array(child) for child in m.nodes}
+    count, sets = whole_number("candidates", candidates), {}
+    weights = dependence(m.data).to_numpy()[:, : len(m.attributes)]
+    for v, (child, own) in enumerate(zip(m.nodes, weights, strict=True)):
+        shares = np.round(own / (np.abs(own).max() or 1), _DIGITS)
+        ranked = np.argsort(-shares, kind="stable")
+        sets[child] = m.parent_array(child, [m.nodes[u] for u in ranked[ranked != v][:count]])
+    return sets
 
 
 class ListedScores(BaseEstimator):
@@ -188,19 +201,6 @@ class ListedScores(BaseEstimator):
             m.restrict(child, scores, pruned=True)
             terms.append(m.family_sum(child, scores, list(scores.values())))
         return sum(terms)
-
-
-def screened_sets(m: View, candidates: int | None) -> dict[Name, Array]:
-    """Return each node's open parent sets, among so many of its strongest partners or among all."""
-    if candidates is None:
-        return {child: m.parent_array(child) for child in m.nodes}
-    count, sets = whole_number("candidates", candidates), {}
-    weights = dependence(m.data).to_numpy()[:, : len(m.attributes)]
-    for v, (child, own) in enumerate(zip(m.nodes, weights, strict=True)):
-        shares = np.round(own / (np.abs(own).max() or 1), _DIGITS)
-        ranked = np.argsort(-shares, kind="stable")
-        sets[child] = m.parent_array(child, [m.nodes[u] for u in ranked[ranked != v][:count]])
-    return sets
 
 
 class ClassInformation(BaseEstimator):
@@ -318,51 +318,51 @@ class Margin(BaseEstimator):
         required_class(m.target)
         _, all_weights = family_leads(m.data, {})
         cases, rivals = len(all_weights), max(len(m.data.classes) - 1, 1)
-        every, sets = _parent_sets(m, rows=rivals * cases)
+        every, sets = _parent_sets(m, constraints=rivals * cases)
         terms_per_case = rivals * sum(map(len, sets.values()))
         room = max(_MOST_TERMS // terms_per_case, _LEAST_CASES)
         if cases > room:
             m.caveat(f"the margin is that of a sample of {room} rows")
-        leads, weights = family_leads(m.data, sets, most=room)
+        margins, weights = family_leads(m.data, sets, most=room)
         if len(m.data.classes) > 1:
-            m.suggest(_greedy_arcs(m, sets, leads, weights, self.gamma))
+            m.suggest(_greedy_arcs(m, sets, margins, weights, self.gamma))
 
         m.block.margin = margin = pyo.Var(range(len(weights)), bounds=(None, self.gamma))
         m.block.rows = pyo.ConstraintList()
         for i, rival in np.ndindex(len(weights), len(m.data.classes) - 1):
-            lead = sum(m.family_sum(v, own, leads[v][i, rival]) for v, own in sets.items())
-            m.block.rows.add(lead >= margin[i])
+            log_odds = sum(m.family_sum(v, own, margins[v][i, rival]) for v, own in sets.items())
+            m.block.rows.add(log_odds >= margin[i])
         # Naming the other sets too gives every child all its variables, and so the tighter links.
         others = sum(m.family_sum(v, own, np.zeros(len(own))) for v, own in every.items())
         return sum(float(weight) * margin[i] for i, weight in enumerate(weights)) + others
 
 
-def _parent_sets(m: View, rows: int) -> tuple[dict[Name, Array], dict[Name, Array]]:
+def _parent_sets(m: View, constraints: int) -> tuple[dict[Name, Array], dict[Name, Array]]:
     """Return every node's sets, and those of them whose factor differs between the classes."""
     n, every = len(m.attributes), None
-    if rows * m.allowed[:n, :n].sum() <= _MOST_TERMS:  # or there is no point in listing them all
-        every = screened_sets(m, None)
-    # Half the sets hold the class, and only those stand in the rows.
-    if every is None or rows * (sum(map(len, every.values())) // 2) > _MOST_TERMS:
-        every = screened_sets(m, _SCREENED_PARTNERS)
+    if constraints * m.allowed[:n, :n].sum() <= _MOST_TERMS:  # or listing them is in vain
+        every = _screened_sets(m, None)
+    # Half the sets hold the class, and only those stand in the constraints.
+    if every is None or constraints * (sum(map(len, every.values())) // 2) > _MOST_TERMS:
+        every = _screened_sets(m, _SCREENED_PARTNERS)
     with_class = {v: every[v][(every[v] == n).any(axis=1)] for v in m.attributes}
     return every, with_class | {m.target: every[m.target]}
 
 
 def _greedy_arcs(
-    m: View, sets: dict[Name, Array], leads: dict[Name, Array], weights: Array, gamma: float
+    m: View, sets: dict[Name, Array], margins: dict[Name, Array], weights: Array, gamma: float
 ) -> list[Arc]:
     """Climb by changing one attribute's family at a time, and return the arcs, as a start."""
     graph, place = nx.empty_graph(m.nodes, nx.DiGraph), {v: i for i, v in enumerate(m.nodes)}
     current = dict.fromkeys(m.attributes, np.zeros(1))
-    total = leads[m.target][..., 0].copy()
+    total = margins[m.target][..., 0].copy()
     for v in m.attributes * _SWEEPS:
         below = [place[w] for w in nx.descendants(graph, v)]
         options = np.flatnonzero(~np.isin(sets[v], below).any(axis=1))
-        choices = np.pad(leads[v][..., options], ((0, 0), (0, 0), (1, 0)))  # the first has no arc
+        choices = np.pad(margins[v][..., options], ((0, 0), (0, 0), (1, 0)))  # first, no arc
         total -= current[v]
-        margins = (total[..., None] + choices).min(axis=1)
-        best = int(np.argmax(weights @ np.minimum(margins, gamma)))
+        least = (total[..., None] + choices).min(axis=1)
+        best = int(np.argmax(weights @ np.minimum(least, gamma)))
         current[v] = choices[..., best]
         total += current[v]
         graph.remove_edges_from(list(graph.in_edges(v)))

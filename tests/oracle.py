@@ -82,3 +82,10 @@ def linear(weights, constant=0):
 
 def value(graph, weights):
     return sum(weights.get(arc, 0) for arc in graph.edges)
+
+
+def normal_table(rows=120, seed=0):
+    rng = np.random.default_rng(seed)
+    y, a = rng.integers(2, size=rows), rng.normal(size=rows)
+    b = a * (1 + y) + rng.normal(size=rows)
+    return pd.DataFrame({"a": a + y, "b": b, "c": rng.normal(size=rows)}), y

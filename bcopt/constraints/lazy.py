@@ -1,11 +1,14 @@
-"""The built-in constraints on the whole graph's independences and shape. Most are lazy."""
+"""The built-in constraints on the whole graph's independences and shape.
+
+All but `Exclude` are lazy. Each is followed by the algorithm that finds what it forbids.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import networkx as nx
 
@@ -14,11 +17,11 @@ from bcopt.arguments import known_nodes, listed, whole_number
 from bcopt.constraints.linear import MaxParents
 from bcopt.milp.view import View
 
-_STEP = 1e-6  # the length of a whole arc, so that the shorter of two whole walks wins
-_FROM_PARENT, _FROM_CHILD = "from a parent", "from a child"
-Edge = tuple[int, int]
-_Neighbours = dict[int, int]
+Edge: TypeAlias = tuple[int, int]
+_Neighbours: TypeAlias = dict[int, int]  # a bit for each neighbour of each node
 
+_STEP = 1e-6  # the length of an arc at 1, so that the shorter of two integer walks wins
+_FROM_PARENT, _FROM_CHILD = "from a parent", "from a child"
 _MOST_OBSTRUCTIONS = 5  # for one graph; each costs a test for every edge
 
 
@@ -61,7 +64,7 @@ def _open_walks(graph: nx.DiGraph, start: Name, end: Name, given: set[Name]) -> 
     moves.add_edge("start", (start, _FROM_CHILD), weight=0, arc=None)
     for arrival in (_FROM_PARENT, _FROM_CHILD):
         moves.add_edge((end, arrival), "end", weight=0, arc=None)
-    # A walk that lacks a whole arc in all cannot break its row.
+    # A walk that lacks a full arc in all cannot break its constraint.
     there = nx.single_source_dijkstra_path(moves, "start", cutoff=1)
     back = nx.single_source_dijkstra_path(moves.reverse(copy=False), "end", cutoff=1)
     for state in (state for state in there if state in back):
@@ -200,7 +203,7 @@ class MaxTreewidth:
         yield from MaxParents(k, of=m.attributes)(m)  # a family is a clique of the moral graph
 
 
-def _moral_edges(m: View, graph: nx.DiGraph) -> dict[tuple[int, int], Any]:
+def _moral_edges(m: View, graph: nx.DiGraph) -> dict[Edge, Any]:
     """Give each moral edge an expression that is 1 here, and never 1 where the edge is absent."""
     place = {v: i for i, v in enumerate(m.attributes)}
     witnesses = {}

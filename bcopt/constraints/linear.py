@@ -1,4 +1,4 @@
-"""The built-in constraints that are written out."""
+"""The built-in constraints that are written out: on the class, counts, arcs, paths and budgets."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -58,7 +58,7 @@ class ClassReaches:
             yield from (m.reach[target, v] == 1 for v in listed(m.attributes if every else wanted))
             return
         if whole_number("attributes", wanted):
-            # Every path starts with an arc. For one attribute this row says it all.
+            # Every path starts with an arc. For one attribute this constraint says it all.
             yield m.arc_count([target], m.attributes) >= 1
         if wanted > 1 or m.by_powers:
             yield sum(m.reach[target, v] for v in m.attributes) >= int(wanted)
@@ -127,7 +127,7 @@ class MaxDepth:
             return
         pairs = np.argwhere(m.allowed[:n, :n])
         remedy = "Lower k, or use fewer attributes."
-        limits.check((k + 1) * len(pairs), limits.MODEL_ROWS, "rows", remedy)
+        limits.check((k + 1) * len(pairs), limits.MODEL_ROWS, "constraints", remedy)
         m.block.deep = pyo.Var(range(1, k + 1), range(n), bounds=(0, 1))
         between = [[m.block.deep[d, v] for v in range(n)] for d in range(1, k + 1)]
         deep = [[1] * n, *between, [0] * n]

@@ -41,7 +41,7 @@ def number(keys: Array, span: int) -> tuple[Array, Array]:
 def configurations(
     codes: Sequence[Array], sizes: Sequence[int] | Array, rows: int
 ) -> tuple[Array, int]:
-    """Number the combinations of codes that occur, a gap being a value, and say how many do."""
+    """Number the combinations of codes that occur, missing ones too, and say how many do."""
     distinct, places = number(*_keys(codes, sizes, rows))
     return places, len(distinct)
 
@@ -127,7 +127,7 @@ class Crossed(NamedTuple):
 def pair_cells(
     codes: Array, sizes: Array, strata: Array, count: int, weights: Array | None = None
 ) -> Iterator[Cells]:
-    """Cross every pair of columns within each of `count` strata; a gap is in no cell.
+    """Cross every pair of columns within each of `count` strata; missing values are left out.
 
     All the cells of a pair arrive together.
     """
@@ -208,7 +208,7 @@ class PairCounter:
     def _add_by_keys(self, u: int, table: Array) -> None:
         """Fill column `u`'s table with one `bincount` for each later column."""
         size, count = int(self._sizes[u]), self._count
-        # Gaps get a level of their own before the others, which is then cut off.
+        # Missing values get a level of their own before the others, which is then cut off.
         head = (self._codes[u] + np.intp(1 + size + 1)) * count + self._strata
         for v in range(u + 1, len(self._codes)):
             keys = np.multiply(self._codes[v], (size + 1) * count, dtype=np.intp)

@@ -1,4 +1,4 @@
-"""The encodings of acyclicity, and rows that tighten any of them."""
+"""The encodings of acyclicity, and constraints that tighten any of them."""
 
 from itertools import combinations
 from math import comb
@@ -22,27 +22,29 @@ def check(encoding: Any, nodes: int) -> None:
     if not callable(encoding) and encoding not in NAMES:
         raise unknown_name(encoding, NAMES, "acyclicity")
     if encoding == "order":
-        what = f"rows for acyclicity='order' on {nodes} nodes"
+        what = f"constraints for acyclicity='order' on {nodes} nodes"
         remedy = "Fit with acyclicity='auto', 'cuts' or 'powers', which give the same optimum."
-        limits.check(_order_rows(nodes), limits.MODEL_ROWS, what, remedy)
+        limits.check(_order_constraints(nodes), limits.MODEL_ROWS, what, remedy)
 
 
 def written_out(encoding: Any, nodes: int) -> Any:
-    """Return the encoding of a complete model, which can leave no row to the solve."""
+    """Return the encoding of a complete model, which can leave no constraint to the solve."""
     if callable(encoding) or encoding not in NAMES:
         return encoding
-    power_rows = nodes**2 * (nodes - 1) ** 2
-    by_powers = encoding == "powers" or (encoding == "auto" and power_rows <= limits.MODEL_ROWS)
+    power_constraints = nodes**2 * (nodes - 1) ** 2
+    by_powers = encoding == "powers" or (
+        encoding == "auto" and power_constraints <= limits.MODEL_ROWS
+    )
     limits.check(
-        power_rows if by_powers else _order_rows(nodes),
+        power_constraints if by_powers else _order_constraints(nodes),
         limits.MODEL_ROWS,
-        f"rows for a complete model on {nodes - 1} attributes",
-        "Use fewer attributes or acyclicity='auto', or call fit, which adds rows as needed.",
+        f"constraints for a complete model on {nodes - 1} attributes",
+        "Use fewer attributes or acyclicity='auto', or call fit, which adds constraints as needed.",
     )
     return "powers" if by_powers else "order"
 
 
-def _order_rows(nodes: int) -> int:
+def _order_constraints(nodes: int) -> int:
     return comb(nodes, 3) + nodes**2
 
 
@@ -77,7 +79,7 @@ def capacity(size: Any, max_parents: Any) -> Any:
 def subsets(builder: Builder, block: Any, facts: Facts) -> Constraints:
     """Limit the arcs within each set of attributes that Kruskal's algorithm forms on the gains.
 
-    These rows hold for every acyclic graph. With one parent and symmetric weights they make the
+    These limits hold for every acyclic graph. With one parent and symmetric weights they make the
     linear relaxation exact. A running total for each set keeps them to n² coefficients.
     """
     n = builder.attributes
@@ -93,16 +95,16 @@ def subsets(builder: Builder, block: Any, facts: Facts) -> Constraints:
     totals = IndexedColumns(builder.register, block, "within", False, builder.complete)
     label = np.arange(n)  # of the set that each attribute is in
     total = np.full(n, ZERO)  # by label, the column that counts the arcs within the set
-    rows = []
+    constraints = []
     for number, (a, b) in enumerate(_spanning_edges(np.maximum(weights, weights.T))):
         left, right = np.flatnonzero(label == label[a]), np.flatnonzero(label == label[b])
         most = capacity(len(left) + len(right), max(limit[left].max(), limit[right].max()))
         within = totals.column(number, upper=float(most))
         between = arc[left[:, None], right].ravel(), arc[right[:, None], left].ravel()
         columns = np.concatenate([*between, [total[label[a]], total[label[b]], within]])
-        rows.append((columns, np.append(np.ones(len(columns) - 1), -1), 0.0))
+        constraints.append((columns, np.append(np.ones(len(columns) - 1), -1), 0.0))
         total[label[a]], label[right] = within, label[a]
-    sums = Constraints.at_most(rows)
+    sums = Constraints.at_most(constraints)
     return Constraints.stack([pairs, sums._replace(lower=sums.upper)])
 
 

@@ -1,4 +1,4 @@
-"""The model under construction: its columns and rows, for a set of nodes and nothing else."""
+"""The model under construction: its columns and constraints, by the nodes' positions."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -28,8 +28,7 @@ class LazyRule(NamedTuple):
 class Builder:
     """Holds the model as arrays, with Pyomo variables for the columns that components touch.
 
-    A `complete` model has a variable for every column and a Pyomo constraint for every row, so
-    that any solver can answer it.
+    In a `complete` model, Pyomo has every column and constraint, so that any solver can answer it.
     """
 
     def __init__(
@@ -51,7 +50,8 @@ class Builder:
             self.arc_variable(u, v)
 
         self.parts: list[Part] = []
-        self.sizes = {"arc": [self.register.count - 1, 0, 0]}  # variables, rows and non-zeros
+        # Each component's variables, constraints and non-zeros.
+        self.sizes = {"arc": [self.register.count - 1, 0, 0]}
         self._charged = self.register.count
         self.used = self._indexed("used")
         self.families = FamilyBook(self._indexed("family"))
@@ -62,7 +62,7 @@ class Builder:
         self.rules: list[LazyRule] = []
         self.caveats: list[str] = []
         self.suggestions: list[Array] = []
-        self.gains = np.zeros(is_open.shape)  # of each arc, once an objective is stated
+        self.gains = np.zeros(is_open.shape)  # of each arc, once an objective is built
         self._facts: Facts | None = None
         self._narrowed: dict[int, tuple[float, float]] = {}  # the bounds of some columns
 
@@ -90,17 +90,17 @@ class Builder:
         counted = (columns != ZERO) & (values != 0)
         return self.compiler.placeholder(ColumnSum(columns[counted], values[counted]))
 
-    def record(self, name: str, owner: str, rows: Constraints) -> None:
-        """Take a component's rows, and charge it with the columns made since the last one."""
+    def record(self, name: str, owner: str, constraints: Constraints) -> None:
+        """Take a component's constraints, and charge it with the columns that are new."""
         # Without a Pyomo variable, a component cannot have changed a bound.
-        if rows.height or self.register.variables or self.register.count > self._charged:
+        if constraints.height or self.register.variables or self.register.count > self._charged:
             self._facts = None
-        self.charge(name, rows)
-        if rows.height:
-            self.parts.append(Part(owner, rows))
+        self.charge(name, constraints)
+        if constraints.height:
+            self.parts.append(Part(owner, constraints))
 
-    def charge(self, name: str, rows: Constraints) -> None:
-        grown = [self.register.count - self._charged, rows.height, rows.matrix.nnz]
+    def charge(self, name: str, constraints: Constraints) -> None:
+        grown = [self.register.count - self._charged, constraints.height, constraints.matrix.nnz]
         self.sizes[name] = np.add(grown, self.sizes.get(name, 0)).tolist()
         self._charged = self.register.count
 
@@ -118,13 +118,15 @@ class Builder:
             if variable.bounds != (0, 1) and variable.parent_block() in shared:
                 self._narrowed[column] = domain_of(variable)[:2]
 
-    def rows(self) -> Constraints:
+    def constraints(self) -> Constraints:
         return Constraints.stack([part.constraints for part in self.parts], self.register.count)
 
     def facts(self) -> Facts:
         """Return what the finished components imply."""
         if self._facts is None:
-            self._facts = infer(self.rows(), self.register.domains(), self.arc, self.attributes)
+            self._facts = infer(
+                self.constraints(), self.register.domains(), self.arc, self.attributes
+            )
         return self._facts
 
     def _indexed(self, name: str) -> IndexedColumns:

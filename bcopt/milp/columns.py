@@ -1,4 +1,8 @@
-"""The model's variables as numbered columns, with Pyomo variables only where needed."""
+"""The model's variables as numbered columns, with Pyomo variables only where needed.
+
+The register hands out the numbers. Indexed columns, such as the products of binary variables, are
+made when they are first named.
+"""
 
 import math
 from collections.abc import Hashable, Iterator
@@ -10,7 +14,7 @@ import pyomo.core as pyo
 from bcopt.aliases import Array
 from bcopt.milp.program import Constraints, Inequality
 
-_ROUNDING = 1e-9  # a bound this near a whole number is that number
+_ROUNDING = 1e-9  # a bound this near an integer is that number
 
 
 class Domains(NamedTuple):
@@ -58,10 +62,10 @@ class ColumnRegister:
         if self.variables:
             columns = list(self.variables)
             own = np.array([domain_of(variable) for variable in self.variables.values()], float)
-            lower, upper, whole = own.T
-            found.lower[columns] = np.where(whole, np.ceil(lower - _ROUNDING), lower) + 0.0
-            found.upper[columns] = np.where(whole, np.floor(upper + _ROUNDING), upper)
-            found.integer[columns] = whole
+            lower, upper, integer = own.T
+            found.lower[columns] = np.where(integer, np.ceil(lower - _ROUNDING), lower) + 0.0
+            found.upper[columns] = np.where(integer, np.floor(upper + _ROUNDING), upper)
+            found.integer[columns] = integer
         found.upper[self.held_at_zero] = 0
         return found
 
@@ -121,12 +125,12 @@ def own_variables(block: Any) -> Iterator[Any]:
 def too_late(name: str) -> ValueError:
     return ValueError(
         f"{name} is first read in a lazy rule. A rule may use the arcs, and what was read while "
-        "the model was stated, so read it first, in the function that calls m.lazy."
+        "the model was built, so read it first, in the function that calls m.lazy."
     )
 
 
 class Products:
-    """Keeps p = x₁ · … · xₖ exactly, by the rows p ≤ xᵢ and p ≥ Σ xᵢ − (k − 1)."""
+    """Keeps p = x₁ · … · xₖ exactly, by the constraints p ≤ xᵢ and p ≥ Σ xᵢ − (k − 1)."""
 
     def __init__(self, columns: IndexedColumns) -> None:
         self._columns = columns
@@ -142,9 +146,9 @@ class Products:
         return product
 
     def take_rows(self) -> Constraints | None:
-        """Return the rows of the products that are new since the last call."""
-        rows, self._pending = self._pending, []
-        return Constraints.at_most(rows) if rows else None
+        """Return the constraints of the products that are new since the last call."""
+        constraints, self._pending = self._pending, []
+        return Constraints.at_most(constraints) if constraints else None
 
     def fill(self, x: Array, first: int) -> None:
         """Set each product from column `first` on to the product of its factors."""

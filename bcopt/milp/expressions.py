@@ -1,7 +1,7 @@
 """From Pyomo expressions to coefficients on columns.
 
 Pyomo's own compiler works on whole models and drops fixed variables. This one takes a component's
-rows as they come, so that a fault is charged to the component that has it.
+constraints as they come, so that a fault is charged to the component that has it.
 """
 
 import math
@@ -24,7 +24,7 @@ from bcopt.milp.program import ZERO, Constraints
 _Polynomial = dict[tuple[int, ...], float]  # a coefficient for each product of columns
 _NONLINEAR = (
     "it has a nonlinear term. Only a product of binary variables is linearised. "
-    "Give any other term a variable of its own on m.block, with linear rows."
+    "Give any other term a variable of its own on m.block, with linear constraints."
 )
 
 
@@ -101,7 +101,7 @@ class Compiler:
         return linear
 
     def row(self, relation: Any) -> tuple[float, Linear, float]:
-        """Compile a relation to lower ≤ terms ≤ upper. False is a row that nothing meets."""
+        """Compile a relation to lower ≤ terms ≤ upper. False is a constraint that nothing meets."""
         if isinstance(relation, bool | np.bool_):
             return (-math.inf if relation else 1.0), Linear([ZERO], [1.0]), math.inf
         lower, terms, upper = _sides(relation)
@@ -207,12 +207,12 @@ class Compiler:
         return ColumnSum(find(terms.child, terms.sets), terms.values)
 
 
-def gather(rows: Iterable[tuple[float, Linear, float]]) -> Constraints:
-    """Gather compiled rows. Short rows pass through lists, and long sums stay arrays."""
+def gather(constraints: Iterable[tuple[float, Linear, float]]) -> Constraints:
+    """Gather compiled constraints. Short ones pass through lists, and long sums stay arrays."""
     lengths, lowers, uppers = [], [], []
     done: list[ColumnSum] = []
     waiting = Linear()
-    for lower, body, upper in rows:
+    for lower, body, upper in constraints:
         waiting.columns += body.columns
         waiting.coefficients += body.coefficients
         lengths.append(len(body.columns) + sum(len(each.columns) for each in body.sums))
@@ -237,7 +237,9 @@ def _sides(relation: Any) -> tuple[float, list[tuple[Any, float]], float]:
     if isinstance(relation, expr.RangedExpression):
         lower, body, upper = relation.args
         if not (_is_number(lower) and _is_number(upper)):
-            raise ValueError(f"the range {relation} has a variable end. Write it as two rows.")
+            raise ValueError(
+                f"the range {relation} has a variable end. Write it as two constraints."
+            )
         return _number(lower), [(body, 1.0)], _number(upper)
     left, right = relation.args
     equal = isinstance(relation, expr.EqualityExpression)
@@ -249,7 +251,7 @@ def _sides(relation: Any) -> tuple[float, list[tuple[Any, float]], float]:
 
 
 def _factors(term: Any) -> list[Any] | None:
-    """Return what a product, a whole power or a quotient multiplies, or None for anything else."""
+    """Return what a product, an integer power or a quotient multiplies, or else None."""
     if isinstance(term, expr.ProductExpression):
         return list(term.args)
     if type(term) is expr.PowExpression and _is_count(term.arg(1)):

@@ -1,7 +1,7 @@
-"""What the rows imply about the graph.
+"""What the constraints imply about the graph.
 
-Facts are read from the compiled rows and not from the constraints' types, so a user's function
-gets the same cuts, starts and parent sets as the built-in constraint that it resembles.
+Facts are read from the compiled coefficients and not from the components' types, so a user's
+function gets the same cuts, starts and parent sets as the built-in constraint that it resembles.
 """
 
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from bcopt.milp.columns import Domains
 from bcopt.milp.program import Constraints
 
 _PASSES = 3  # enough to follow a fixed `used` through to its arcs and their parent sets
-_MARGIN = 1e-6  # of a coefficient: a row that misses by less is left to the solver
-_ROUNDING = 1e-9  # of a row's coefficients, in a sum of them
+_MARGIN = 1e-6  # of a coefficient: a constraint that misses by less is left to the solver
+_ROUNDING = 1e-9  # of a constraint's coefficients, in a sum of them
 
 
 class Facts(NamedTuple):
@@ -34,86 +34,98 @@ class Facts(NamedTuple):
         return parent_sets.count_among(sets, np.arange(len(self.allowed)) < self.attributes)
 
 
-def infer(rows: Constraints, domains: Domains, arc: Array, attributes: int) -> Facts:
-    """Fix the binary columns that a row leaves no choice, and find the limits on parents."""
+def infer(constraints: Constraints, domains: Domains, arc: Array, attributes: int) -> Facts:
+    """Fix the binary columns that a constraint leaves no choice, and find the limits on parents."""
     lower, upper, _ = domains
-    sizes = np.abs(rows.matrix.data)
-    largest, rounding = rows.per_row(sizes, np.maximum), _ROUNDING * rows.per_row(sizes)
+    sizes = np.abs(constraints.matrix.data)
+    largest, rounding = (
+        constraints.per_row(sizes, np.maximum),
+        _ROUNDING * constraints.per_row(sizes),
+    )
     for _ in range(_PASSES):
-        if not _fix_forced(rows, domains, largest, rounding):
+        if not _fix_forced(constraints, domains, largest, rounding):
             break
     allowed, required = upper[arc] > 0, lower[arc] > 0
-    limits = _parent_limits(rows, lower, upper, arc, attributes)
+    limits = _parent_limits(constraints, lower, upper, arc, attributes)
     return Facts(lower, upper, allowed, required, *limits, attributes)
 
 
-def activity_range(rows: Constraints, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Return the least and the most that each row can add up to."""
-    coefficients, columns = rows.matrix.data, rows.matrix.indices
+def activity_range(constraints: Constraints, lower: Array, upper: Array) -> tuple[Array, Array]:
+    """Return the least and the most that each constraint can add up to."""
+    coefficients, columns = constraints.matrix.data, constraints.matrix.indices
     at_lower, at_upper = coefficients * lower.take(columns), coefficients * upper.take(columns)
-    least = rows.per_row(np.minimum(at_lower, at_upper))
-    return least, rows.per_row(np.maximum(at_lower, at_upper, out=at_upper))
+    least = constraints.per_row(np.minimum(at_lower, at_upper))
+    return least, constraints.per_row(np.maximum(at_lower, at_upper, out=at_upper))
 
 
-def _fix_forced(rows: Constraints, domains: Domains, largest: Array, rounding: Array) -> bool:
-    """Fix each binary column whose step would break a row, and say whether there was one."""
+def _fix_forced(
+    constraints: Constraints, domains: Domains, largest: Array, rounding: Array
+) -> bool:
+    """Fix each binary column whose step would break a constraint, and say whether there was one."""
     lower, upper, integer = domains
-    least, most = activity_range(rows, lower, upper)
+    least, most = activity_range(constraints, lower, upper)
     with np.errstate(invalid="ignore"):
-        room_to_rise, room_to_fall = rows.upper - least + rounding, most - rows.lower + rounding
+        room_to_rise, room_to_fall = (
+            constraints.upper - least + rounding,
+            most - constraints.lower + rounding,
+        )
     tight = np.fmin(room_to_rise, room_to_fall) < largest * (1 - _MARGIN)
     if not tight.any():
         return False
-    rows = rows.take(tight)
-    columns, positive = rows.matrix.indices, rows.matrix.data > 0
+    constraints = constraints.take(tight)
+    columns, positive = constraints.matrix.indices, constraints.matrix.data > 0
     free = (integer & (lower == 0) & (upper == 1)).take(columns)
-    step = np.abs(rows.matrix.data) * (1 - _MARGIN)
-    cannot_rise = free & (step > rows.per_entry(room_to_rise[tight]))
-    cannot_fall = free & (step > rows.per_entry(room_to_fall[tight]))
+    step = np.abs(constraints.matrix.data) * (1 - _MARGIN)
+    cannot_rise = free & (step > constraints.per_entry(room_to_rise[tight]))
+    cannot_fall = free & (step > constraints.per_entry(room_to_fall[tight]))
     upper[columns[np.where(positive, cannot_rise, cannot_fall)]] = 0
     lower[columns[np.where(positive, cannot_fall, cannot_rise)]] = 1
     return bool(cannot_rise.any() or cannot_fall.any())
 
 
 def _parent_limits(
-    rows: Constraints, lower: Array, upper: Array, arc: Array, attributes: int
+    constraints: Constraints, lower: Array, upper: Array, arc: Array, attributes: int
 ) -> tuple[Array, Array]:
-    """Find the rows that say: of all the open arcs into one node, at most so many."""
-    columns, coefficients = rows.matrix.indices, rows.matrix.data
+    """Find the constraints that say: of all the open arcs into one node, at most so many."""
+    columns, coefficients = constraints.matrix.indices, constraints.matrix.data
     free = lower < upper
     is_free = free.take(columns)
     head = np.full(len(lower), -1.0)
     head[arc] = np.arange(len(arc))
 
     def shared_by_free_columns(values: Array) -> Array:
-        """Return the value that all of a row's free entries have, or NaN."""
+        """Return the value that all of a constraint's free entries have, or NaN."""
         values = np.where(is_free, values, np.nan)
-        lowest, highest = (rows.per_row(values, end, np.nan) for end in (np.fmin, np.fmax))
+        lowest, highest = (constraints.per_row(values, end, np.nan) for end in (np.fmin, np.fmax))
         return np.where(lowest == highest, lowest, np.nan)
 
-    # Such a row reads: unit · (free arcs into `child`) + fixed ≤ upper, or the same turned round.
+    # It reads: unit · (free arcs into `child`) + fixed ≤ upper, or the same turned round.
     heads, unit = shared_by_free_columns(head.take(columns)), shared_by_free_columns(coefficients)
     about_one_node = (heads >= 0) & ~np.isnan(unit)
     child = np.where(about_one_node, heads, 0).astype(int)
-    fixed = rows.activity(np.where(free, 0, lower))
-    side = np.where(unit > 0, rows.upper, rows.lower)
+    fixed = constraints.activity(np.where(free, 0, lower))
+    side = np.where(unit > 0, constraints.upper, constraints.lower)
     room = np.floor((side - fixed) / unit + _MARGIN)
 
     def limits(tails: Array) -> Array:
-        """Limit each node's arcs among `tails`, by the rows that hold all the free ones."""
+        """Limit each node's arcs among `tails`, by the constraints that hold all the free ones."""
         counted = np.zeros(len(lower), dtype=bool)
         counted[tails] = free[tails]
         most = free[tails].sum(axis=0).astype(float)
-        covers = about_one_node & (rows.per_row(counted.take(columns)) == most[child])
+        covers = about_one_node & (constraints.per_row(counted.take(columns)) == most[child])
         np.minimum.at(most, child[covers], room[covers])
         return np.maximum(most + lower[tails].sum(axis=0), 0).astype(int)
 
     return limits(arc[:attributes]), limits(arc)
 
 
-def removable(rows: Constraints, width: int) -> Array:
-    """Say for each column whether lowering it can never break a row."""
-    has_lower, has_upper = (rows.per_entry(np.isfinite(side)) for side in (rows.lower, rows.upper))
+def removable(constraints: Constraints, width: int) -> Array:
+    """Say for each column whether lowering it can never break a constraint."""
+    has_lower, has_upper = (
+        constraints.per_entry(np.isfinite(side)) for side in (constraints.lower, constraints.upper)
+    )
     result = np.ones(width, dtype=bool)
-    result[rows.matrix.indices[np.where(rows.matrix.data > 0, has_lower, has_upper)]] = False
+    result[
+        constraints.matrix.indices[np.where(constraints.matrix.data > 0, has_lower, has_upper)]
+    ] = False
     return result

@@ -1,4 +1,4 @@
-"""The parent sets of each child, their variables, and the rows that tie those to the arcs."""
+"""The parent sets of each child, their variables, and the links from those to the arcs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -159,7 +159,7 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraint
 
         Σ_S family[v, S] = 1,    Σ_{S ∋ u} family[v, S] = A[u, v]
 
-    With only some, each = becomes ≤, and two more kinds of row are needed:
+    With only some, each = becomes ≤, and two more kinds of constraint are needed:
 
         Σ_{S ∌ u} family[v, S] ≤ 1 − A[u, v]
         family[v, S] ≥ 1 − Σ_{u in S} (1 − A[u, v]) − Σ_{u not in S} A[u, v]
@@ -170,18 +170,18 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraint
         (np.append(columns[held], arcs[u]), np.append(ones[held], -1), 0.0)
         for u, held in zip(tails, holds, strict=True)
     ]
-    rows = [(columns, ones, 1.0), *with_parent]
+    constraints = [(columns, ones, 1.0), *with_parent]
     in_no_set = np.delete(arcs, tails)
     in_no_set = in_no_set[in_no_set != ZERO]
     if covered:
         if len(in_no_set):
-            rows.append((in_no_set, np.ones(len(in_no_set)), 0.0))
-        block = Constraints.at_most(rows)
+            constraints.append((in_no_set, np.ones(len(in_no_set)), 0.0))
+        block = Constraints.at_most(constraints)
         return block._replace(lower=block.upper)
     for u, held in zip(tails, holds, strict=True):
-        rows.append((np.append(columns[~held], arcs[u]), np.append(ones[~held], 1), 1.0))
-    rows += [(np.append(columns, arc), np.append(ones, 1), 1.0) for arc in in_no_set]
+        constraints.append((np.append(columns[~held], arcs[u]), np.append(ones[~held], 1), 1.0))
+    constraints += [(np.append(columns, arc), np.append(ones, 1), 1.0) for arc in in_no_set]
     for column, parents in zip(columns, parent_sets.to_tuples(sets), strict=True):
         agreement = np.where(np.isin(np.arange(len(arcs)), parents), 1, -1)
-        rows.append((np.append(arcs, column), np.append(agreement, -1), len(parents) - 1.0))
-    return Constraints.at_most(rows)
+        constraints.append((np.append(arcs, column), np.append(agreement, -1), len(parents) - 1.0))
+    return Constraints.at_most(constraints)

@@ -1,4 +1,7 @@
-"""Adding what a stated model leaves implicit: the links between variables, and acyclicity."""
+"""Adding what a built model leaves implicit: the links between variables, and acyclicity.
+
+`finish` does so in arrays for a solve, and `complete` in Pyomo for `build_model`.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +16,9 @@ from bcopt.milp.builder import Builder
 from bcopt.milp.facts import Facts
 from bcopt.milp.model import Model, describe
 from bcopt.milp.paths import ACYCLIC
-from bcopt.milp.presolve import settle_families
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Objective, Program, padded
 from bcopt.milp.sameness import Sameness
-from bcopt.milp.to_pyomo import free_name, write_rows
+from bcopt.milp.to_pyomo import free_name, write_constraints
 
 
 def finish(
@@ -36,14 +38,16 @@ def finish(
         same = sameness(model, families, model.objectives[0].dense(builder.register.count))
         others = Constraints.at_most([same.constraint(x) for x in unlike])
         _add(builder, "distinct", others if unlike else same.edges(builder))
-    model_columns, stated = builder.register.count, builder.rows()
+    model_columns, constraints = builder.register.count, builder.constraints()
     costs = [objective.dense(model_columns) for objective in model.objectives]
     facts = _with_family_limits(builder.facts(), families)
     if prune:
-        useless = presolve.useless_arcs(builder, stated, facts, costs, margin)
+        useless = presolve.useless_arcs(builder, constraints, facts, costs, margin)
         facts.upper[builder.arc[useless]], facts.allowed[useless] = 0, False
 
-    implied = _implied_rows(builder, model.specification.acyclicity, facts, families, tighten)
+    implied = _implied_constraints(
+        builder, model.specification.acyclicity, facts, families, tighten
+    )
     lower, upper, integer = builder.register.domains()
     lower[:model_columns], upper[:model_columns] = facts.lower, facts.upper
     builder.register.closed = True
@@ -52,7 +56,7 @@ def finish(
         upper,
         integer,
         units=np.ones(len(lower)),
-        constraints=stated,
+        constraints=constraints,
         implied=implied,
         model_columns=model_columns,
         parts=builder.parts,
@@ -77,20 +81,20 @@ def sameness(model: Model, families: FamilyColumns, cost: Array) -> Sameness:
 
 
 def complete(model: Model, tighten: bool) -> Any:
-    """Return the Pyomo model with every row written, and every arc and parent set kept."""
+    """Return the Pyomo model with every constraint written, and every arc and parent set kept."""
     builder = model.builder
     encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
     families = _link(model, prune=False)
     facts = _with_family_limits(builder.facts(), families)
-    _implied_rows(builder, encoding, facts, families, tighten)
+    _implied_constraints(builder, encoding, facts, families, tighten)
     builder.paths.write_what_was_read()
     if encoding == "powers":
         builder.paths.write_acyclicity()
-    for name, rows in builder.paths.take_rows().items():
+    for name, constraints in builder.paths.take_rows().items():
         if name == ACYCLIC:
-            write_rows(builder, _new_block(builder, ACYCLIC), "rows", rows)
+            write_constraints(builder, _new_block(builder, ACYCLIC), "rows", constraints)
         else:
-            write_rows(builder, builder.pyomo.paths, name, rows)
+            write_constraints(builder, builder.pyomo.paths, name, constraints)
     _settle_variables(builder)
     builder.pyomo.legend = dict(enumerate(builder.nodes.names))
     return builder.pyomo
@@ -135,13 +139,13 @@ def _has_scores_alone(model: Model) -> bool:
 def _link(model: Model, prune: bool, margin: float | None = None) -> FamilyColumns:
     """Tie the products, the used attributes and the parent sets to the arcs."""
     builder = model.builder
-    if (rows := builder.products.take_rows()) is not None:
-        _add(builder, "products", rows)
+    if (constraints := builder.products.take_rows()) is not None:
+        _add(builder, "products", constraints)
     if builder.droppable:
         _add(builder, "used_links", _used_links(builder))
-    families, rows = settle_families(builder, model.objectives, prune, margin)
-    if rows.height:
-        _add(builder, "family_links", rows)
+    families, constraints = presolve.settle_families(builder, model.objectives, prune, margin)
+    if constraints.height:
+        _add(builder, "family_links", constraints)
     return families
 
 
@@ -168,18 +172,18 @@ def _with_family_limits(facts: Facts, families: FamilyColumns) -> Facts:
     return facts._replace(max_parents=limit)
 
 
-def _implied_rows(
+def _implied_constraints(
     builder: Builder, encoding: Any, facts: Facts, families: FamilyColumns, tighten: bool
 ) -> list[Constraints]:
     blocks = []
 
     def add(name: str, write: Any, *arguments: Any) -> None:
         block = _new_block(builder, name)
-        rows = write(builder, block, *arguments)
-        blocks.append(rows)
-        builder.charge(block.local_name, rows)
+        constraints = write(builder, block, *arguments)
+        blocks.append(constraints)
+        builder.charge(block.local_name, constraints)
         if builder.complete:
-            write_rows(builder, block, "rows", rows)
+            write_constraints(builder, block, "rows", constraints)
 
     # With more parents than one, the families' own cuts are the stronger.
     single_parents = facts.attributes_in(families.sets).max(initial=0) <= 1
@@ -190,11 +194,11 @@ def _implied_rows(
     return blocks
 
 
-def _add(builder: Builder, name: str, rows: Constraints) -> None:
+def _add(builder: Builder, name: str, constraints: Constraints) -> None:
     block = _new_block(builder, name)
-    builder.record(block.local_name, f"the rows {name}", rows)
+    builder.record(block.local_name, f"the constraints {name}", constraints)
     if builder.complete:
-        write_rows(builder, block, "rows", rows)
+        write_constraints(builder, block, "rows", constraints)
 
 
 def _new_block(builder: Builder, stem: str) -> Any:

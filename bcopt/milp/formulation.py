@@ -126,7 +126,7 @@ def specification_of(formulation: Formulation, source: Dataset | Nodes) -> Speci
 
 
 def complete_model(formulation: Formulation, data: Dataset, tighten: bool) -> Any:
-    """Return the formulation's Pyomo model, with no row left to the solve."""
+    """Return the formulation's Pyomo model, with no constraint left to the solve."""
     written_out(formulation.acyclicity, len(data.nodes))  # refuses before any work is done
     return complete(Model(specification_of(formulation, data), complete=True), tighten)
 

@@ -1,4 +1,8 @@
-"""Building a model: each constraint and objective in a block of its own."""
+"""Building a model: each constraint and objective runs in a block of its own, and is compiled.
+
+After `Model` come its helpers: reading what a component gave, naming it in an error, and refusing
+whatever it did that the compiled constraints would miss.
+"""
 
 import re
 import warnings
@@ -40,7 +44,7 @@ class Specification(NamedTuple):
 
 
 class Model:
-    """A stated model: the builder that holds its rows, and its compiled objectives."""
+    """A built model: the builder that holds its constraints, and its compiled objectives."""
 
     def __init__(
         self, specification: Specification, complete: bool = False, may_drop: bool = True
@@ -48,13 +52,13 @@ class Model:
         """Unless attributes `may_drop`, raise AttributesMayDrop if a component reads `m.used`."""
         encodings.check(specification.acyclicity, len(specification.nodes))
         try:
-            self._state(specification, complete)
+            self._build(specification, complete)
         except AttributesMayDrop:
             if not may_drop:
                 raise
-            self._state(specification._replace(droppable=True), complete)
+            self._build(specification._replace(droppable=True), complete)
 
-    def _state(self, specification: Specification, complete: bool) -> None:
+    def _build(self, specification: Specification, complete: bool) -> None:
         nodes, data, objectives, constraints, acyclicity, within, start, _, droppable = (
             specification
         )
@@ -63,14 +67,14 @@ class Model:
         self.view = View(self.builder, data, start)
         self.objectives: list[Linear] = []
         self.blocks: dict[str, Any] = {}  # each component's own
-        self._snapshots, self._pyomo_rows = Snapshots(), 0
+        self._snapshots, self._pyomo_constraints = Snapshots(), 0
         if start is not None:
             self.view.suggest(start)
         for constraint in [*constraints, acyclicity] if callable(acyclicity) else constraints:
             self._add_constraint(constraint)
         for name, objective in zip(("objective", "then"), objectives, strict=False):
             self._add_objective(name, objective)
-        refuse_what_is_not_compiled(self.builder.pyomo, self._pyomo_rows)
+        refuse_what_is_not_compiled(self.builder.pyomo, self._pyomo_constraints)
         watched = own_variables(self.builder.pyomo) if self.builder.rules else ()
         self._bounds = {id(variable): variable.bounds for variable in watched}
 
@@ -78,12 +82,14 @@ class Model:
         """Refuse what a lazy rule has stated in any way but by yielding it."""
         if not self.builder.rules:
             return
-        refuse_what_is_not_compiled(self.builder.pyomo, self._pyomo_rows)
+        refuse_what_is_not_compiled(self.builder.pyomo, self._pyomo_constraints)
         with blamed_on("a lazy rule"):
             self._snapshots.compare()
             for variable in own_variables(self.builder.pyomo):
                 if variable.fixed or variable.bounds != self._bounds.get(id(variable), (0, 1)):
-                    raise ValueError(f"it makes, bounds or fixes {variable.name}. Yield a row.")
+                    raise ValueError(
+                        f"it makes, bounds or fixes {variable.name}. Yield a constraint."
+                    )
 
     def _add_constraint(self, constraint: Component) -> None:
         with self._component(constraint, "constraint") as relations:
@@ -114,7 +120,7 @@ class Model:
 
     @contextmanager
     def _component(self, component: Any, role: str) -> Iterator[list[Any]]:
-        """Give a component its block, then compile the rows there and those that it yielded."""
+        """Give a component its block, then compile what it put there and what it yielded."""
         if not callable(component) or isinstance(component, type):
             hint = f" Write {component.__name__}(...)." if isinstance(component, type) else ""
             raise TypeError(f"The {role} {component!r} is not a function of the view m.{hint}")
@@ -127,34 +133,34 @@ class Model:
         relations: list[Any] = []
         with blamed_on(owner):
             yield relations
-            rows = gather(self._compiled(block, relations))
+            constraints = gather(self._compiled(block, relations))
             for variable in own_variables(block):
                 builder.register.column(variable)
             builder.settle_bounds()
             refuse_relaxed(builder.pyomo.arc)
             self._snapshots.compare()
             self._snapshots.add(block, owner)
-        builder.record(name, owner, rows)
+        builder.record(name, owner, constraints)
 
     def _compiled(self, block: Any, relations: list[Any]) -> Iterator[tuple[float, Linear, float]]:
         builder, stopwatch = self.builder, limits.running_stopwatch()
         for constraint in list(block.component_data_objects(pyo.Constraint, active=True)):
-            lower, body, upper = row = builder.compiler.row(constraint.expr)
-            self._pyomo_rows += 1
+            lower, body, upper = compiled = builder.compiler.row(constraint.expr)
+            self._pyomo_constraints += 1
             if builder.complete and not body.plain:
                 constraint.set_value(as_relation(builder, lower, body, upper))
-            yield row
+            yield compiled
         if builder.complete:
             # Only now is it known which names the component has taken.
             block.add_component(free_name(block, "rows"), written := pyo.ConstraintList())
         for relation in relations:
             stopwatch.check()
-            lower, body, upper = row = builder.compiler.row(relation)
+            lower, body, upper = compiled = builder.compiler.row(relation)
             if builder.complete:
                 as_given = body.plain and hasattr(relation, "args")
                 written.add(relation if as_given else as_relation(builder, lower, body, upper))
-                self._pyomo_rows += 1
-            yield row
+                self._pyomo_constraints += 1
+            yield compiled
 
     def _other_statements(self) -> tuple[int, ...]:
         """Count what a constraint can state besides the relations that it yields."""
@@ -182,8 +188,8 @@ def lazy_relations_in(result: Any) -> Iterator[Any]:
     for relation in relations_in(result):
         if isinstance(relation, bool | np.bool_):
             raise TypeError(
-                "it gave False, which no structure could meet. Yield a row on the variables that "
-                "this point breaks, and use point.value only to find it."
+                "it gave False, which no structure could meet. Yield a constraint on the "
+                "variables that this point breaks, and use point.value only to find it."
             )
         yield relation
 
@@ -197,7 +203,9 @@ def relations_in(result: Any) -> Iterator[Any]:
     for count, relation in enumerate(result if several else [result], 1):
         if not is_relation(relation):
             raise TypeError(f"it must yield relations (<=, >= or ==), not {relation}.")
-        limits.check(count, limits.MODEL_ROWS, "rows", "Sum rows together, or use m.lazy.")
+        limits.check(
+            count, limits.MODEL_ROWS, "constraints", "Sum constraints together, or use m.lazy."
+        )
         stopwatch.check()
         if not (isinstance(relation, bool | np.bool_) and relation):
             yield relation
@@ -230,7 +238,7 @@ def short_name(component: Any) -> str:
 
 
 class Snapshots:
-    """Notices when a component changes something that an earlier one's rows were compiled from."""
+    """Notices when a component changes something that an earlier one was compiled from."""
 
     def __init__(self) -> None:
         self._taken: list[tuple[str, Any, list[Any]]] = []
@@ -240,7 +248,7 @@ class Snapshots:
             now = _contents(part)
             if len(now) != len(contents) or any(map(_differ, now, contents)):
                 raise ValueError(
-                    f"it changes {part.name}, but the rows of {earlier} are already compiled. "
+                    f"it changes {part.name}, but {earlier} is already compiled. "
                     "Give that component the final value."
                 )
 
@@ -266,15 +274,17 @@ def refuse_relaxed(variables: Any) -> None:
             raise ValueError(f"it changes the domain of {variable.name}, which must stay binary.")
 
 
-def refuse_what_is_not_compiled(model: Any, compiled_rows: int) -> None:
-    rows = 0
+def refuse_what_is_not_compiled(model: Any, compiled_constraints: int) -> None:
+    constraints = 0
     for part in model.component_objects(active=True):
         if part.ctype is pyo.Constraint:
-            rows += sum(row.active for row in part.values())
+            constraints += sum(constraint.active for constraint in part.values())
         elif part.ctype not in _UNDERSTOOD and part is not model.component("objective"):
-            raise TypeError(f"{part.name} is a {part.ctype.__name__}. Write it as linear rows.")
-    if rows != compiled_rows:
+            raise TypeError(
+                f"{part.name} is a {part.ctype.__name__}. Write it as linear constraints."
+            )
+    if constraints != compiled_constraints:
         raise ValueError(
-            "A component has added or removed rows outside its own m.block, or in a lazy rule. "
-            "Yield the rows instead."
+            "A component has added or removed constraints outside its own m.block, or in a lazy "
+            "rule. Yield the constraints instead."
         )

@@ -1,8 +1,8 @@
-"""The rows of the powers of the adjacency matrix, and of reachability.
+"""The constraints of the powers of the adjacency matrix, and of reachability.
 
 Only zero against non-zero matters, so a product is an AND and a sum is an OR. Once the arcs are
-binary, the rows force these variables to 0 or 1. Each method here writes a row, or a few, once.
-A complete model calls them all, and a solve calls those that its answers break.
+binary, the constraints force these variables to 0 or 1. Each method here writes a few of them,
+once. A complete model calls them all, and a solve calls those that its answers break.
 """
 
 from collections import defaultdict
@@ -19,14 +19,14 @@ from bcopt.milp.columns import ColumnRegister, IndexedColumns
 from bcopt.milp.program import ZERO, Constraints, Inequality
 
 ANY_LENGTH = 0  # in place of a power's k, it means R
-ACYCLIC = "acyclic"  # the name of the rows R[v, v] = 0
+ACYCLIC = "acyclic"  # the name of the constraints R[v, v] = 0
 
 
 class Paths:
     """Keeps the variables `power[k, u, v]`, `reach[u, v]` and `step[k, u, w, v]` on `block`.
 
     With `by_powers`, R is the OR of the powers. Otherwise it comes from R = A + R A, which has
-    one solution in an acyclic graph and takes a factor of n fewer rows.
+    one solution in an acyclic graph and takes a factor of n fewer constraints.
     """
 
     def __init__(
@@ -63,25 +63,25 @@ class Paths:
         return np.array([matrices[k][u, v] for k, u, v in self.read], dtype=float)
 
     def take_rows(self) -> dict[str, Constraints]:
-        """Return the rows written since the last call, by their name in the model."""
+        """Return the constraints written since the last call, by their name in the model."""
         pending, self._pending = self._pending, defaultdict(list)
-        blocks = {name: Constraints.at_most(rows) for name, rows in pending.items()}
+        blocks = {name: Constraints.at_most(constraints) for name, constraints in pending.items()}
         if ACYCLIC in blocks:
             blocks[ACYCLIC] = blocks[ACYCLIC]._replace(lower=blocks[ACYCLIC].upper)
         return blocks
 
     def forbid_cycle(self, cycle: Sequence[int]) -> None:
-        """Write the rows by which the powers rule out one cycle."""
+        """Write the constraints by which the powers rule out one cycle."""
         self.follow([*cycle, cycle[0]])
         self._no_return(cycle[0])
 
     def follow(self, walk: Sequence[int]) -> None:
-        """Write the rows by which a walk of k arcs raises P[k] between its ends."""
+        """Write the constraints by which a walk of k arcs raises P[k] between its ends."""
         for k, (w, v) in enumerate(pairwise(walk[1:]), 1):
             self._extend(k, walk[0], w, v)
 
     def raise_reach(self, path: Sequence[int]) -> None:
-        """Write the rows by which a path raises R between its ends."""
+        """Write the constraints by which a path raises R between its ends."""
         if self.by_powers:
             self.follow(path)
             self._reach_from_power(len(path) - 1, path[0], path[-1])
@@ -91,7 +91,7 @@ class Paths:
             self._extend(ANY_LENGTH, path[0], w, v)
 
     def bound_above(self, k: int, u: int, v: int, arcs: Array) -> None:
-        """Write the rows that hold P[k, u, v] or R[u, v] down, back along the marked `arcs`."""
+        """Write the upper bounds on P[k, u, v] or R[u, v], back along the marked `arcs`."""
         waiting, seen = [(k, v)], {(k, v)}
         while waiting:
             k, v = waiting.pop()
@@ -107,13 +107,13 @@ class Paths:
             seen.update(earlier)
 
     def write_acyclicity(self) -> None:
-        """Write all the rows of R[v, v] = 0."""
+        """Write all the constraints of R[v, v] = 0."""
         for u in range(self._nodes):
             self._extend_all(range(1, self._nodes), u)
             self._no_return(u)
 
     def write_what_was_read(self) -> None:
-        """Write all the rows that define the variables that components have read."""
+        """Write all the constraints that define the variables that components have read."""
         longest: dict[int, int] = defaultdict(int)  # the highest power needed from each source
         for_reach = self._nodes - 1 if self.by_powers else 1
         for k, u, _ in self.read:
@@ -151,7 +151,7 @@ class Paths:
                     self._extend(k, u, w, v)
 
     def _extend(self, k: int, u: int, w: int, v: int) -> None:
-        """Write one of these rows.
+        """Write one of these constraints.
 
         power_lower:  P[k + 1, u, v] ≥ P[k, u, w] + A[w, v] − 1,  where P[1] is A
         reach_lower:  R[u, v] ≥ R[u, w] + A[w, v] − 1
@@ -204,7 +204,7 @@ class Paths:
     def _write(self, name: str, columns: list[int], coefficients: list[int], limit: int) -> None:
         self._count += 1
         remedy = "Read m.reach or m.power from fewer source nodes, or use acyclicity='auto'."
-        limits.check(self._count, limits.MODEL_ROWS, "rows for paths", remedy)
+        limits.check(self._count, limits.MODEL_ROWS, "constraints for paths", remedy)
         self._pending[name].append((columns, coefficients, limit))
 
     def _is_new(self, key: Hashable) -> bool:

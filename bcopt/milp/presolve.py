@@ -28,7 +28,7 @@ class _Kept(NamedTuple):
 def settle_families(
     builder: Builder, objectives: list[Linear], prune: bool, margin: float | None
 ) -> tuple[FamilyColumns, Constraints]:
-    """Give columns to the sets that remain, and return them with the rows that link them.
+    """Give columns to the sets that remain, and return them with the constraints that link them.
 
     The objectives' family sums become ordinary terms.
     """
@@ -60,12 +60,12 @@ def _remaining_sets(
     book = builder.families
     if not book.children:
         return {}
-    rows, facts, width = builder.rows(), builder.facts(), builder.register.count
+    constraints, facts, width = builder.constraints(), builder.facts(), builder.register.count
     costs = [objective.dense(width) for objective in objectives]
-    loose = loose_arcs(builder, rows, facts, costs)
-    # A lazy rule may put any variable that was read into a row.
-    in_a_row = (facts.lower == facts.upper) | bool(builder.rules)
-    in_a_row[rows.matrix.indices] = True
+    loose = loose_arcs(builder, constraints, facts, costs)
+    # A lazy rule may put any variable that was read into a constraint.
+    constrained = (facts.lower == facts.upper) | bool(builder.rules)
+    constrained[constraints.matrix.indices] = True
 
     if margin is None and len(objectives) > 1:
         margin = 0.0  # a set that ties on the first objective may win on the second
@@ -87,7 +87,7 @@ def _remaining_sets(
             gain = values[0] + sum(arc_costs.take(parents) for parents in sets.T)
             gain[places] += costs[0][columns]
             pinned = np.zeros(len(sets), dtype=bool)
-            pinned[places] = in_a_row[columns]
+            pinned[places] = constrained[columns]
             needed = ~dominated(sets, gain, loose[:, v], pinned, margin)
         kept[v] = _Kept(sets[needed], [each[needed] for each in values], covered)
         check_kept(sum(len(own.sets) for own in kept.values()))
@@ -104,12 +104,14 @@ def _values(objective: Linear, child: int, index: SetIndex, count: int) -> Array
     return total
 
 
-def loose_arcs(builder: Builder, rows: Constraints, facts: Facts, costs: list[Array]) -> Array:
-    """Mark the arcs whose removal can break no row, those still to be generated included."""
+def loose_arcs(
+    builder: Builder, constraints: Constraints, facts: Facts, costs: list[Array]
+) -> Array:
+    """Mark the arcs whose removal can break no constraint, those still to be generated included."""
     none = np.zeros(builder.arc.shape, dtype=bool)
     if not all(rule.monotone for rule in builder.rules):
         return none
-    may_fall = removable(rows, builder.register.count)
+    may_fall = removable(constraints, builder.register.count)
     # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
     paths = np.fromiter(builder.paths.read.values(), dtype=int)
     wanted = ~may_fall[paths] | (facts.lower[paths] > 0)
@@ -121,14 +123,18 @@ def loose_arcs(builder: Builder, rows: Constraints, facts: Facts, costs: list[Ar
 
 
 def useless_arcs(
-    builder: Builder, rows: Constraints, facts: Facts, costs: list[Array], margin: float | None
+    builder: Builder,
+    constraints: Constraints,
+    facts: Facts,
+    costs: list[Array],
+    margin: float | None,
 ) -> Array:
     """Mark the arcs that no constraint needs, and that lose more than any `margin`."""
     first, last = costs[0][builder.arc], costs[-1][builder.arc]
     unwanted = (first < 0) | ((first == 0) & (last <= 0))
     if margin is not None:
         unwanted = first < -margin - _TIE * np.abs(first).max()
-    return unwanted & loose_arcs(builder, rows, facts, costs)
+    return unwanted & loose_arcs(builder, constraints, facts, costs)
 
 
 def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, margin: float | None) -> Array:

@@ -15,7 +15,7 @@ Inequality: TypeAlias = tuple[Any, Any, float]  # columns, coefficients, and a l
 
 
 class Constraints(NamedTuple):
-    """The rows lower ≤ matrix · x ≤ upper. The matrix may end at the last column that it uses."""
+    """lower ≤ matrix · x ≤ upper, a row for each. The matrix may end at its last used column."""
 
     matrix: csr_array
     lower: Array
@@ -25,7 +25,7 @@ class Constraints(NamedTuple):
     def of(
         cls, lengths: Any, columns: Any, coefficients: Any, lower: Any, upper: Any
     ) -> "Constraints":
-        """Gather rows from their entries, listed row by row. A column may repeat in a row."""
+        """Gather constraints from their entries, one after another. A column may repeat in one."""
         if not len(lengths):
             return NO_CONSTRAINTS
         columns = np.array(columns, dtype=np.int32)
@@ -41,16 +41,16 @@ class Constraints(NamedTuple):
     def alike(
         cls, columns: Array, coefficients: Sequence[float], lower: Any, upper: Any
     ) -> "Constraints":
-        """Gather rows that share their coefficients; `columns` has one line for each row."""
+        """Gather constraints that share their coefficients; `columns` has a row for each."""
         count, length = columns.shape
         repeated = np.tile(coefficients, count)
         return cls.of(np.full(count, length), columns.ravel(), repeated, lower, upper)
 
     @classmethod
-    def at_most(cls, rows: Sequence[Inequality]) -> "Constraints":
-        if not rows:
+    def at_most(cls, inequalities: Sequence[Inequality]) -> "Constraints":
+        if not inequalities:
             return NO_CONSTRAINTS
-        columns, coefficients, limits = zip(*rows, strict=True)
+        columns, coefficients, limits = zip(*inequalities, strict=True)
         entries = np.concatenate(columns), np.concatenate(coefficients)
         return cls.of(list(map(len, columns)), *entries, -np.inf, limits)
 
@@ -81,7 +81,7 @@ class Constraints(NamedTuple):
         return self.matrix.indptr[1:] - self.matrix.indptr[:-1]
 
     def take(self, chosen: Array) -> "Constraints":
-        """Return the rows that a Boolean array marks, several times faster than SciPy does."""
+        """Return those that a Boolean array marks, several times faster than SciPy does."""
         matrix, entries = self.matrix, self.per_entry(chosen)
         starts = _starts(self.lengths[chosen])
         taken = csr_array(
@@ -90,12 +90,12 @@ class Constraints(NamedTuple):
         return Constraints(taken, self.lower[chosen], self.upper[chosen])
 
     def with_coefficients(self, coefficients: Array) -> "Constraints":
-        """Return the same rows with another number for each entry."""
+        """Return the same constraints with another number for each entry."""
         entries = coefficients, self.matrix.indices, self.matrix.indptr
         return self._replace(matrix=csr_array(entries, self.matrix.shape))
 
     def in_units(self, units: Array) -> "Constraints":
-        """Return the same rows on columns that are measured in `units`, one for each column."""
+        """Return the same constraints on columns that are each measured in their `units`."""
         return self.with_coefficients(self.matrix.data * units[self.matrix.indices])
 
     def entries_of(self, row: int) -> slice:
@@ -143,7 +143,7 @@ def padded(values: Array, width: int, fill: float = 0) -> Array:
 
 
 class Part(NamedTuple):
-    """The rows of one component, with the words by which an error names it."""
+    """The constraints of one component, with the words by which an error names it."""
 
     owner: str
     constraints: Constraints
@@ -168,27 +168,25 @@ class FamilyColumns(NamedTuple):
 
 @dataclass
 class Program:
-    """Columns and rows, and where the graph is among the columns.
+    """Columns and constraints, and where the graph is among the columns.
 
-    Rows that are generated during the solve may bring later columns. Each of those is continuous,
-    lies between 0 and 1, and costs nothing.
+    Constraints that are generated during the solve may bring later columns. Each of those is
+    continuous, lies between 0 and 1, and costs nothing.
     """
 
     lower: Array
     upper: Array
     integer: Array
     units: Array  # a column's value in the user's units is this times its value here
-    constraints: Constraints  # the rows that every answer is rechecked against
-    implied: list[
-        Constraints
-    ]  # the encoding and the cuts, which every acyclic solution can satisfy
-    model_columns: int  # the later ones belong to the implied rows
-    parts: list[Part]  # the stated rows as their components wrote them
+    constraints: Constraints  # those that every answer is rechecked against
+    implied: list[Constraints]  # the encoding and the cuts, which any acyclic solution can meet
+    model_columns: int  # the later ones belong to the implied constraints
+    parts: list[Part]  # the constraints as their components wrote them
     arc: Array  # the column of each arc
     max_parents: Array  # of each attribute, the class not counted
     max_family: Array  # the most parents of each node, the class counted
     families: FamilyColumns
-    written_out: bool  # whether the rows are meant to rule out every cycle from the start
+    written_out: bool  # whether the encoding is meant to rule out every cycle from the start
 
     @property
     def width(self) -> int:

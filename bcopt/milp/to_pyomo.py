@@ -1,4 +1,4 @@
-"""Writing compiled rows back as Pyomo's, for a complete model."""
+"""Writing compiled constraints back as Pyomo's, for a complete model."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -38,19 +38,21 @@ def as_relation(builder: Builder, lower: float, body: Linear, upper: float) -> A
     return _bounded(lower, _terms(builder, columns.tolist(), values.tolist()), upper)
 
 
-def write_rows(builder: Builder, block: Any, name: str, rows: Constraints) -> None:
-    """Append rows to the list of that name on a block."""
+def write_constraints(builder: Builder, block: Any, name: str, constraints: Constraints) -> None:
+    """Append constraints to the list of that name on a block."""
     if block.component(name) is None:
         block.add_component(name, pyo.ConstraintList())
-    written, starts = block.component(name), rows.matrix.indptr.tolist()
-    columns, values = rows.matrix.indices.tolist(), rows.matrix.data.tolist()
-    for i, (lower, upper) in enumerate(zip(rows.lower.tolist(), rows.upper.tolist(), strict=True)):
+    written, starts = block.component(name), constraints.matrix.indptr.tolist()
+    columns, values = constraints.matrix.indices.tolist(), constraints.matrix.data.tolist()
+    for i, (lower, upper) in enumerate(
+        zip(constraints.lower.tolist(), constraints.upper.tolist(), strict=True)
+    ):
         entries = slice(starts[i], starts[i + 1])
         written.add(_bounded(lower, _terms(builder, columns[entries], values[entries]), upper))
 
 
 def _terms(builder: Builder, columns: list[int], values: list[float]) -> Any:
-    if not any(columns):  # Pyomo refuses a row without a variable, so it gets one that is 0
+    if not any(columns):  # Pyomo refuses a constraint without a variable, so it gets one that is 0
         return builder.arc_variable(0, 0)
     variables = builder.register.variables
     terms = [(x, variables[c]) for c, x in zip(columns, values, strict=True) if c != ZERO]

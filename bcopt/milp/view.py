@@ -1,4 +1,7 @@
-"""The view `m`: all that a constraint or an objective sees."""
+"""The view `m`: all that a constraint or an objective sees.
+
+It takes the nodes' names, and hands their positions to the builder.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
@@ -17,6 +20,24 @@ from bcopt.milp.columns import too_late
 from bcopt.milp.expressions import is_relation
 from bcopt.milp.families import FamilySum
 from bcopt.milp.paths import ANY_LENGTH
+
+
+class AttributesMayDrop(BaseException):
+    """Raised when `m.used` is first read, so that the model is built again with that freedom."""
+
+
+class LookUp:
+    """Lets a function be called with square brackets."""
+
+    def __init__(self, usage: str, function: Callable[..., Any]) -> None:
+        self._usage, self._function, self._width = usage, function, usage.count(",") + 1
+
+    def __getitem__(self, key: Any) -> Any:
+        if self._width == 1:
+            return self._function(key)
+        if type(key) is not tuple or len(key) != self._width:
+            raise TypeError(f"Write {self._usage}, not the index {key!r}.")
+        return self._function(*key)
 
 
 class View:
@@ -55,7 +76,11 @@ class View:
         self.nodes, self.start = builder.nodes.names, start
         self.droppable, self.by_powers = builder.droppable, builder.paths.by_powers
         self.block: Any = None
-        self.arc, self.power, self.reach, self.family, self.used = Variables(builder).by_name()
+        self.arc = LookUp("m.arc[u, v]", self._arc)
+        self.power = LookUp("m.power[k, u, v]", self._power)
+        self.reach = LookUp("m.reach[u, v]", self._reach)
+        self.family = LookUp("m.family[child, parents]", self._family)
+        self.used = LookUp("m.used[v]", self._used)
 
     @property
     def data(self) -> Dataset:
@@ -76,7 +101,7 @@ class View:
 
     @property
     def allowed(self) -> Array:
-        """A square Boolean array: the arcs that the constraints stated so far leave open."""
+        """A square Boolean array: the arcs that the constraints so far leave open."""
         return self._builder.facts().allowed.copy()
 
     @property
@@ -125,9 +150,9 @@ class View:
     def parent_sets(
         self, child: Name, candidates: Collection[Name] | None = None
     ) -> list[tuple[Name, ...]]:
-        """List the parent sets that the constraints stated so far leave to `child`.
+        """List the parent sets that the constraints so far leave to `child`.
 
-        An objective is stated after all the constraints.
+        An objective is built after all the constraints.
 
         Parameters
         ----------
@@ -209,16 +234,16 @@ class View:
         fractional: bool = False,
         monotone: bool = False,
     ) -> None:
-        """State rows on demand: no structure is accepted while `rule` yields one that it breaks.
+        """Add constraints on demand: no structure is accepted that breaks one which `rule` yields.
 
         Parameters
         ----------
         rule : callable
-            ``rule(point)`` sees every whole, acyclic candidate. ``point.graph`` holds its arcs, as
-            a networkx.DiGraph, and ``point.value(expression)`` gives a number. Each row that the
-            rule yields must hold for every structure that it accepts. It may use the arcs, and
-            any variable that was read while the model was stated. It acts only by the rows that
-            it yields: a bare False, a fixed variable or a row on `block` is an error.
+            ``rule(point)`` sees every integer, acyclic candidate. ``point.graph`` holds its arcs,
+            as a networkx.DiGraph, and ``point.value(expression)`` gives a number. Each constraint
+            that the rule yields must hold for every structure that it accepts. It may use the arcs,
+            and any variable that was read while the model was built. It acts only by what it
+            yields: a bare False, a fixed variable or a constraint on `block` is an error.
         fractional : bool
             Whether it also sees relaxations, and so supplies cuts. There ``point.graph`` holds the
             arcs above zero, each with its ``value``, and may have cycles.
@@ -235,7 +260,9 @@ class View:
         if self._builder.register.closed:
             raise ValueError("it calls m.lazy. State every rule before the solve begins.")
         if self._builder.complete:
-            raise ValueError("it states rows with m.lazy, so no model of it can be complete.")
+            raise ValueError(
+                "it states constraints with m.lazy, so no model of it can be complete."
+            )
         self._builder.rules.append(LazyRule(rule, fractional, monotone, self.block))
 
     def check_time(self) -> None:
@@ -274,49 +301,15 @@ class View:
 
     def _refuse_in_a_rule(self) -> None:
         if self._builder.register.closed:
-            raise ValueError("a lazy rule cannot state parent sets. Yield rows on the arcs.")
+            raise ValueError("a lazy rule cannot state parent sets. Yield constraints on the arcs.")
 
     def _as_array(self, sets: Any) -> Array:
         self._refuse_in_a_rule()
         if not isinstance(sets, np.ndarray):
-            return set_arrays.from_lists(Variables(self._builder).parents(x) for x in sets)
+            return set_arrays.from_lists(map(self._parents, sets))
         return set_arrays.checked(sets, len(self.nodes))
 
-
-class AttributesMayDrop(BaseException):
-    """Raised when `m.used` is first read, so that the model is stated again with that freedom."""
-
-
-class LookUp:
-    """Lets a function be called with square brackets."""
-
-    def __init__(self, usage: str, function: Callable[..., Any]) -> None:
-        self._usage, self._function, self._width = usage, function, usage.count(",") + 1
-
-    def __getitem__(self, key: Any) -> Any:
-        if self._width == 1:
-            return self._function(key)
-        if type(key) is not tuple or len(key) != self._width:
-            raise TypeError(f"Write {self._usage}, not the index {key!r}.")
-        return self._function(*key)
-
-
-class Variables:
-    """Turns names into positions, and asks the builder."""
-
-    def __init__(self, builder: Builder) -> None:
-        self._builder, self._position = builder, builder.nodes.position
-
-    def by_name(self) -> tuple[LookUp, ...]:
-        return (
-            LookUp("m.arc[u, v]", self._arc),
-            LookUp("m.power[k, u, v]", self._power),
-            LookUp("m.reach[u, v]", self._reach),
-            LookUp("m.family[child, parents]", self._family),
-            LookUp("m.used[v]", self._used),
-        )
-
-    def parents(self, names: Any) -> tuple[int, ...]:
+    def _parents(self, names: Any) -> tuple[int, ...]:
         """Return the ascending positions of some names, or of one."""
         if isinstance(names, str) or not isinstance(names, Iterable):
             names = [names]
@@ -327,7 +320,7 @@ class Variables:
 
     def _power(self, k: int, u: Name, v: Name) -> Any:
         if not isinstance(k, int | np.integer) or k < 1:
-            raise ValueError(f"In m.power[k, u, v], k is a whole number from 1, not {k!r}.")
+            raise ValueError(f"In m.power[k, u, v], k is an integer from 1, not {k!r}.")
         return self._path(int(k), u, v, f"m.power[{k}, {u!r}, {v!r}]")
 
     def _reach(self, u: Name, v: Name) -> Any:
@@ -344,7 +337,7 @@ class Variables:
         return builder.paths.variable(k, u, v)
 
     def _family(self, child: Name, parents: Iterable[Name]) -> Any:
-        builder, family = self._builder, (self._position(child), self.parents(parents))
+        builder, family = self._builder, (self._position(child), self._parents(parents))
         if builder.register.closed and not builder.families.was_read(*family):
             raise too_late(f"m.family[{child!r}, {parents!r}]")
         return builder.families.variable(*family)

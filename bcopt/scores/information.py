@@ -41,7 +41,7 @@ def with_relevance(counts: Counts, among_attributes: Array) -> Array:
 def conditional_information(counts: Counts) -> Array:
     """Return I(u; v | class) for each pair of attributes, bordered by I(v; class).
 
-    Each pair is measured on the rows in which neither is a gap.
+    Each pair is measured on the rows in which neither is missing.
     """
 
     def compute() -> Array:
@@ -60,7 +60,7 @@ def conditional_information(counts: Counts) -> Array:
             pairs = np.s_[block.columns.start : block.columns.stop, block.columns.start + 1 :]
             sums = _LevelSums(block.columns, counter.starts)
             if margin_terms is None:
-                nats[pairs], rows[pairs] = _with_gaps(block.rows, sums, n_log_n)
+                nats[pairs], rows[pairs] = _with_missing(block.rows, sums, n_log_n)
             else:
                 cell_terms = sums.over_v(sums.over_u(n_log_n(block.rows))).sum(axis=2)
                 nats[pairs], rows[pairs] = cell_terms - margin_terms[pairs], table.total
@@ -87,7 +87,7 @@ class _LevelSums:
 
 
 def _margin_terms(counts: Counts) -> Array | None:
-    """Return what the margins take from each pair's Σ n log n, if no attribute has a gap.
+    """Return what the margins take from each pair's Σ n log n, if no value is missing.
 
     All pairs then share their rows, and so their margins.
     """
@@ -97,7 +97,7 @@ def _margin_terms(counts: Counts) -> Array | None:
     return own[:, None] + own - xlogy(counts.table.class_totals, counts.table.class_totals).sum()
 
 
-def _with_gaps(
+def _with_missing(
     cells: Array, sums: _LevelSums, n_log_n: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """Return each pair's information times its rows, and those rows."""

@@ -89,7 +89,7 @@ def family_scores(
             return _own_scores(data, child, sets, score)
         table = data._counts.table
         if score == "gaussian_bic" and v in table.continuous:
-            return gaussian_bic(table, *_gaps_as_values(data._counts), v, sets)
+            return gaussian_bic(table, *_missing_as_levels(data._counts), v, sets)
         return _discrete_scores(data, v, sets, score.removeprefix("gaussian_"), ess)
 
 
@@ -163,7 +163,7 @@ def _own_scores(data: Dataset, child: Name, sets: Array, score: Any) -> Array:
 def _discrete_scores(data: Dataset, child: int, sets: Array, score: str, ess: float) -> Array:
     """Add a term for each cell of the family's table, and subtract one for each of its parents'."""
     counts = data._counts
-    codes, sizes = _gaps_as_values(counts)
+    codes, sizes = _missing_as_levels(counts)
     # Declared levels that no row has count too, as in bnlearn and pgmpy.
     unused = [c.unused if isinstance(c, Categorical) else 0 for c in counts.table.columns]
     arities = sizes + np.array([*unused, data._settings.unused_classes], dtype=float)
@@ -197,17 +197,17 @@ def _term(kind: str, number: float) -> CellTerm:
     return lambda n, _: n * np.log(n + number)
 
 
-def _gaps_as_values(counts: Counts) -> tuple[Array, Array]:
-    """Give each gap a level, because the scores of one child must cover the same rows."""
+def _missing_as_levels(counts: Counts) -> tuple[Array, Array]:
+    """Give missing values a level, because the scores of one child must cover the same rows."""
 
     def compute() -> tuple[Array, Array]:
         codes, sizes = counts.table.codes, counts.table.sizes
-        gaps = codes < 0
-        partial = gaps.any(axis=1) & ~gaps.all(axis=1)
+        missing = codes < 0
+        partial = missing.any(axis=1) & ~missing.all(axis=1)
         level = (sizes * partial).astype(codes.dtype)
-        return np.where(gaps, level[:, None], codes), sizes + partial
+        return np.where(missing, level[:, None], codes), sizes + partial
 
-    return counts.cached("gaps as values", compute)
+    return counts.cached("missing as levels", compute)
 
 
 class CellSums:

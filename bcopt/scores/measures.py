@@ -1,7 +1,9 @@
 """Dependence measures: a number for each pair of columns.
 
-Each measure here estimates I(u; v) within each class and weights it by the class's share of the
-rows. A pair with a categorical column, or with the class, is measured on bins.
+First come the coefficients and the functions that evaluate any measure, then the built-in measures,
+and last `Significant`, which wraps one. Those named CMI estimate I(u; v) within each class, and
+weight it by the class's share of the rows. A pair with a categorical column, or with the class, is
+measured on bins.
 """
 
 import math
@@ -94,24 +96,61 @@ class Coefficients(Mapping[Arc, float]):
         return pd.DataFrame(self._matrix, list(self._positions), list(self._positions), copy=True)
 
 
-def computed_once(measure: Any, data: Dataset, compute: Callable[[Dataset], Array]) -> Coefficients:
-    """Return a built-in measure's coefficients, computed once for a table and its arguments.
+def dependence(data: Dataset, measure: Measure | None = None) -> Coefficients:
+    """Return a measure's coefficients, computed once for each table.
 
-    `compute` gives a matrix over the table's columns, whose last may be a dummy class.
+    Parameters
+    ----------
+    data : Dataset
+    measure : callable, optional
+        Any function of the data that returns a number for each pair of columns: a dict keyed by
+        pairs, a DataFrame or a square array. The default is the measure that fits the density.
+
+    Returns
+    -------
+    Coefficients
+        Over ``data.nodes``. A pair with the class is NaN if the measure leaves it out.
+
+    Raises
+    ------
+    TypeError
+        If `measure` is no such function.
+    ValueError
+        If it gives no finite value for a pair of attributes.
+
+    Examples
+    --------
+    >>> import bcopt
+    >>> data = bcopt.Dataset.from_table(*bcopt.load_table("iris"))
+    >>> bcopt.scores.dependence(data).to_numpy().shape
+    (5, 5)
     """
-    count = len(data.nodes)
-    with limits.running_stopwatch().phase("coefficients"):
-        return data._counts.cached(
-            (type(measure), repr(vars(measure))),
-            lambda: Coefficients(data.nodes, compute(data)[:count, :count]),
+    return Coefficients(data.nodes, _evaluate(measure, data))
+
+
+def _evaluate(measure: Measure | None, data: Dataset) -> Array:
+    """Return a measure's matrix over the nodes; None is the measure that fits the density."""
+    if measure is None:
+        measure = _DEFAULTS[data._settings.density]
+    if not callable(measure) or isinstance(measure, type):
+        raise TypeError(
+            f"A dependence measure is a function of the data, such as scores.KnnCMI(), "
+            f"not {measure!r}."
         )
+    # The measure is kept with its matrix so that its id cannot pass to another object.
+    # Its parameters are in the key, since `set_params` may change them between two solves.
+    key = id(measure), repr(measure) if isinstance(measure, BaseEstimator) else None
+    with limits.running_stopwatch().phase("coefficients"):
+        _, matrix = data._counts.cached(key, lambda: (measure, _to_matrix(measure, data)))
+    return matrix
 
 
-def to_matrix(result: Any, data: Dataset, measure: Measure) -> Array:
-    """Read what a measure returned: a mapping from pairs, a DataFrame or a square array.
+def _to_matrix(measure: Measure, data: Dataset) -> Array:
+    """Read what a measure returns: a mapping from pairs, a DataFrame or a square array.
 
     A pair given one way round serves for both. Pairs with the class may be left out, as NaN.
     """
+    result = measure(data)
     if isinstance(result, Coefficients):
         return result._matrix
     name = getattr(measure, "__name__", None) or repr(measure)
@@ -140,6 +179,60 @@ def to_matrix(result: Any, data: Dataset, measure: Measure) -> Array:
     return matrix
 
 
+def relevance(data: Dataset) -> pd.Series:
+    """Return each attribute's mutual information with the class, in nats, measured on bins.
+
+    Parameters
+    ----------
+    data : Dataset
+
+    Returns
+    -------
+    Series
+        Indexed by ``data.attributes``.
+
+    Raises
+    ------
+    ValueError
+        If the table has no class.
+    """
+    if data.target is None:
+        raise ValueError("Relevance needs a class. Pass y to Dataset.from_table.")
+    names = pd.Index(data.attributes, dtype=object, tupleize_cols=False)
+    return pd.Series(class_information(data._counts), names, name="relevance", copy=True)
+
+
+def by_relevance(data: Dataset) -> list[Name]:
+    """Return the attributes by falling I(v; class), measured on bins; ties keep column order.
+
+    Parameters
+    ----------
+    data : Dataset
+
+    Returns
+    -------
+    list of column names
+    """
+    information = class_information(data._counts)
+    shares = np.round(information / (information.max() or 1), _TIED_DIGITS)
+    return [data.attributes[v] for v in np.argsort(-shares, kind="stable").tolist()]
+
+
+class _BuiltInMeasure(BaseEstimator):
+    """Computes its coefficients once for a table and its arguments."""
+
+    def __call__(self, data: Dataset) -> Coefficients:
+        """Return the measure of each pair of the nodes of `data`."""
+        count, key = len(data.nodes), (type(self), repr(vars(self)))
+        with limits.running_stopwatch().phase("coefficients"):
+            matrix = data._counts.cached(key, lambda: self._compute(data))
+        return Coefficients(data.nodes, matrix[:count, :count])
+
+    def _compute(self, data: Dataset) -> Array:
+        """Return a matrix over the table's columns, whose last may be a dummy class."""
+        raise NotImplementedError
+
+
 class Test(NamedTuple):
     """The result of one chi-square test."""
 
@@ -148,54 +241,7 @@ class Test(NamedTuple):
     p_value: float
 
 
-def _statistics(
-    table: EncodedTable, columns: list[int], given: list[int], kind: str
-) -> tuple[Array, Array]:
-    """Cross all pairs of `columns` within the strata of `given`, on the rows without gaps.
-
-    Returns two symmetric matrices: Pearson's or the G statistic, and its observed degrees of
-    freedom.
-    """
-    codes, context, weights = table.codes[columns], table.codes[given], table.uneven_weights
-    if (context < 0).any():
-        complete = (context >= 0).all(axis=0)
-        codes, context = codes[:, complete], context[:, complete]
-        weights = None if weights is None else weights[complete]
-    strata, count = configurations(list(context), table.sizes[given].tolist(), codes.shape[1])
-    n = len(columns)
-    statistic, dof = np.zeros(n * n), np.zeros(n * n)
-    for cells in pair_cells(codes, table.sizes[columns], strata, count, weights):
-        rows, pair = cells.rows, cells.u * n + cells.v
-        layer, (row_total, column_total, total) = pair * count + cells.stratum, margins(cells)
-        ratio = rows * total / (row_total * column_total)
-        np.add.at(statistic, pair, rows * (ratio - 1 if kind == "pearson" else 2 * np.log(ratio)))
-        # The shares of a row's cells add up to 1, so these sums count the rows seen.
-        height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
-        np.add.at(dof, pair, rows / total * (height - 1) * (width - 1))
-    upper, upper_dof = np.maximum(statistic, 0).reshape(n, n), np.rint(dof).reshape(n, n)
-    return upper + upper.T, upper_dof + upper_dof.T
-
-
-class DiscreteCMI(BaseEstimator):
-    """The plug-in estimate of I(u; v | class) in nats, numeric columns binned.
-
-    Like every information measure here, it gives I(v; class) for a pair with the class.
-
-    Examples
-    --------
-    >>> from bcopt import BayesNetClassifier, formulations, scores
-    >>> clf = BayesNetClassifier(formulations.tan(scores.DiscreteCMI()))
-    """
-
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
-
-    def _compute(self, data: Dataset) -> Array:
-        return conditional_information(data._counts)
-
-
-class ChiSquare(BaseEstimator):
+class ChiSquare(_BuiltInMeasure):
     """BC-OM's dependence coefficient, which is positive if no third variable explains a pair.
 
         c(u, v) = min over w of [ χ²(u, v | w) − critical value at level alpha ]
@@ -228,7 +274,7 @@ class ChiSquare(BaseEstimator):
         data : Dataset
         u, v : column names
         given : list of column names
-            Rows with a gap in any of these columns are left out.
+            Rows with a missing value in any of these columns are left out.
 
         Returns
         -------
@@ -252,12 +298,8 @@ class ChiSquare(BaseEstimator):
             dof = np.outer(free, free) * data._counts.table.sizes[given].prod(dtype=float)
         return statistic, dof
 
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
-
     def _compute(self, data: Dataset) -> Array:
-        alpha = check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
+        alpha = _check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
         # A constant takes no part: its coefficients are 0, and to condition on it would bring
         # in the unconditional test.
         varied = np.flatnonzero(data._counts.table.sizes > 1).tolist()
@@ -280,10 +322,59 @@ class ChiSquare(BaseEstimator):
         return matrix
 
 
-def check_level(alpha: float) -> float:
+def _statistics(
+    table: EncodedTable, columns: list[int], given: list[int], kind: str
+) -> tuple[Array, Array]:
+    """Cross all pairs of `columns` within the strata of `given`, where none is missing.
+
+    Returns two symmetric matrices: Pearson's or the G statistic, and its observed degrees of
+    freedom.
+    """
+    codes, context, weights = table.codes[columns], table.codes[given], table.uneven_weights
+    if (context < 0).any():
+        complete = (context >= 0).all(axis=0)
+        codes, context = codes[:, complete], context[:, complete]
+        weights = None if weights is None else weights[complete]
+    strata, count = configurations(list(context), table.sizes[given].tolist(), codes.shape[1])
+    n = len(columns)
+    statistic, dof = np.zeros(n * n), np.zeros(n * n)
+    for cells in pair_cells(codes, table.sizes[columns], strata, count, weights):
+        rows, pair = cells.rows, cells.u * n + cells.v
+        layer, (row_total, column_total, total) = pair * count + cells.stratum, margins(cells)
+        ratio = rows * total / (row_total * column_total)
+        np.add.at(statistic, pair, rows * (ratio - 1 if kind == "pearson" else 2 * np.log(ratio)))
+        # The shares of a row's cells add up to 1, so these sums count the rows seen.
+        height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
+        np.add.at(dof, pair, rows / total * (height - 1) * (width - 1))
+    upper, upper_dof = np.maximum(statistic, 0).reshape(n, n), np.rint(dof).reshape(n, n)
+    return upper + upper.T, upper_dof + upper_dof.T
+
+
+def _check_level(alpha: float) -> float:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
     return alpha
+
+
+class DiscreteCMI(_BuiltInMeasure):
+    """The plug-in estimate of I(u; v | class) in nats, numeric columns binned.
+
+    Like every information measure here, it gives I(v; class) for a pair with the class.
+
+    Examples
+    --------
+    >>> from bcopt import BayesNetClassifier, formulations, scores
+    >>> clf = BayesNetClassifier(formulations.tan(scores.DiscreteCMI()))
+    """
+
+    def _compute(self, data: Dataset) -> Array:
+        return conditional_information(data._counts)
+
+
+def _corrected(data: Dataset) -> Coefficients:
+    """The measure of the "auto" density: `DiscreteCMI`, but not fooled by many-valued columns."""
+    count = len(data.nodes)
+    return Coefficients(data.nodes, corrected_information(data._counts)[:count, :count])
 
 
 def _on_bins(counts: Counts) -> Array:
@@ -327,7 +418,7 @@ def _pair_by_pair(
     return matrix
 
 
-class KnnCMI(BaseEstimator):
+class KnnCMI(_BuiltInMeasure):
     """I(u; v | class) by the second k-nearest-neighbour estimator of Kraskov et al. (2004).
 
         ψ(k) − 1/k + ψ(N) − mean(ψ(n_u) + ψ(n_v))
@@ -344,10 +435,6 @@ class KnnCMI(BaseEstimator):
 
     def __init__(self, k: int = 3) -> None:
         self.k = k
-
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
 
     def _compute(self, data: Dataset) -> Array:
         whole_number("KnnCMI's k", self.k, least=1)
@@ -381,12 +468,8 @@ def _jittered(x: Array) -> Array:
     return (x - seen.mean()) / seen.std(ddof=1) + _JITTER * noise
 
 
-class GaussianCMI(BaseEstimator):
+class GaussianCMI(_BuiltInMeasure):
     """I(u; v | class) = −½ Σ P(class) log(1 − ρ²): equation 14 of the ITCAN paper."""
-
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
 
     def _compute(self, data: Dataset) -> Array:
         table, matrix = data._counts.table, _on_bins(data._counts)
@@ -418,15 +501,11 @@ def _gaussian_information(points: Array, weights: Array) -> tuple[Array, Array]:
     return -0.5 * np.log(np.maximum(1 - explained, _LEAST_UNEXPLAINED)), rows
 
 
-class KernelCMI(BaseEstimator):
+class KernelCMI(_BuiltInMeasure):
     """I(u; v | class) as the mean log-ratio of kernel densities: the ITCAN paper's equation 18.
 
     The densities are those of ``density="flexible"``.
     """
-
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
 
     def _compute(self, data: Dataset) -> Array:
         return _pair_by_pair(data, data._counts.table, self._estimate)
@@ -439,12 +518,6 @@ class KernelCMI(BaseEstimator):
         return np.average(ratio[group], weights=weights)
 
 
-def _corrected(data: Dataset) -> Coefficients:
-    """The measure of the "auto" density: `DiscreteCMI`, but not fooled by many-valued columns."""
-    count = len(data.nodes)
-    return Coefficients(data.nodes, corrected_information(data._counts)[:count, :count])
-
-
 _DEFAULTS: dict[str, Measure] = {
     "auto": _corrected,
     "discrete": DiscreteCMI(),
@@ -455,80 +528,7 @@ _DEFAULTS: dict[str, Measure] = {
 }
 
 
-def dependence(data: Dataset, measure: Measure | None = None) -> Coefficients:
-    """Return a measure's coefficients, computed once for each table.
-
-    Parameters
-    ----------
-    data : Dataset
-    measure : callable, optional
-        Any function of the data that returns a number for each pair of columns: a dict keyed by
-        pairs, a DataFrame or a square array. The default is the measure that fits the density.
-
-    Returns
-    -------
-    Coefficients
-        Over ``data.nodes``. A pair with the class is NaN if the measure leaves it out.
-
-    Raises
-    ------
-    TypeError
-        If `measure` is no such function.
-    ValueError
-        If it gives no finite value for a pair of attributes.
-
-    Examples
-    --------
-    >>> import bcopt
-    >>> data = bcopt.Dataset.from_table(*bcopt.load_table("iris"))
-    >>> bcopt.scores.dependence(data).to_numpy().shape
-    (5, 5)
-    """
-    return Coefficients(data.nodes, evaluate(measure, data))
-
-
-def relevance(data: Dataset) -> pd.Series:
-    """Return each attribute's mutual information with the class, in nats, measured on bins.
-
-    Parameters
-    ----------
-    data : Dataset
-
-    Returns
-    -------
-    Series
-        Indexed by ``data.attributes``.
-
-    Raises
-    ------
-    ValueError
-        If the table has no class.
-    """
-    if data.target is None:
-        raise ValueError("Relevance needs a class. Pass y to Dataset.from_table.")
-    names = pd.Index(data.attributes, dtype=object, tupleize_cols=False)
-    return pd.Series(class_information(data._counts), names, name="relevance", copy=True)
-
-
-def evaluate(measure: Measure | None, data: Dataset) -> Array:
-    """Return a measure's matrix over the nodes; None is the measure that fits the density."""
-    if measure is None:
-        measure = _DEFAULTS[data._settings.density]
-    if not callable(measure) or isinstance(measure, type):
-        raise TypeError(
-            f"A dependence measure is a function of the data, such as scores.KnnCMI(), "
-            f"not {measure!r}."
-        )
-    # The measure is kept with its matrix so that its id cannot pass to another object.
-    # Its parameters are in the key, since `set_params` may change them between two solves.
-    key = id(measure), repr(measure) if isinstance(measure, BaseEstimator) else None
-    with limits.running_stopwatch().phase("coefficients"):
-        return data._counts.cached(key, lambda: (measure, to_matrix(measure(data), data, measure)))[
-            1
-        ]
-
-
-class Significant(BaseEstimator):
+class Significant(_BuiltInMeasure):
     """A measure less its critical value, so that only significant pairs are positive.
 
     `ChiSquare` has its own critical values. For any other measure, a pair's critical value is
@@ -548,16 +548,12 @@ class Significant(BaseEstimator):
         self.measure = measure
         self.alpha = alpha
 
-    def __call__(self, data: Dataset) -> Coefficients:
-        """Return the measure of each pair of the nodes of `data`."""
-        return computed_once(self, data, self._compute)
-
     def _compute(self, data: Dataset) -> Array:
         measure = ChiSquare() if self.measure is None else self.measure
-        alpha = check_level(self.alpha)
+        alpha = _check_level(self.alpha)
         if isinstance(measure, ChiSquare):
             level = alpha if measure.alpha is None else measure.alpha
-            return evaluate(ChiSquare(measure.statistic, measure.dof, level), data)
+            return _evaluate(ChiSquare(measure.statistic, measure.dof, level), data)
         shuffles = max(math.ceil(1 / alpha) - 1, _LEAST_SHUFFLES)
         rank = max(int(round(alpha * (shuffles + 1), _TIED_DIGITS)), 1)
         largest = np.full((rank, len(data.nodes), len(data.nodes)), -np.inf)
@@ -566,7 +562,7 @@ class Significant(BaseEstimator):
         in_turn = replace(data._settings, n_jobs=None)
         for null in in_turn.each(partial(_null, measure, plain), range(shuffles), "shuffles"):
             largest = np.sort(np.concatenate([largest, [null]]), axis=0)[1:]
-        return evaluate(measure, data) - largest[0]
+        return _evaluate(measure, data) - largest[0]
 
 
 def _spelled_out(data: Dataset) -> Dataset:
@@ -578,12 +574,12 @@ def _spelled_out(data: Dataset) -> Dataset:
 
 def _null(measure: Measure, data: Dataset, shuffle: int) -> Array:
     """Return the measure of each pair on one shuffle that makes that pair independent."""
-    null = evaluate(measure, _shuffled_within_classes(data, shuffle)).copy()
+    null = _evaluate(measure, _shuffled_within_classes(data, shuffle)).copy()
     if data.target is not None:
         table = data._counts.table
         labels = np.random.default_rng([data.seed, shuffle]).permutation(table.labels)
         relabelled = Dataset(data.X, Counts(replace(table, labels=labels)), data._settings)
-        unrelated = evaluate(measure, relabelled)
+        unrelated = _evaluate(measure, relabelled)
         null[-1], null[:, -1] = unrelated[-1], unrelated[:, -1]
     return null
 
@@ -601,24 +597,3 @@ def _shuffled_within_classes(data: Dataset, shuffle: int) -> Dataset:
         if v in rows.values:
             rows.values[v] = table.rows.values[v][source]
     return Dataset(frame, Counts(replace(table, rows=rows)), data._settings)
-
-
-def by_relevance(data: Dataset) -> list[Name]:
-    """Return the attributes by falling I(v; class), measured on bins; ties keep column order.
-
-    Parameters
-    ----------
-    data : Dataset
-
-    Returns
-    -------
-    list of column names
-    """
-    return [data.attributes[v] for v in _falling(class_information(data._counts))]
-
-
-def _falling(values: Array) -> list[int]:
-    """Return the places by falling value. Values that differ by rounding alone are tied."""
-    return np.argsort(
-        -np.round(values / (np.abs(values).max() or 1), _TIED_DIGITS), kind="stable"
-    ).tolist()

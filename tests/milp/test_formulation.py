@@ -125,7 +125,7 @@ def unbounded(m):
         (tan().subject_to(forgets_to_yield), TypeError, "forgets_to_yield.*Yield"),
         (tan().subject_to(c.ClassIsRoot), TypeError, r"Write ClassIsRoot\("),
         (tan().subject_to(c.MaxParents(-1)), ValueError, "k must be"),
-        (tan().subject_to(special_set), TypeError, "special_set.sos.*linear rows"),
+        (tan().subject_to(special_set), TypeError, "special_set.sos.*linear constraints"),
         (tan().subject_to(outside_its_block), ValueError, "outside its own m.block"),
         (tan().subject_to(even_domain), ValueError, "even_domain.k needs a domain"),
         (tan().maximize(unbounded), ValueError, "unbounded"),

@@ -84,7 +84,7 @@ def bounds_a_sum(m):
         (lambda m: m.restrict("a", np.array([[4]])), ValueError, "positions from 0 to 3"),
         (lambda m: m.restrict("a", np.array([[1, 1]])), ValueError, "same position twice"),
         (lambda m: m.arc["a"] <= 1, TypeError, r"Write m.arc\[u, v\]"),
-        (lambda m: m.power[0, "a", "b"] <= 1, ValueError, "whole number from 1"),
+        (lambda m: m.power[0, "a", "b"] <= 1, ValueError, "an integer from 1"),
         (lambda m: arcs(m).setub(1), TypeError, "a sum has no bounds"),
         (lambda m: arcs(m).fix(1), TypeError, "a sum has no bounds"),
         (bounds_a_sum, TypeError, "a sum has no bounds"),
@@ -96,7 +96,7 @@ def test_errors_name_the_cause(component, error, message):
         solve_bare(Formulation(arcs, [component]))
 
 
-def test_a_parameter_cannot_change_once_its_rows_are_compiled():
+def test_a_parameter_cannot_change_once_its_constraints_are_compiled():
     shared = {}
 
     def limit(m):

@@ -5,8 +5,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import chain_table
-from scipy.special import gammaln
+from oracle import chain_table, dataset, normal_table
+from scipy import stats
+from scipy.special import gammaln, xlogy
 
 from bcopt import Dataset, scores
 
@@ -98,3 +99,42 @@ def test_errors_name_the_cause(arguments, message):
 def test_too_many_sets_are_refused_with_a_remedy_that_works(parents, remedy):
     with pytest.raises(ValueError, match=remedy):
         scores.local_scores(Dataset.from_table(np.eye(40, dtype=bool)), max_parents=parents)
+
+
+def test_leave_one_out_score():
+    X, y = chain_table(rows=40)
+    expected = 0
+    for i in X.index:
+        rest = X.drop(i).query(f"b == '{X.b[i]}'")
+        expected += np.log(((rest.a == X.a[i]).sum() + 1) / (len(rest) + 3))
+    assert scores.family_score(dataset(X, y), "a", ["b"], "loo") == pytest.approx(expected)
+
+
+def test_gaussian_bic():
+    X, y = normal_table()
+    expected = -np.log(len(X)) / 2 * 6
+    for k in (0, 1):
+        a, b = X.a[y == k], X.b[y == k]
+        residual = b - np.polyval(np.polyfit(a, b, 1), a)
+        expected += stats.norm.logpdf(residual, scale=residual.std(ddof=0)).sum()
+    found = scores.family_score(dataset(X, y), "b", ["a", "class"], "gaussian_bic")
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("score", ["bic", "bdeu"])
+def test_declared_levels_count_although_no_row_has_them(score):
+    arities = {"u": 3, "v": 5, "w": 40_000, "y": 4}
+    codes = pd.DataFrame(np.random.default_rng(0).integers(3, size=(90, 4)), columns=list(arities))
+    table = codes.astype({name: pd.CategoricalDtype(range(n)) for name, n in arities.items()})
+    data = Dataset.from_table(table.drop(columns="y"), table["y"])
+    for child, sets in scores.local_scores(data, score, max_parents=2).items():
+        for parents, found in sets.items():
+            cells = codes.value_counts([*parents, child])
+            rows = codes.value_counts(list(parents)) if parents else np.array([90])
+            q, r = np.prod([arities[name] for name in parents]), arities[child]
+            expected = xlogy(cells, cells).sum() - xlogy(rows, rows).sum()
+            expected -= q * (r - 1) * np.log(90) / 2
+            if score == "bdeu":
+                expected = (gammaln(cells + 1 / q / r) - gammaln(1 / q / r)).sum()
+                expected -= (gammaln(rows + 1 / q) - gammaln(1 / q)).sum()
+            assert found == pytest.approx(expected)

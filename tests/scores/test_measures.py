@@ -1,11 +1,11 @@
-"""Measures and scores against SciPy, scikit-learn and direct sums."""
+"""Measures against SciPy, scikit-learn and direct sums."""
 
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import chain_table, dataset, fit
+from oracle import chain_table, dataset, fit, normal_table
 from scipy import stats
 from scipy.special import digamma
 from sklearn.datasets import load_iris
@@ -14,13 +14,6 @@ from sklearn.metrics import mutual_info_score
 from bcopt import formulations, scores
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
-
-
-def normal_table(rows=120, seed=0):
-    rng = np.random.default_rng(seed)
-    y, a = rng.integers(2, size=rows), rng.normal(size=rows)
-    b = a * (1 + y) + rng.normal(size=rows)
-    return pd.DataFrame({"a": a + y, "b": b, "c": rng.normal(size=rows)}), y
 
 
 def by_class(X, y, estimate):
@@ -100,26 +93,6 @@ def test_gaussian_and_kernel_cmi():
 def test_a_permutation_test_keeps_only_the_real_pair():
     found = scores.Significant(scores.GaussianCMI(), 0.01)(dataset(*normal_table(300)))
     assert [pair for pair in combinations("abc", 2) if found[pair] > 0] == [("a", "b")]
-
-
-def test_leave_one_out_score():
-    X, y = chain_table(rows=40)
-    expected = 0
-    for i in X.index:
-        rest = X.drop(i).query(f"b == '{X.b[i]}'")
-        expected += np.log(((rest.a == X.a[i]).sum() + 1) / (len(rest) + 3))
-    assert scores.family_score(dataset(X, y), "a", ["b"], "loo") == pytest.approx(expected)
-
-
-def test_gaussian_bic():
-    X, y = normal_table()
-    expected = -np.log(len(X)) / 2 * 6
-    for k in (0, 1):
-        a, b = X.a[y == k], X.b[y == k]
-        residual = b - np.polyval(np.polyfit(a, b, 1), a)
-        expected += stats.norm.logpdf(residual, scale=residual.std(ddof=0)).sum()
-    found = scores.family_score(dataset(X, y), "b", ["a", "class"], "gaussian_bic")
-    assert found == pytest.approx(expected)
 
 
 def correlation(data):
