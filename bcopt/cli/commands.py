@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 import pandas as pd
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedKFold
 
@@ -24,6 +25,7 @@ from bcopt.cli.console import (
     warn,
 )
 from bcopt.cli.methods import estimators
+from bcopt.credible import NearOptimal, near_optimal
 from bcopt.data.cleaning import as_text, labelled_rows
 from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts
 from bcopt.data.encoding import is_empty
@@ -39,6 +41,7 @@ from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import Shown, overview
 from bcopt.objectives import ListedScores
 from bcopt.report.page import write_report
+from bcopt.report.style import short_number
 from bcopt.solver.backends import Highs
 from bcopt.solver.solution import InfeasibleError, Solution
 from bcopt.solving import solve
@@ -186,9 +189,17 @@ def export_model(model: str, file: Path, format: str | None) -> None:
 
 
 def solve_file(
-    file: str, acyclicity: str, time_limit: float | None, log: bool, output: Path | None
+    file: str,
+    acyclicity: str,
+    time_limit: float | None,
+    log: bool,
+    within: float | None,
+    limit: int | None,
+    output: Path | None,
 ) -> None:
-    """Maximise the scores in `file`, and print the result."""
+    """Maximise the scores in `file`, and print the best network, or those near it."""
+    if limit and within is None:
+        raise click.UsageError("--limit needs --within.")
     refuse_overwriting(file, output)
     with phase(f"Reading {file}"):
         scores = read_scores(file)
@@ -197,11 +208,17 @@ def solve_file(
     formulation = Formulation(ListedScores(scores)).set_params(acyclicity=acyclicity)
     solver = Highs() if time_limit is None else Highs(time_limit=time_limit)
 
-    solution = None
+    arguments: dict[str, Any] = {"solver": solver, "verbose": log}
+    arguments |= {"limit": limit} if limit else {}
+
+    found: Solution | NearOptimal | None = None
     try:
-        with phase("Solving", hidden=log), stopping_at_ctrl_c():
-            solution = solve(formulation, list(scores), solver=solver, verbose=log)
-            pass_on(solution.status)
+        with phase("Solving" if within is None else "Listing", hidden=log), stopping_at_ctrl_c():
+            if within is None:
+                found = solve(formulation, list(scores), **arguments)
+                pass_on(found.status)
+            else:
+                found = near_optimal(formulation, list(scores), within, **arguments)
     except KeyboardInterrupt:
         output = interrupted(output) if output else None
         raise
@@ -211,18 +228,60 @@ def solve_file(
             "List a score with no parents for each node."
         ) from None
     finally:
-        if solution is not None:  # the best structure so far is kept at Ctrl-C too
+        if found is not None:  # what has been found is kept at Ctrl-C too
             if output:
-                write_text(
-                    output, _as_csv(pd.DataFrame(solution.arcs, columns=["parent", "child"]))
-                )
+                with phase(f"Writing {output}"):
+                    write_text(output, _as_csv(_table_of(found)))
                 progress(f"Wrote {output}")
-            click.echo(_solution_text(solution))
+            click.echo(_solve_text(found) if isinstance(found, Solution) else _listing_text(found))
 
 
-def _solution_text(solution: Solution) -> str:
+def _solve_text(solution: Solution) -> str:
     arcs = [f"  {parent} -> {child}" for parent, child in solution.arcs]
     return "\n".join([repr(solution), "", "Arcs", *(arcs or ["  none"])])
+
+
+_PRINTED_NETWORKS = 10  # the rest go to --output
+
+
+def _listing_text(near: NearOptimal) -> str:
+    """Return the proof, how far the list is complete, its best networks, and the arcs."""
+    extent = "complete for the file's parent sets" if near.complete else "incomplete"
+    if not near.complete and near.complete_within is not None:
+        extent += f" past a margin of {near.complete_within:.6g}"
+    lines = [
+        repr(near.solution),
+        f"{'networks':<10} {len(near):,} within {near.within:g}, {extent}",
+    ]
+
+    lines += ["", "Networks, best first, with each node as [child|parents]"]
+    for objective, graph in zip(near.objectives, near[:_PRINTED_NETWORKS], strict=False):
+        families = (
+            f"[{v}|{' '.join(graph.pred[v])}]" if graph.pred[v] else f"[{v}]" for v in graph
+        )
+        lines.append(f"  {objective:.10g}  {''.join(families)}")
+    if len(near) > _PRINTED_NETWORKS:
+        lines.append(f"  and {len(near) - _PRINTED_NETWORKS:,} more: --output writes them all")
+
+    arcs = near.arc_probabilities().stack().sort_values(ascending=False, kind="stable")
+    rows = [
+        f"  {short_number(p):<8}  {parent} -> {child}" for (parent, child), p in arcs.items() if p
+    ]
+    title = "Arcs, with their probabilities within this list"
+    return "\n".join([*lines, "", title, *(rows or ["  none"])])
+
+
+def _table_of(found: Solution | NearOptimal) -> pd.DataFrame:
+    """Return a row for each arc of a solve, or for each listed network with its nodes' parents."""
+    if isinstance(found, Solution):
+        return pd.DataFrame(found.arcs, columns=["parent", "child"])
+    columns: list[Any] = [found.objectives, found._probabilities]
+    for chosen in found._found.choices.T:
+        families, codes = np.unique(chosen, return_inverse=True)
+        parents = [" ".join(str(u) for u, _ in found._arcs[i]) for i in families.tolist()]
+        columns.append(pd.Categorical.from_codes(codes, parents))
+    header = distinct_texts(["objective", "probability", *found.solution.nodes])
+    return pd.DataFrame(dict(zip(header, columns, strict=True)))
 
 
 def compare(
@@ -375,7 +434,7 @@ def _as_csv(table: pd.DataFrame) -> str:
     """Return the table as text, with an apostrophe before whatever looks like a formula."""
     table = table.copy()
     for name in table.select_dtypes(exclude="number"):
-        table[name] = table[name].astype(object).map(_inert, na_action="ignore")
+        table[name] = table[name].map(_inert, na_action="ignore")
     write = partial(table.to_csv, index=False, header=[*map(_inert, table)], lineterminator="\n")
     text = write()
     # The csv module may leave a carriage return in a cell unquoted, where it would start a row.

@@ -219,7 +219,25 @@ def export(**arguments: Any) -> None:
     "--time-limit", type=click.FloatRange(0), metavar="SECONDS", help="For the whole solve."
 )
 @log_option
-@click.option("--output", "-o", type=Output(), help="Write a CSV row for each arc.")
+@click.option(
+    "--within",
+    type=click.FloatRange(0),
+    metavar="MARGIN",
+    help="List every network whose score is within this of the best. For log scores, 3 is a "
+    "Bayes factor of 20.",
+)
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The most networks to list.  [default: 1000000]",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=Output(),
+    help="Write a CSV row for each arc, or with --within for each network.",
+)
 def solve(**arguments: Any) -> None:
     """Find the best network for a file of local scores, and print the proof and the arcs.
 

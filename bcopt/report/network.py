@@ -15,8 +15,9 @@ import pandas as pd
 
 from bcopt.aliases import Arc, Name
 from bcopt.arguments import require
+from bcopt.credible import NearOptimal
 from bcopt.graphs import markov_blanket
-from bcopt.report.style import BLUE, GREY, INK, ORANGE, PLAIN, RED, caption, new_axes
+from bcopt.report.style import BLUE, GREY, INK, ORANGE, PLAIN, RED, caption, new_axes, short_number
 from bcopt.study.structures import structure_of
 
 if TYPE_CHECKING:
@@ -43,28 +44,36 @@ _BOW_SCALE, _BOW_POWER = 7.5, 0.6
 _WIDE_LETTER, _SMALL_LETTER, _OTHER_LETTER = 1, 0.58, 0.75
 # The fill and the ink of a box.
 _CLASS_BOX, _USED_BOX, _UNUSED_BOX = (INK, "white"), ("#e3ecf7", INK), ("#f5f6f7", "#747d89")
+_LEAST_PROBABILITY = 0.1  # of an arc that is drawn: rarer ones would hide the picture
 
 Spot = tuple[float, float]
 
 
 def plot_network(
-    network: Any, ax: "Axes | None" = None, *, show: pd.DataFrame | pd.Series | None = None
+    network: Any,
+    ax: "Axes | None" = None,
+    *,
+    show: pd.DataFrame | pd.Series | NearOptimal | None = None,
 ) -> "Axes":
     """Draw a network, with each arc as wide as it is strong.
 
     The class's arcs and the attributes' arcs are scaled apart. An arc of negative or zero
-    strength is dashed, and an attribute outside the class's Markov blanket is grey.
+    strength is dashed, and an attribute outside the class's Markov blanket is grey. Two opposite
+    arcs are an undirected edge, which is one line without a head.
 
     Parameters
     ----------
-    network : BayesNetClassifier, FittedNetwork, Solution or networkx.DiGraph
-        A fitted classifier, one of its networks, a solve, or any acyclic graph. A graph's class,
-        if it has one, is ``graph.graph["target"]``.
+    network : BayesNetClassifier, FittedNetwork, Solution, networkx.DiGraph or NearOptimal
+        A fitted classifier, one of its networks, a solve, or a graph, such as `bcopt.study.cpdag`
+        returns. A graph's class, if it has one, is ``graph.graph["target"]``. Of a `NearOptimal`,
+        or its ``arc_probabilities()``, each arc of probability 0.1 or more is drawn and shown.
     ax : matplotlib Axes, optional
         The drawing is scaled to fit it. By default, a new figure is sized to fit the drawing.
-    show : DataFrame or Series, optional
+    show : DataFrame, Series or NearOptimal, optional
         What `bcopt.study.arc_frequencies` or `bcopt.study.arc_regrets` returned, or one of its
-        columns. It sets the widths in place of the strengths, and is written beside each arc.
+        columns; or a `NearOptimal`, or its ``arc_probabilities()``. It sets the widths in place
+        of the strengths, and is written beside each arc. An undirected edge gets the sum of its
+        two directions.
 
     Returns
     -------
@@ -76,9 +85,19 @@ def plot_network(
     TypeError
         If `network` holds no single graph, as an ensemble does not.
     ValueError
-        If the graph has a cycle, or `show` is not indexed by its arcs.
+        If the graph's directed arcs have a cycle, or `show` is not indexed by its arcs.
     """
-    graph = structure_of(network)
+    if isinstance(network, NearOptimal) or _is_square(network):
+        graph = _probable_arcs(network)
+        show = network if show is None else show
+    else:
+        graph = structure_of(network)
+        has_class = graph.graph.get("target") in (None, *graph)
+        if not (has_class and nx.is_directed_acyclic_graph(_directed_part(graph))):
+            raise ValueError(
+                "The graph must be acyclic but for its undirected edges, and hold the class in "
+                "graph.graph['target']."
+            )
     layout = lay_out(graph, None if show is None else _values(graph, show))
     if ax is None:
         ax = new_axes(layout.width / _POINTS_PER_INCH, layout.height / _POINTS_PER_INCH)
@@ -91,18 +110,58 @@ def plot_network(
     return ax
 
 
-def _values(graph: nx.DiGraph, show: pd.DataFrame | pd.Series) -> tuple[str, dict[Arc, float]]:
+def _is_square(frame: Any) -> bool:
+    """Whether `frame` has the same nodes down its side as along its top."""
+    return isinstance(frame, pd.DataFrame) and frame.index.equals(frame.columns)
+
+
+def _probabilities(source: NearOptimal | pd.DataFrame) -> dict[Arc, float]:
+    frame = source.arc_probabilities() if isinstance(source, NearOptimal) else source
+    nodes, values = list(frame.index), frame.to_numpy(float)
+    if not ((values >= 0) & (values <= 1)).all():
+        raise ValueError("A square frame must hold probabilities, as arc_probabilities() does.")
+    return {(nodes[u], nodes[v]): values[u, v] for u, v in np.argwhere(values) if u != v}
+
+
+def _probable_arcs(source: NearOptimal | pd.DataFrame) -> nx.DiGraph:
+    """Return the arcs that are worth drawing. No one network need have them all."""
+    if isinstance(source, NearOptimal):
+        graph = nx.create_empty_copy(source[0])
+    else:
+        graph = nx.empty_graph(source.index, nx.DiGraph)
+    graph.add_edges_from(x for x, p in _probabilities(source).items() if p >= _LEAST_PROBABILITY)
+    return graph
+
+
+def _values(graph: nx.DiGraph, show: Any) -> tuple[str, dict[Arc, float]]:
     """Return the quantity's name, and its value for each arc. One that is not listed has 0."""
-    if not isinstance(show, pd.DataFrame | pd.Series) or show.index.nlevels != 2:
-        raise ValueError("show must be indexed by parent and child, as study.arc_regrets is.")
-    column = show.iloc[:, 0] if isinstance(show, pd.DataFrame) else show
-    listed = dict(column.items())
+    if isinstance(show, NearOptimal) or _is_square(show):
+        name, listed = "probability", _probabilities(show)
+    elif isinstance(show, pd.DataFrame | pd.Series) and show.index.nlevels == 2:
+        column = show.iloc[:, 0] if isinstance(show, pd.DataFrame) else show
+        name, listed = str(column.name or "value").replace("_", " "), dict(column.items())
+    else:
+        raise ValueError(
+            "show must be indexed by parent and child, as study.arc_regrets is, or be a "
+            "NearOptimal or its arc_probabilities()."
+        )
     if strangers := [node for arc in listed for node in arc if node not in graph]:
         raise ValueError(f"show names {strangers[0]!r}, which is no node of this network.")
-    if column.name == "either_way":
-        listed = {(v, u): value for (u, v), value in listed.items()} | listed
-    name = str(column.name or "value").replace("_", " ")
-    return name, {arc: float(listed.get(arc, 0)) for arc in graph.edges}
+
+    def value(u: Name, v: Name) -> float:
+        reverse = listed.get((v, u), 0)
+        if name == "either way":  # which counts both directions already
+            return listed.get((u, v), reverse)
+        return listed.get((u, v), 0) + (reverse if graph.has_edge(v, u) else 0)
+
+    return name, {(u, v): float(value(u, v)) for u, v in graph.edges}
+
+
+def _directed_part(graph: nx.DiGraph) -> nx.DiGraph:
+    """Return the graph without its undirected edges."""
+    directed = nx.create_empty_copy(graph)
+    directed.add_edges_from((u, v) for u, v in graph.edges if u == v or not graph.has_edge(v, u))
+    return directed
 
 
 # The layout
@@ -122,7 +181,7 @@ class Box(NamedTuple):
 
 
 class Arrow(NamedTuple):
-    """A cubic Bézier curve and a triangle; in the key, it is followed by its text."""
+    """A cubic Bézier curve and, unless it is undirected, a triangle. The key shows its text."""
 
     text: str
     curve: list[Spot]
@@ -160,8 +219,6 @@ def lay_out(graph: nx.DiGraph, shown: tuple[str, dict[Arc, float]] | None = None
     `shown` is the name and the values of a quantity to draw in place of the strengths.
     """
     target = graph.graph.get("target")
-    if not nx.is_directed_acyclic_graph(graph) or not (target is None or target in graph):
-        raise ValueError("The graph must be acyclic, and hold the class in graph.graph['target'].")
     places = _Places(graph, target)
     scales = [_Scale(*shown)] if shown else _strength_scales(graph, target)
     has_values = bool(shown or nx.get_edge_attributes(graph, "strength"))
@@ -170,12 +227,15 @@ def lay_out(graph: nx.DiGraph, shown: tuple[str, dict[Arc, float]] | None = None
     for scale in scales:
         top = scale.top
         for (u, v), value in sorted(scale.values.items(), key=lambda item: abs(item[1])):
+            is_directed = not graph.has_edge(v, u)
+            if not is_directed and places.rank[u] > places.rank[v]:
+                continue  # the reverse is drawn for both
             share = min(1, abs(value) / (top or 1)) if has_values else _PLAIN_SHARE
             colour = _colour(value, ORANGE if target in (u, v) else BLUE)
-            curve = places.curve(u, v)
-            arrows.append(_arrow(f"{u} → {v}: {value:.3g}", curve, share, colour))
+            text = f"{u} {'→' if is_directed else '–'} {v}: {value:.3g}"
+            arrows.append(_arrow(text, places.curve(u, v), share, colour, is_directed))
             if shown:
-                labels.append((f"{value:.3g}".replace("inf", "∞"), places.label_spot(u, v)))
+                labels.append((short_number(value), places.label_spot(u, v)))
 
     key = _key(scales, shown[0] if shown else "strength", places.height) if has_values else []
     reach = max((_middle_of(arrow.curve)[0] for arrow in arrows), default=0)
@@ -191,6 +251,7 @@ class _Places:
     def __init__(self, graph: nx.DiGraph, target: Name) -> None:
         self._graph, self._target = graph, target
         self._order = _order(graph, target)
+        self.rank = {v: row for row, v in enumerate([target, *self._order])}
         # Even beside one attribute, the class needs room for an arc from above or below.
         self.height = 2 * _MARGIN + _ROW_HEIGHT * max(len(self._order), 2)
         first = (self.height - _ROW_HEIGHT * (len(self._order) - 1)) / 2
@@ -205,8 +266,9 @@ class _Places:
         if self._target is None:
             return [self._box(v, self._left, self.right, _USED_BOX) for v in self._order]
         nodes = list(self._graph)
-        adjacency = nx.to_numpy_array(self._graph, weight=None).astype(bool)
+        adjacency = nx.to_numpy_array(_directed_part(self._graph), weight=None).astype(bool)
         used = {nodes[v] for v in markov_blanket(adjacency, nodes.index(self._target))}
+        used.update(self._graph[self._target])  # also across an undirected edge
         attributes = [
             self._box(v, self._left, self.right, _USED_BOX if v in used else _UNUSED_BOX)
             for v in self._order
@@ -218,7 +280,7 @@ class _Places:
         start, end = self._y[u], self._y[v]
         if self._target not in (u, v):
             start, end = start + _TAIL_DROP, end - _HEAD_RISE
-            bow = self.right + _BOW_SCALE * (end - start) ** _BOW_POWER
+            bow = self.right + _BOW_SCALE * abs(end - start) ** _BOW_POWER
             return [(self.right, start), (bow, start), (bow, end), (self.right, end)]
         halfway = (self._hub + self._left) / 2
         if u == self._target:
@@ -276,16 +338,18 @@ def _colour(value: float, if_positive: str) -> str:
     return RED if value < 0 else GREY
 
 
-def _arrow(text: str, curve: list[Spot], share: float, colour: str) -> Arrow:
+def _arrow(text: str, curve: list[Spot], share: float, colour: str, has_head: bool = True) -> Arrow:
     """The curve stops short, to leave room for its head."""
-    width = _THINNEST + (_THICKEST - _THINNEST) * share
+    width, dashed = _THINNEST + (_THICKEST - _THINNEST) * share, colour in (RED, GREY)
+    if not has_head:
+        return Arrow(text, curve, [], width, colour, dashed)
     # Spots are complex numbers here, so that multiplying by i turns a direction to the side.
     tip = complex(*curve[-1])
     back = complex(*curve[-2]) - tip
     back /= abs(back)
     base, wing = tip + _HEAD_LENGTH * back, 1j * (_HEAD_WING + width / 2) * back
     end, *head = ((z.real, z.imag) for z in (base, tip, base + wing, base - wing))
-    return Arrow(text, [*curve[:-1], end], head, width, colour, dashed=colour in (RED, GREY))
+    return Arrow(text, [*curve[:-1], end], head, width, colour, dashed)
 
 
 def _middle_of(curve: list[Spot]) -> Spot:
@@ -296,7 +360,7 @@ def _middle_of(curve: list[Spot]) -> Spot:
 
 def _order(graph: nx.DiGraph, target: Name) -> list[Name]:
     """Depth first and small branches first, which keeps arcs short and a tree's from crossing."""
-    among = graph.subgraph(v for v in graph if v != target)
+    among = _oriented(nx.restricted_view(graph, [target], []))
     size = {v: len(nx.descendants(among, v)) for v in among}
     waiting = dict(among.in_degree)
     place = {v: number for number, v in enumerate(graph)}
@@ -310,6 +374,17 @@ def _order(graph: nx.DiGraph, target: Name) -> list[Name]:
             if not waiting[child]:
                 stack.append(child)
     return order
+
+
+def _oriented(graph: nx.DiGraph) -> nx.DiGraph:
+    """Point each edge down the page: as its arc does, or else as a depth-first walk meets it."""
+    directed = _directed_part(graph)
+    while not nx.is_directed_acyclic_graph(directed):  # the arcs of several networks may not be
+        directed.remove_edge(*nx.find_cycle(directed)[-1])
+    met = {v: step for step, v in enumerate(nx.dfs_preorder_nodes(graph))}
+    rank = {v: n for n, v in enumerate(nx.lexicographical_topological_sort(directed, met.get))}
+    directed.add_edges_from((u, v) if rank[u] < rank[v] else (v, u) for u, v in graph.edges)
+    return directed
 
 
 def _width(name: Name) -> float:
@@ -330,7 +405,8 @@ def _draw(layout: Layout, ax: "Axes", scale: float) -> None:
         curve = path(arrow.curve, [path.MOVETO, path.CURVE4, path.CURVE4, path.CURVE4])
         style = {"lw": arrow.width * scale, "ls": "--" if arrow.dashed else "-", "alpha": 0.8}
         ax.add_patch(patches.PathPatch(curve, fill=False, color=arrow.colour, **style))
-        ax.add_patch(patches.Polygon(arrow.head, color=arrow.colour, lw=0))
+        if arrow.head:
+            ax.add_patch(patches.Polygon(arrow.head, color=arrow.colour, lw=0))
     for arrow in layout.key:
         x, y = arrow.head[0]
         ax.text(x + _KEY_SPACE, y, arrow.text, size=_KEY_FONT * scale, va="center", **PLAIN)

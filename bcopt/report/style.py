@@ -22,6 +22,13 @@ def caption(name: Any) -> str:
     return text if len(text) <= _LONGEST else f"{text[:half]}…{text[1 - half :]}"
 
 
+def short_number(value: float) -> str:
+    """Three digits. What falls short of 1 by more than rounding error must not read as certain."""
+    if 0.999 < value < 1 - 1e-12:
+        return "0.999"
+    return f"{value:.3g}".replace("inf", "∞")
+
+
 def new_axes(width: float = 5.5, height: float = 3.6) -> "Axes":
     """Axes on a new figure of this many inches."""
     pyplot = require("matplotlib.pyplot", "plot")

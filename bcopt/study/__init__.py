@@ -11,7 +11,7 @@ from bcopt.study.statistics import (
     summarize,
     wins_ties_losses,
 )
-from bcopt.study.structures import arc_frequencies, arc_regrets, hamming_distance
+from bcopt.study.structures import arc_frequencies, arc_regrets, cpdag, hamming_distance
 
 __all__ = [
     "DropCorrelated",
@@ -21,6 +21,7 @@ __all__ = [
     "arc_regrets",
     "compare",
     "compare_solves",
+    "cpdag",
     "hamming_distance",
     "paired_tests",
     "rank",

@@ -1,11 +1,11 @@
-"""Comparing structures, and how far an arc can be trusted."""
+"""Equivalence classes, the distance between structures, and how far an arc can be trusted."""
 
 import math
+import reprlib
 import warnings
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import partial
-from itertools import combinations
 from os import PathLike
 from typing import Any
 
@@ -15,7 +15,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from bcopt.aliases import Arc, Name
-from bcopt.arguments import whole_number
+from bcopt.arguments import unknown_name, whole_number
 from bcopt.constraints import Forbid
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts
@@ -28,7 +28,104 @@ from bcopt.study.comparison import as_problem, check_instance, formulation_for, 
 from bcopt.study.runner import REMARKS, Findings, Runner, Trial, stopping_at_ctrl_c, trial_seed
 
 
-def hamming_distance(first: Any, second: Any, *, equivalence: bool = False) -> int:
+def cpdag(graph: Any, interventions: Iterable[Collection[Name]] | None = None) -> nx.DiGraph:
+    """Return the essential graph of a structure: the union of all that are equivalent to it.
+
+    An arc stays directed if every equivalent structure has it. Any other becomes an undirected
+    edge, which runs both ways.
+
+    Parameters
+    ----------
+    graph : BayesNetClassifier, Solution, networkx.DiGraph or list of arcs
+        The structure.
+    interventions : list of lists of nodes, optional
+        For each experiment, the nodes that were set in it. Structures are then equivalent only if
+        the experiments cannot tell them apart either.
+
+    Returns
+    -------
+    networkx.DiGraph
+        With the same nodes and class. Its arcs have no strengths.
+
+    Raises
+    ------
+    TypeError
+        If `graph` is none of these kinds.
+    ValueError
+        If it has a cycle, or `interventions` are not lists of its nodes.
+
+    References
+    ----------
+    Chickering (1995), "A transformational characterization of equivalent Bayesian network
+    structures", Uncertainty in Artificial Intelligence 11.
+
+    Hauser and Bühlmann (2012), "Characterization and greedy learning of interventional Markov
+    equivalence classes of directed acyclic graphs", JMLR 13.
+
+    Examples
+    --------
+    >>> chain = [("a", "b"), ("b", "c")]
+    >>> sorted(cpdag(chain).edges)
+    [('a', 'b'), ('b', 'a'), ('b', 'c'), ('c', 'b')]
+    >>> sorted(cpdag(chain, interventions=[["a"]]).edges)
+    [('a', 'b'), ('b', 'c')]
+    """
+    dag = _acyclic(graph)
+    compelled = _compelled_parents(dag, _experiments(interventions, dag))
+    essential = nx.create_empty_copy(dag)
+    essential.add_edges_from(dag.edges)
+    essential.add_edges_from((v, u) for u, v in dag.edges if u not in compelled[v])
+    return essential
+
+
+def _experiments(interventions: Any, nodes: Collection[Name]) -> list[set[Name]]:
+    """Return the nodes that each experiment sets."""
+
+    def is_list(value: Any) -> bool:
+        return isinstance(value, Iterable) and not isinstance(value, str | Mapping | pd.DataFrame)
+
+    if interventions is None:
+        return []
+    given = list(interventions) if is_list(interventions) else [interventions]
+    experiments = [list(targets) for targets in given if is_list(targets)]
+    are_names = all(isinstance(v, Hashable) for targets in experiments for v in targets)
+    if len(experiments) < len(given) or not are_names:
+        raise ValueError(
+            "interventions must hold a list of nodes for each experiment, such as "
+            f"[['a'], ['b', 'c']], not {reprlib.repr(interventions)}."
+        )
+    if unknown := [v for targets in experiments for v in targets if v not in nodes]:
+        raise unknown_name(unknown[0], nodes, "node in interventions:")
+    return [set(targets) for targets in experiments]
+
+
+def _compelled_parents(dag: nx.DiGraph, experiments: list[set[Name]]) -> dict[Name, set[Name]]:
+    """Return the parents that each node has in every equivalent structure, by Chickering's pass.
+
+    A node's latest parent decides for all its arcs. An experiment acts as one more compelled
+    parent of each node that it sets.
+    """
+    place = {v: number for number, v in enumerate(nx.topological_sort(dag))}
+    compelled: dict[Name, set[Name]] = {}
+    for v in place:
+        compelled[v] = parents = set(dag.pred[v])
+        if parents:
+            latest = max(parents, key=place.__getitem__)
+            has_v_structure = not parents <= {latest, *dag.pred[latest]}
+            would_make_one = not compelled[latest] <= parents  # if the arc were reversed
+            is_told_apart = any((latest in targets) != (v in targets) for targets in experiments)
+            if not (has_v_structure or would_make_one or is_told_apart):
+                compelled[v] = compelled[latest]
+    return compelled
+
+
+def hamming_distance(
+    first: Any,
+    second: Any,
+    *,
+    equivalence: bool = False,
+    interventions: Iterable[Collection[Name]] | None = None,
+) -> int:
     """Count the pairs of nodes that two structures join differently.
 
     This is the structural Hamming distance: a missing, an extra and a reversed arc count 1 each.
@@ -38,8 +135,10 @@ def hamming_distance(first: Any, second: Any, *, equivalence: bool = False) -> i
     first, second : BayesNetClassifier, Solution, networkx.DiGraph or list of arcs
         The structures. A node that only one of them has is isolated in the other.
     equivalence : bool, default=False
-        Compare their Markov equivalence classes. An arc that some equivalent structure reverses
-        then counts as undirected, so two structures that state the same independences are at 0.
+        Compare their essential graphs, from `cpdag`. Two structures that state the same
+        independences are then at 0.
+    interventions : list of lists of nodes, optional
+        As for `cpdag`. It implies `equivalence`.
 
     Returns
     -------
@@ -51,7 +150,7 @@ def hamming_distance(first: Any, second: Any, *, equivalence: bool = False) -> i
     TypeError
         If either is none of these kinds.
     ValueError
-        If either has a cycle.
+        If either has a cycle, or `interventions` are not lists of their nodes.
 
     References
     ----------
@@ -64,8 +163,11 @@ def hamming_distance(first: Any, second: Any, *, equivalence: bool = False) -> i
     >>> hamming_distance(chain, fork), hamming_distance(chain, fork, equivalence=True)
     (1, 0)
     """
-    one, other = (_directions(structure_of(x), equivalence) for x in (first, second))
-    return len({frozenset(arc) for arc in one ^ other})
+    one, other = _acyclic(first), _acyclic(second)
+    if equivalence or interventions is not None:
+        experiments = _experiments(interventions, {*one, *other})
+        one, other = (cpdag(x, [targets & set(x) for targets in experiments]) for x in (one, other))
+    return len({frozenset(arc) for arc in set(one.edges) ^ set(other.edges)})
 
 
 def structure_of(structure: Any) -> nx.DiGraph:
@@ -85,40 +187,11 @@ def structure_of(structure: Any) -> nx.DiGraph:
     )
 
 
-def _directions(graph: nx.DiGraph, equivalence: bool) -> set[Arc]:
-    """Return the arcs of the graph, or those of all the graphs that are equivalent to it."""
+def _acyclic(structure: Any) -> nx.DiGraph:
+    graph = structure_of(structure)
     if not nx.is_directed_acyclic_graph(graph):
         raise ValueError(f"A structure must be acyclic, and this has {nx.find_cycle(graph)}.")
-    arcs = set(graph.edges)
-    return arcs | {(v, u) for u, v in arcs - _compelled(graph)} if equivalence else arcs
-
-
-def _compelled(graph: nx.DiGraph) -> set[Arc]:
-    """Return the arcs that point the same way in every equivalent graph.
-
-    They are the arcs of v-structures, and those that then follow by the first three of Meek's
-    rules: Meek (1995), "Causal inference and causal explanation with background knowledge".
-    """
-    neighbours = {v: {*graph.pred[v], *graph.succ[v]} for v in graph}
-
-    def has_unjoined_pair(nodes: set[Name]) -> bool:
-        return any(a not in neighbours[b] for a, b in combinations(nodes, 2))
-
-    # The compelled parents of each node; at first, those that another parent is not joined to.
-    fixed = {
-        v: {u for u in graph.pred[v] if set(graph.pred[v]) - neighbours[u] - {u}} for v in graph
-    }
-
-    def is_forced(u: Name, v: Name) -> bool:
-        would_make_v_structure = bool(fixed[u] - neighbours[v])
-        would_make_cycle = any(u in fixed[w] for w in fixed[v])
-        open_to_u = {w for w in fixed[v] & neighbours[u] if w not in fixed[u] and u not in fixed[w]}
-        return would_make_v_structure or would_make_cycle or has_unjoined_pair(open_to_u)
-
-    while forced := [(u, v) for u, v in graph.edges if u not in fixed[v] and is_forced(u, v)]:
-        for u, v in forced:
-            fixed[v].add(u)
-    return {(u, v) for v, parents in fixed.items() for u in parents}
+    return graph
 
 
 def arc_frequencies(

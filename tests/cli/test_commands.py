@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import time
+from itertools import combinations, product
 from pathlib import Path
 
 import networkx as nx
@@ -369,6 +370,52 @@ def test_solve_reads_a_score_file():
     assert "line 3" in run("solve bad.jkl", code=1).stderr
     bcopt.write_scores({"a": {("b",): -1.0}, "b": {("a",): -1.0}}, "cycle.jkl")
     assert "has a cycle" in run("solve cycle.jkl", code=1).stderr
+
+
+@pytest.fixture
+def ranked():
+    """Write scores of four nodes, and return each DAG's value and parent sets, best first."""
+    rng, nodes = np.random.default_rng(0), ["a", "=b", "c", "objective"]
+    sets = [x for size in range(3) for x in combinations(nodes, size)]
+    scores = {v: {x: -3 * rng.random() for x in sets if v not in x} for v in nodes}
+    bcopt.write_scores(scores, "s.jkl")
+    dags = [dict(zip(nodes, x, strict=True)) for x in product(*scores.values())]
+    dags = [dag for dag in dags if nx.is_directed_acyclic_graph(nx.DiGraph(dag))]
+    found = [(sum(scores[v][x] for v, x in dag.items()), list(dag.values())) for dag in dags]
+    return sorted(found, reverse=True)
+
+
+def test_solve_within_lists_what_enumeration_finds(ranked):
+    near = [(value, sets) for value, sets in ranked if value >= ranked[0][0] - 2.5]
+    result = run("solve s.jkl --within 2.5 -o near.csv")
+    assert f"{len(near)} within 2.5, complete" in result.stdout and "Warning" not in result.stderr
+    assert f"and {len(near) - 10} more" in result.stdout
+    table = pd.read_csv("near.csv", keep_default_na=False)
+    assert list(table) == ["objective", "probability", "a", "'=b", "c", "objective#2"]
+    cells = table.iloc[:, 2:].to_numpy()
+    assert not any(cell.startswith("=") for cell in cells.ravel())
+    assert [[tuple(x.lstrip("'").split()) for x in row] for row in cells] == [x for _, x in near]
+    weights = np.exp([value for value, _ in near])
+    np.testing.assert_allclose(np.exp(table["objective"]), weights)
+    np.testing.assert_allclose(table["probability"], weights / weights.sum())
+    share = weights @ ["c" in sets[0] for _, sets in near] / weights.sum()
+    assert re.search(rf"  {share:.3g} +c -> a", result.stdout)
+
+
+def test_solve_within_says_when_the_list_is_incomplete(ranked):
+    result = run("-q solve s.jkl --within 9 --limit 3 -o near.csv")
+    assert "limit of 3" in result.stderr and len(pd.read_csv("near.csv")) == 3
+    margin = re.search(r"3 within 9, incomplete past a margin of (\S+)", result.stdout)[1]
+    assert float(margin) == pytest.approx(ranked[0][0] - ranked[3][0], abs=1e-4)
+    assert "needs --within" in run("solve s.jkl --limit 3", code=2).stderr
+    assert "--within" in run("solve s.jkl --within -1", code=2).stderr
+    assert "finite" in run("solve s.jkl --within inf", code=1).stderr
+
+
+def test_a_listing_announces_its_progress(ranked, caplog):
+    with caplog.at_level(logging.DEBUG, "bcopt"):
+        run("solve s.jkl --within 9")
+    assert sum("structures within" in message for message in caplog.messages) > 1
 
 
 def test_a_long_phase_shows_what_the_fit_is_doing(monkeypatch, capsys, iris):

@@ -2,9 +2,18 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.patches import Polygon
 from pictures import assert_apart, drawn, words
 
-from bcopt import BayesNetClassifier, load_table, report
+from bcopt import (
+    BayesNetClassifier,
+    Formulation,
+    load_table,
+    near_optimal,
+    objectives,
+    report,
+    study,
+)
 from bcopt.report.network import lay_out
 
 
@@ -19,12 +28,7 @@ def test_a_network_of_thirty_attributes_is_readable(method):
     assert grey == set(model.feature_names_in_) - set(model.selected_features_)
 
 
-def test_arcs_join_their_nodes_and_show_their_strengths():
-    graph = nx.DiGraph(target="c")
-    arcs = [("c", "a", 5), ("b", "c", 1), ("a", (1, 2), 0.2), ("b", "a", -0.1), ("b", 3, 0)]
-    graph.add_weighted_edges_from(arcs, "strength")
-    layout = lay_out(graph)
-
+def by_their_ends(layout):
     def node(point):
         (name,) = (
             box.name
@@ -34,7 +38,19 @@ def test_arcs_join_their_nodes_and_show_their_strengths():
         )
         return name
 
-    arrows = {(node(arrow.curve[0]), node(arrow.head[0])): arrow for arrow in layout.arrows}
+    return {
+        (node(arrow.curve[0]), node((arrow.head or arrow.curve[::-1])[0])): arrow
+        for arrow in layout.arrows
+    }
+
+
+def test_arcs_join_their_nodes_and_show_their_strengths():
+    graph = nx.DiGraph(target="c")
+    arcs = [("c", "a", 5), ("b", "c", 1), ("a", (1, 2), 0.2), ("b", "a", -0.1), ("b", 3, 0)]
+    graph.add_weighted_edges_from(arcs, "strength")
+    layout = lay_out(graph)
+
+    arrows = by_their_ends(layout)
     assert {arc: arrow.dashed for arc, arrow in arrows.items()} == {
         (u, v): strength <= 0 for u, v, strength in arcs
     }
@@ -65,3 +81,52 @@ def test_frequencies_and_regrets_take_the_place_of_strengths():
     assert (widths[2] - widths[1]) / (widths[1] - widths[0]) == pytest.approx(6)
     with pytest.raises(ValueError, match="'c', which is no node"):
         report.plot_network(graph.subgraph("yab"), show=frame)
+
+
+def test_an_undirected_edge_is_one_line_without_a_head():
+    dag = nx.DiGraph([("b", "a"), ("a", "y"), ("y", "d"), ("c", "d")], target="y")
+    layout = lay_out(study.cpdag(dag))
+    arrows = by_their_ends(layout)
+    assert len(layout.arrows) == 4
+    assert {arc for arc, arrow in arrows.items() if arrow.head} == {("y", "d"), ("c", "d")}
+    assert {frozenset(arc) for arc in arrows} == {frozenset(arc) for arc in dag.edges}
+    assert [box.name for box in layout.boxes[1:] if box.ink != "#1a202c"] == ["b"]
+    ax = drawn(report.plot_network(study.cpdag(dag)))
+    assert sum(isinstance(patch, Polygon) for patch in ax.patches) == 2
+    for cycle in ([(1, 2), (2, 3), (3, 1)], [(1, 1)]):
+        with pytest.raises(ValueError, match="acyclic"):
+            report.plot_network(nx.DiGraph(cycle))
+
+
+def numbers(ax):
+    return sorted(float(text) for text in words(drawn(ax).texts) if text[0].isdigit())
+
+
+def test_the_probabilities_of_arcs():
+    # The three ways to join a and b weigh 5 : 3 : 2, and c's parents 16 : 3 : 1.
+    weights = {
+        "a": {(): 1, ("b",): 1.5},
+        "b": {(): 2, ("a",): 5},
+        "c": {(): 3, ("a",): 16, ("b",): 1},
+    }
+    table = {v: {x: np.log(w) for x, w in sets.items()} for v, sets in weights.items()}
+    near = near_optimal(Formulation(objectives.ListedScores(table)), list("abc"), within=99)
+    for source in (near, near.arc_probabilities()):
+        ax = report.plot_network(source)
+        assert numbers(ax) == [0.8, 0.8]  # a – b, and a → c; b → c has 0.05
+        assert sum(isinstance(patch, Polygon) for patch in ax.patches) == 2  # with the key's
+        assert numbers(report.plot_network(near[0], show=source)) == [0.5, 0.8]
+    with pytest.raises(ValueError, match="must hold probabilities"):
+        report.plot_network(3 * near.arc_probabilities())
+
+
+def test_only_a_certain_arc_is_labelled_1():
+    frame = pd.DataFrame([[0, 0.9999, 0.7], [0, 0, 0], [0.3 - 1e-16, 0, 0]])
+    assert words(report.plot_network(frame).texts)[1:3] == ["0.999", "1"]
+
+
+def test_probable_arcs_may_form_a_cycle():
+    frame = pd.DataFrame(np.roll(np.diag([0.5, 0.6, 0.7]), 1, axis=1), [*"abc"], [*"abc"])
+    assert numbers(report.plot_network(frame)) == [0.5, 0.6, 0.7]
+    cycle = nx.cycle_graph("abc", nx.DiGraph)
+    assert set(by_their_ends(lay_out(cycle))) == set(cycle.edges)
