@@ -127,7 +127,7 @@ def _graphml(model: Any) -> str:
 
 def _xmlbif(model: Any) -> str:
     joint = _one_joint(model)
-    graph = model.graph if isinstance(model, FittedNetwork) else model.graph_
+    graph = graph_of(model)
     names = distinct_texts(joint.nodes.names)
     joint.check_writable(range(len(names)), "XMLBIF")
 
