@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.program import Constraints
+from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Outcome, Request
 from bcopt.solver.engine import Engine
 from bcopt.solver.journal import Stop
@@ -148,7 +148,43 @@ class Decision(NamedTuple):
     column: int
     up: bool
     value: float
-    distance: float = 0.0  # from the parent's answer, if that was fractional
+    # If the parent's answer was fractional: who chose the column, how far it was, and the bound.
+    chooser: "Pseudocosts | None" = None
+    distance: float = 0.0
+    bound: float = np.inf
+
+
+class Pseudocosts:
+    """What a unit step down or up has cost one relaxation's bound, in all and how often."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._losses, self._tries = np.zeros((2, 2, program.width))
+
+    def learn(self, decisions: tuple[Decision, ...], bound: float) -> None:
+        """Note the bound that follows the last of some decisions, if that was chosen here."""
+        for column, up, _, chooser, distance, before in decisions[-1:]:
+            if chooser is self and np.isfinite(loss := before - bound):
+                self._losses[int(up), column] += max(loss, 0) / distance
+                self._tries[int(up), column] += 1
+
+    def split(self, x: Array, bound: float) -> list[Decision]:
+        """Return both sides of the fractional column that should cost them most, if any is."""
+        program, part = self._program, x - np.floor(x)
+        fractional = program.integer & (np.minimum(part, 1 - part) > _FRACTIONAL)
+        if not fractional.any():
+            return []
+        # A component's own choices, such as which attributes to use, settle many arcs at once.
+        own = np.flatnonzero(fractional & program.own_columns)
+        arcs = program.arc[fractional[program.arc]]
+        columns = next(kind for kind in (own, arcs, np.flatnonzero(fractional)) if len(kind))
+        usual = (self._losses.sum(axis=1) + 1) / (self._tries.sum(axis=1) + 1)
+        tries = self._tries[:, columns]
+        rates = np.where(tries > 0, self._losses[:, columns] / np.maximum(tries, 1), usual[:, None])
+        losses = np.maximum(rates * [part[columns], 1 - part[columns]], _LEAST_LOSS)
+        column = int(columns[losses.prod(axis=0).argmax()])
+        sides = (False, np.floor(x[column])), (True, np.ceil(x[column]))
+        return [Decision(column, up, to, self, abs(to - x[column]), bound) for up, to in sides]
 
 
 class Node(NamedTuple):
@@ -177,9 +213,7 @@ class SearchTree:
             bounds, blocks = (program.lower, program.upper), engine.model_constraints()
             self._first = engine.relaxation(bounds, blocks, level.cost)
         self._numbers = count()
-        # What a unit step down or up has cost the bound, in all and how often (pseudocosts).
-        self._losses = np.zeros((2, program.width))
-        self._tries = np.zeros((2, program.width))
+        self._costs, self._first_costs = Pseudocosts(program), Pseudocosts(program)
         self.push(self.state.bound, ())
 
     @property
@@ -203,10 +237,10 @@ class SearchTree:
     def _explore(self, node: Node) -> bool:
         engine = self.engine
         lower, upper = self._bounds(node.decisions)
-        if (lower > upper).any() or not self._may_reach_the_level(lower, upper):
+        if (lower > upper).any() or not self._may_reach_the_level(node, lower, upper):
             return True
         self.relaxation.narrow(lower, upper)
-        bound, column = node.bound, None
+        bound, sides = node.bound, list[Decision]()
         for cut_round, (outcome, structure) in enumerate(
             engine.rounds(self._solve, self._add_cuts)
         ):
@@ -216,20 +250,18 @@ class SearchTree:
                 return True
             if (x := outcome.x) is None:
                 break
-            if cut_round == 0 and node.decisions:
-                self._learn(node.decisions[-1], node.bound - outcome.bound)
+            if cut_round == 0:
+                self._costs.learn(node.decisions, outcome.bound)
             if self.closes(node, bound := min(bound, outcome.bound), structure):
                 return True
-            column = self._most_costly_fraction(x)
-            if column is not None and cut_round >= _CUT_ROUNDS:
+            sides = self._towards_the_level() or self._costs.split(x, bound)
+            if sides and cut_round >= _CUT_ROUNDS:
                 break
-        if x is None or column is None:
+        if x is None or not sides:
             return self.is_exhaustive and self._split_blindly(node, bound, lower, upper, x)
         if self.margin is None and self.explored % _NODES_PER_START == 0:
             engine.run_heuristics(x, _NODE_EFFORT)
-        below = np.floor(x[column])
-        for up in (False, True):
-            decision = Decision(column, up, below + up, abs(below + up - x[column]))
+        for decision in sides:
             self.push(bound, (*node.decisions, decision))
         return True
 
@@ -250,16 +282,26 @@ class SearchTree:
         for relaxation in filter(None, [self.relaxation, self._first]):
             relaxation.add_cuts(cuts)
 
-    def _may_reach_the_level(self, lower: Array, upper: Array) -> bool:
+    def _may_reach_the_level(self, node: Node, lower: Array, upper: Array) -> bool:
         if self._first is None or (level := self.state.goal.level) is None:
             return True
         self._first.narrow(lower, upper)
         outcome = self._first.solve(self.engine.time_left(), quiet=True)
         if outcome.stopped_early:
             raise Stop(outcome.status)
+        self._first_costs.learn(node.decisions, outcome.bound)
         if outcome.x is not None and self.state.offer(outcome.x) is None:
             self._add_cuts(self.engine.separate(outcome.x))
         return outcome.status != "infeasible" and outcome.bound >= level.least
+
+    def _towards_the_level(self) -> list[Decision]:
+        """Split the first objective's relaxation, for as long as that is too loose to prune."""
+        if self._first is None or (duals := self._first.duals) is None:
+            return []
+        level = self.state.goal.level
+        assert level is not None
+        is_tight = duals.bound <= level.least + _ROUNDING_LOSS
+        return [] if is_tight else self._first_costs.split(duals.x, duals.bound)
 
     def _split_blindly(
         self, node: Node, bound: float, lower: Array, upper: Array, x: Array | None
@@ -289,33 +331,12 @@ class SearchTree:
         if self._rivals_of < self.state.value:
             self.rivals, self._rivals_of = self.engine.rivals(self.margin or 0), self.state.value
         lower, upper = self.rivals.lower.copy(), self.rivals.upper.copy()
-        for column, up, value, _ in decisions:
+        for column, up, value, *_ in decisions:
             if up:
                 lower[column] = max(lower[column], value)
             else:
                 upper[column] = min(upper[column], value)
         return lower, upper
-
-    def _learn(self, decision: Decision, loss: float) -> None:
-        if decision.distance and np.isfinite(loss):
-            self._losses[int(decision.up), decision.column] += max(loss, 0) / decision.distance
-            self._tries[int(decision.up), decision.column] += 1
-
-    def _most_costly_fraction(self, x: Array) -> int | None:
-        """Return the fractional column that should cost both sides most."""
-        program, part = self.engine.program, x - np.floor(x)
-        fractional = program.integer & (np.minimum(part, 1 - part) > _FRACTIONAL)
-        if not fractional.any():
-            return None
-        # A component's own choices, such as which attributes to use, settle many arcs at once.
-        own = np.flatnonzero(fractional & program.own_columns)
-        arcs = program.arc[fractional[program.arc]]
-        columns = next(kind for kind in (own, arcs, np.flatnonzero(fractional)) if len(kind))
-        usual = (self._losses.sum(axis=1) + 1) / (self._tries.sum(axis=1) + 1)
-        tries = self._tries[:, columns]
-        rates = np.where(tries > 0, self._losses[:, columns] / np.maximum(tries, 1), usual[:, None])
-        losses = np.maximum(rates * [part[columns], 1 - part[columns]], _LEAST_LOSS)
-        return int(columns[losses.prod(axis=0).argmax()])
 
 
 class IntegerProgramme:

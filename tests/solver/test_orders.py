@@ -105,7 +105,7 @@ def test_a_narrow_pass_loses_nothing_below_its_cut(seed):
 @pytest.fixture(params=["whole", "in groups", "handing over"])
 def size(request, monkeypatch):
     """Make five nodes as hard as fifty: small groups, narrow beams, and an early start."""
-    least = {"GROUP": 2, "LARGE_GROUP": 3, "BEAMS": (1, 2), "_ROUNDS": 1, "_STALL": np.inf}
+    least = {"GROUP": 2, "LARGE_GROUP": 3, "BEAMS": (1, 2), "_ROUNDS": 1, "_STALL": 1e9}
     if request.param == "handing over":
         least |= {"WIDEST": 1, "BEAMS": (1,), "GROUP": 1, "LARGE_GROUP": 1}
     for name, value in least.items() if request.param != "whole" else ():

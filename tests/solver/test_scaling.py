@@ -10,6 +10,7 @@ from wide_models import WideCase
 
 import bcopt
 from bcopt import Formulation, Highs
+from bcopt.constraints import MaxParents
 
 GRAPHS = np.array([[graph.has_edge(*arc) for arc in ARCS] for graph in all_dags()], dtype=int)
 
@@ -203,3 +204,22 @@ def test_a_variable_fixed_to_no_number_is_refused(value):
 
     with pytest.raises(ValueError, match=r"fixed.*not finite"):
         bcopt.solve(Formulation(fixed), NODES)
+
+
+def test_a_second_objective_follows_a_wide_first_without_trying_every_graph():
+    weights = np.random.default_rng(3).normal(0.003, 0.01, (8, 8))
+
+    def wide(m):  # t is at best 0, although the relaxation makes it 2 / 3
+        m.block.t = t = pyo.Var(bounds=(-9, 9))
+        m.block.first = pyo.Constraint(expr=t <= 2 * m.arc[4, 5] - m.arc[6, 5])
+        m.block.second = pyo.Constraint(expr=t <= m.arc[5, 4])
+        return 1e9 * t + m.arc_sum(weights)
+
+    def second(m):
+        return m.arc_sum(weights.T)
+
+    rules = [MaxParents(2), lambda m: m.arc[6, 5] <= m.arc[4, 5]]
+    expected = bcopt.solve(Formulation(lambda m: m.arc_sum(weights), rules, then=second), range(8))
+    found = bcopt.solve(Formulation(wide, rules[:1], then=second), range(8))
+    assert (found.arcs, found.then) == (expected.arcs, pytest.approx(expected.then))
+    assert found.statistics["search_nodes"] < 1_000
