@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 # Nothing is imported until it is used, so that the command line starts at once. A public name
-# therefore stands three times: here for type checkers and editors, in `__all__`, and in `_HOMES`.
+# therefore stands three times: here for type checkers and editors, in `__all__`, and in `_MODULES`.
 if TYPE_CHECKING:
     from bcopt import constraints, formulations, objectives, report, scores, search, study
     from bcopt.credible import NearOptimal, near_optimal
@@ -63,7 +63,7 @@ __all__ = [
 ]
 
 # The module that defines each public name. The names that are modules need no entry.
-_HOMES = {
+_MODULES = {
     "Acyclicity": "bcopt.milp.model",
     "BayesNetClassifier": "bcopt.estimators.classifier",
     "BayesNetEnsemble": "bcopt.estimators.ensemble",
@@ -94,8 +94,8 @@ _HOMES = {
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name in _HOMES:
-            globals()[name] = getattr(import_module(_HOMES[name]), name)
+        if name in _MODULES:
+            globals()[name] = getattr(import_module(_MODULES[name]), name)
             return globals()[name]
         if name.isidentifier() and not name.startswith("_") and find_spec(f"bcopt.{name}"):
             return import_module(f"bcopt.{name}")

@@ -7,7 +7,6 @@ from sklearn.model_selection import train_test_split
 
 from bcopt import BayesNetClassifier
 from bcopt.data.dataset import Dataset
-from bcopt.estimators.base import learned_of
 from bcopt.network import densities as kernel
 from bcopt.network.generative import Choice, fit_network
 
@@ -21,8 +20,8 @@ def merging_error(density, X, y):
     X, held_out, y, truth = train_test_split(X, y, test_size=1000, random_state=0)
     model = BayesNetClassifier(density=density).fit(X, y)
     own = np.arange(len(truth)), model.classes_.searchsorted(truth)
-    (learned,) = learned_of(model)
-    rows, merged = learned.encode(held_out), learned.networks[0].network
+    (fitted,) = model._fits
+    rows, merged = fitted.encode(held_out), fitted.networks[0]
     data = Dataset.from_table(X, y, density=density)
     with patch.object(kernel, "MAX_CENTRES", np.inf):
         arcs = data._nodes.adjacency(model.solution_.arcs)

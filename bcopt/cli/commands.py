@@ -29,7 +29,7 @@ from bcopt.credible import NearOptimal, near_optimal
 from bcopt.data.cleaning import as_text, labelled_rows
 from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts
 from bcopt.data.encoding import is_empty
-from bcopt.estimators.base import learned_of, pass_on
+from bcopt.estimators.base import pass_on_interrupt
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.io.datasets import load_folder, load_table, read_source, table_name
 from bcopt.io.export import export, graph_of, write_model
@@ -118,15 +118,15 @@ def predict(model: str, data: str, output: Path | None, reading: dict[str, Any])
     """Write the label and the probabilities of each row of `data`."""
     refuse_overwriting(model, data, output)
     estimator = load(model)
-    learned = learned_of(estimator)[0]
-    table = _read(data, learned.columns, reading)
-    if not learned.named:
+    fitted = estimator._fits[0]
+    table = _read(data, fitted.columns, reading)
+    if not fitted.named:
         probabilities = estimator.predict_proba(table.to_numpy(object))
     else:
-        names = pd.Index(learned.names, dtype=object, tupleize_cols=False)
+        names = pd.Index(fitted.names, dtype=object, tupleize_cols=False)
         probabilities = estimator.predict_proba(table.set_axis(names, axis=1))
 
-    header = distinct_texts([learned.target, *(f"P({x})" for x in estimator.classes_)])
+    header = distinct_texts([fitted.target, *(f"P({x})" for x in estimator.classes_)])
     result = pd.DataFrame(probabilities, columns=header[1:])
     result.insert(0, header[0], estimator.classes_[probabilities.argmax(axis=1)])
     if output:
@@ -170,7 +170,7 @@ def show(model: str, log: bool, report: Path | None) -> None:
         click.echo(f"=== {solution.label} ===\n{solution.log}")
     click.echo(_model_text(estimator))
     if not hasattr(estimator, "estimators_"):
-        for shown in overview(learned_of(estimator)[0]):
+        for shown in overview(estimator._fits[0]):
             click.echo(f"\n{_factor_text(shown)}")
 
 
@@ -216,7 +216,7 @@ def solve_file(
         with phase("Solving" if within is None else "Listing", hidden=log), stopping_at_ctrl_c():
             if within is None:
                 found = solve(formulation, list(scores), **arguments)
-                pass_on(found.status)
+                pass_on_interrupt(found.status)
             else:
                 found = near_optimal(formulation, list(scores), within, **arguments)
     except KeyboardInterrupt:

@@ -33,7 +33,7 @@ class CleaningWarning(UserWarning):
     """Something in a table was left out or merged, or is probably not what was meant."""
 
 
-def say(message: str) -> None:
+def _warn(message: str) -> None:
     warnings.warn(message, CleaningWarning, stacklevel=3)
 
 
@@ -160,7 +160,7 @@ def left_out_columns(
         is_number = _is_numeric(frame[name])
         reasons[name] = "is an identifier" if is_number else "is near-unique, like an identifier"
     for name, reason in reasons.items():
-        say(f"Column {name!r} {reason}, so it is left out. To use it, name it in `keep`.")
+        _warn(f"Column {name!r} {reason}, so it is left out. To use it, name it in `keep`.")
     return set(reasons)
 
 
@@ -267,13 +267,13 @@ def warn_of_lookalikes(name: Name, labels: Collection[object]) -> None:
         spellings[_likeness(label)].append(label)
     alike = [x for x in spellings.values() if len(x) > 1 and max(map(len, x)) > 1]  # not A and a
     if groups := [" and ".join(map(repr, group)) for group in alike]:
-        say(f"Column {name!r} has labels that look alike but are kept apart: {_some(groups)}.")
+        _warn(f"Column {name!r} has labels that look alike but are kept apart: {_some(groups)}.")
 
 
 def warn_of_codes(name: Name, values: list[Any]) -> None:
     """Warn of many integers that stay text only because one of them looks like a code."""
     if code := numerals.code_among(values):
-        say(
+        _warn(
             f"Column {name!r} is read as {len(values)} categories, because {code!r} looks like a "
             "code. Name it in --numeric or --categorical."
         )
@@ -282,7 +282,7 @@ def warn_of_codes(name: Name, values: list[Any]) -> None:
 def warn_of_unknown(name: Name, labels: list[Any], levels: list[Any], rows: int) -> None:
     """Warn of so many new `rows` whose labels are all unknown."""
     if rows >= _UNKNOWN_ROWS:
-        say(
+        _warn(
             f"Column {name!r} holds no value that training saw, so it counts as unobserved. "
             f"It has {labels[0]!r}, and training had values such as {levels[0]!r}."
         )
@@ -293,7 +293,7 @@ def warn_of_measured_target(name: Name, classes: list[Any]) -> None:
     numbers = [x for x in classes if isinstance(x, str) and numerals.is_number(x)]
     is_many = len(numbers) > max(numerals.MOST_LEVELS, _NEAR_UNIQUE * len(classes))
     if is_many and numerals.needed_mark(numbers):
-        say(
+        _warn(
             f"The target {name!r} looks like a measurement, and each of its {len(classes)} values "
             "becomes a class. Choose another target, or cut this one into ranges."
         )
@@ -317,7 +317,7 @@ def with_one_spelling(labels: pd.Series) -> pd.Series:
     spellings = [label for label, rows in labels.value_counts().items() if rows]
     merged = {label: usual.setdefault(key(label), label) for label in spellings}
     if changes := [f"{old!r} as {new!r}" for old, new in merged.items() if old != new]:
-        say(
+        _warn(
             f"The target {labels.name!r} has several spellings of a class, and reads "
             f"{_some(changes)}. To keep them apart, name it in --keep."
         )
@@ -331,7 +331,7 @@ def labelled_rows(labels: pd.Series) -> Array:
     if not has_label.any():
         raise ValueError(f"the target {labels.name!r} is empty. Name another with --target.")
     if len(places := labels.index[~has_label]):
-        say(
+        _warn(
             f"{len(places):,} of {len(labels):,} rows have no label in {labels.name!r}, so they "
             f"are left out: {places.name} {_some(places)}. If a word such as NA is a class, give "
             "--gaps."
@@ -363,7 +363,7 @@ def row_counters(attributes: pd.DataFrame, keep: Collection[Name]) -> list[Name]
     if len(counters) == attributes.shape[1]:
         return []
     for name in counters:
-        say(f"Column {name!r} counts the rows, so it is left out. To use it, name it in --keep.")
+        _warn(f"Column {name!r} counts the rows, so it is left out. To use it, name it in --keep.")
     return counters
 
 
@@ -398,7 +398,7 @@ def holds_row_names(cells: pd.Series) -> bool:
         distinct > numerals.MOST_LEVELS and _are_integers(cells)
     )
     if is_index:
-        say(
+        _warn(
             f"The first column has no name, so it is left out. To use it, name {cells.name!r} in "
             "--target, --categorical or --numeric."
         )
@@ -459,7 +459,7 @@ def summary_rows(table: pd.DataFrame, decimal: str) -> Array:
             found = suspects
             break
     if len(places := table.index[found]):
-        say(
+        _warn(
             f"Rows of totals or averages are left out: {places.name} {_some(places)}. If they are "
             "data, give --keep-rows."
         )

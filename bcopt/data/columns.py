@@ -1,4 +1,8 @@
-"""What is learned about one column: its levels, or its scale and bins, and how they are spelt."""
+"""One column: a `Categorical` with its levels, or a `Numeric` with its scale and bins.
+
+A column is fitted to the training rows, and then encodes any later ones. After the two classes
+come the rules for cut points, and the names by which users see a column's codes.
+"""
 
 import math
 import re
@@ -18,27 +22,130 @@ from bcopt.aliases import Array, Name
 from bcopt.arguments import unknown_name
 from bcopt.data import cleaning
 
-# A new value often lies exactly midway between two training values. A cut just off the
-# middle keeps rounding, and so the column's units, from choosing that value's bin.
-NUDGE = 1e-6
-_CUTS_AT_ONCE = 8192  # to stay in the cache
-_MOST_CELLS = 2**23  # of values by classes; past this, MDLP cuts only between runs of values
-_ROUNDING = 1e-9  # a cut must gain more than this
-MOST_LEVELS = 10  # a rating scale has no more values
-_ROWS_PER_LEVEL = 3  # with fewer, a few odd values are just a short column of measurements
 GAP = -1
 LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
+MOST_LEVELS = 10  # a rating scale has no more values
+
+
+# Categorical columns
+
+
+@dataclass
+class Categorical:
+    """A column of labels. `missing_code` is the code that a missing value gets.
+
+    `levels` are the labels that training saw. The `unused` ones, which its dtype only declares,
+    count in the scores of parent sets and nowhere else, so a model file does not hold them.
+    """
+
+    name: Name
+    levels: list[Any]
+    missing_code: int
+    unused: int = 0
+
+    @property
+    def size(self) -> int:
+        return max(len(self.levels), self.missing_code + 1, 1)
+
+    @property
+    def is_left_out(self) -> bool:
+        """Whether cleaning has left the column out. An empty one has the `missing_code` 0."""
+        return not self.levels and self.missing_code == GAP
+
+    def encode(self, series: pd.Series) -> Array:
+        """Return codes; a value that is like none that training saw is unobserved."""
+        if self.is_left_out:
+            return np.full(len(series), GAP, dtype=np.int16)
+        places, labels = _factorize(series)
+        known = cleaning.matches(labels, self.levels)
+        if self.levels and labels and not known:
+            cleaning.warn_of_unknown(self.name, labels, self.levels, int(np.count_nonzero(places)))
+        return self._recode(places, [known.get(label, label) for label in labels])
+
+    def _recode(self, places: Array, labels: list[Any]) -> Array:
+        known = {level: code for code, level in enumerate(self.levels)}
+        codes = [self.missing_code, *(known.get(label, GAP) for label in labels)]
+        return np.array(codes, dtype=np.int16).take(places)
+
+    @classmethod
+    def fit(
+        cls, name: Name, series: pd.Series, weights: Array | None, missing: str
+    ) -> tuple["Categorical", Array]:
+        """Return the column and its training codes."""
+        places, labels = _factorize(series)
+        missing_rows, *counts = np.bincount(places, weights, len(labels) + 1).tolist()
+        seen = {label: count for label, count in zip(labels, counts, strict=True) if count}
+        _check_size(name, len(seen))
+        cleaning.warn_of_lookalikes(name, seen)
+        levels = list(seen) if _is_ordered(series) else sorted(seen, key=_sort_key)
+        missing_code = GAP
+        if (missing == "category" and missing_rows) or not levels:
+            missing_code = len(levels)
+        elif missing == "impute":
+            missing_code = int(np.argmax([seen[level] for level in levels]))
+        column = cls(name, levels, missing_code, unused=len(labels) - len(levels) if levels else 0)
+        return column, column._recode(places, labels)
+
+    def widened(self, series: pd.Series, missing: str) -> tuple["Categorical", Array]:
+        """Return the column with the new values of `series`, and the new code of each old one.
+
+        A last entry maps an unobserved cell to itself. A column that was left out stays so, and
+        one that has not varied yet does not start to with near-unique text.
+        """
+        if self.is_left_out or (self.size == 1 and cleaning.is_near_unique(series)):
+            return self, np.array([*range(self.size), GAP], dtype=np.int16)
+        places, labels = _factorize(series)
+        met = [labels[place - 1] for place in np.unique(places) if place]
+        known = set(self.levels)
+        levels = [*self.levels, *sorted((x for x in met if x not in known), key=_sort_key)]
+        if _is_ordered(series) and known.issubset(labels):
+            levels.sort(key={label: place for place, label in enumerate(labels)}.__getitem__)
+        elif self.levels == sorted(self.levels, key=_sort_key):
+            levels.sort(key=_sort_key)
+        _check_size(self.name, len(levels))
+        position = {level: code for code, level in enumerate(levels)}
+        codes = [position[level] for level in self.levels]
+        missing_code = codes[self.missing_code] if 0 <= self.missing_code < len(codes) else GAP
+        has_missing = self.missing_code == len(self.levels) or not places.all()
+        if (missing == "category" and has_missing) or not levels:
+            missing_code = len(levels)
+        return Categorical(self.name, levels, missing_code), np.array(
+            [*codes, missing_code, GAP], dtype=np.int16
+        )
+
+
+def _is_ordered(series: pd.Series) -> bool:
+    return isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
+
+
+def _check_size(name: Name, size: int) -> None:
+    remedy = "Group its rare values, make it numeric, or drop it."
+    limits.check(size, limits.CATEGORIES, f"categories in column {name!r}", remedy)
+
+
+def _factorize(series: pd.Series) -> tuple[Array, list[Any]]:
+    """Return each row's place among the labels, from 1 or else 0 if missing, and the labels."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return np.add(series.array.codes, 1, dtype=np.intp), series.dtype.categories.tolist()
+    try:
+        codes, labels = pd.factorize(series)
+    except TypeError as error:
+        raise TypeError(f"Column {series.name!r} holds a value that is no label: {error}") from None
+    return codes + 1, [x.item() if isinstance(x, np.generic) else x for x in labels.tolist()]
+
+
+def _sort_key(label: Any) -> tuple[int, Any]:
+    return (0, label) if isinstance(label, int | float) else (1, str(label))
+
+
+# Numeric columns
+
 _FARTHEST = 1e6  # standard deviations; squares of this stay far from overflow
-# A cell is wild, like a code for "missing" or a slip of units, if it is this many times as far
-# from the median as the others are, and if no more than a small share of the cells are.
-_WILD_JUMP, _WILD_SHARE = 100, 0.02
-_WILD_PLACE = 1.5  # training sees it this many times as far out as the farthest other cell
-# What XML cannot hold, or reads back as something else.
-_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-_SPELLING_ERROR = 5 * NUDGE  # so that a cut reads as the middle of two values, which it is just off
-_MOST_DIGITS = 17  # enough to spell any float
-_MOST_LISTED = 10  # labels in a message
-GAP_STATE = "?"
+# A cell is an outlier, like a code for "missing" or a slip of units, if it is this many times as
+# far from the median as the others are, and if only a small share of the cells are.
+_OUTLIER_JUMP, _OUTLIER_SHARE = 100, 0.02
+_OUTLIER_PLACE = 1.5  # training sees it this many times as far out as the farthest other cell
+_ROWS_PER_LEVEL = 3  # with fewer, a few odd values are just a short column of measurements
 
 
 class ValueCounts(NamedTuple):
@@ -51,10 +158,10 @@ class ValueCounts(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, labels: Array, weights: Array | None) -> "ValueCounts":
-        """Leave out the gaps of `x`."""
-        if (gaps := np.isnan(x)).any():
-            x, labels = x[~gaps], labels[~gaps]
-            weights = None if weights is None else weights[~gaps]
+        """Leave out the missing values of `x`."""
+        if (missing := np.isnan(x)).any():
+            x, labels = x[~missing], labels[~missing]
+            weights = None if weights is None else weights[~missing]
         values, places = np.unique(x, return_inverse=True)
         return cls(values, places, labels, weights)
 
@@ -70,6 +177,208 @@ class ValueCounts(NamedTuple):
         multiples = steps / steps.min()
         on_a_grid = np.allclose(multiples, multiples.round(), rtol=0, atol=NUDGE)
         return bool(on_a_grid or self.totals().sum() >= _ROWS_PER_LEVEL * len(self.values))
+
+
+@dataclass
+class Numeric:
+    """A column of numbers. A constant has scale 0.
+
+    `cuts`, `fill` and `extent` are in standard units, which are (x − centre) / scale.
+    """
+
+    name: Name
+    centre: float
+    scale: float
+    cuts: Array
+    fill: float | None  # replaces missing values, unless None
+    extent: tuple[float, float] | None = None  # of the training values, where it is known
+    own_cuts: list[float] | None = None  # the user's, in the column's units
+    levels: list[float] | None = None  # every value seen, in the column's units, if they are few
+    integer: bool = False  # whether every value seen is one
+
+    @property
+    def size(self) -> int:
+        return len(self.cuts) + 1
+
+    def standardise(self, series: pd.Series) -> Array:
+        """Return the values in standard units, with NaN where they are missing."""
+        z = self.standard(_numbers(self.name, series))
+        return z if self.fill is None else np.nan_to_num(z, nan=self.fill)
+
+    def standard(self, x: Array) -> Array:
+        with np.errstate(over="ignore"):
+            z = (x - self.centre) / (self.scale or np.inf)
+        return z.clip(-_FARTHEST, _FARTHEST)
+
+    def bin(self, z: Array) -> Array:
+        return np.where(np.isnan(z), GAP, np.searchsorted(self.cuts, z)).astype(np.int16)
+
+    def clip_outliers(self, z: Array) -> Array:
+        """Draw in the outliers among later training rows, as `fit` does among the first."""
+        reach = np.abs(self.extent or _FARTHEST).max() or _FARTHEST
+        return np.where(np.abs(z) > _OUTLIER_JUMP * reach, np.sign(z) * _OUTLIER_PLACE * reach, z)
+
+    @classmethod
+    def fit(
+        cls,
+        name: Name,
+        series: pd.Series,
+        labels: Array,
+        weights: Array | None,
+        missing: str,
+        discretizer: str | list[float],
+        bins: int,
+    ) -> tuple["Numeric", Array, Array]:
+        """Return the column, and its training values in standard units and as codes."""
+        x = _numbers(name, series)
+        counts = ValueCounts.of(x, labels, weights)
+        levels = counts.values.tolist() if counts.are_levels() else None
+        integer, clipped = not (counts.values % 1).any(), x
+        if bounds := _outlier_bounds(counts.values, counts.totals()):
+            clipped = x.clip(*bounds)
+            counts = ValueCounts.of(clipped, labels, weights)
+        centre, scale = _centre_and_scale(counts)
+        if isinstance(discretizer, list) and discretizer and not scale:
+            centre, scale = discretizer[0], 1.0  # later rows may fill the user's other bins
+        column = cls(name, centre, scale, np.empty(0), 0.0 if missing == "impute" else None)
+        column.levels, column.integer = levels, integer
+        z, counts = column.standard(clipped), counts._replace(values=column.standard(counts.values))
+        if column.fill is not None and np.isnan(z).any():
+            z = np.nan_to_num(z, nan=column.fill)
+            counts = counts if levels else ValueCounts.of(z, labels, weights)
+        if len(counts.values):
+            column.extent = float(counts.values[0]), float(counts.values[-1])
+        if isinstance(discretizer, list):
+            column.own_cuts, column.cuts = discretizer, column.standard(np.array(discretizer))
+        elif scale:
+            column.cuts = cut_points(counts, discretizer, bins)
+        return column, z, column.bin(column.standardise(series) if bounds else z)
+
+    @property
+    def has_a_bin_per_level(self) -> bool:
+        """Whether a bin's counts are those of one known value, so that they can be cut again."""
+        if self.levels is None or self.own_cuts is not None:
+            return False
+        codes = self.bin(self.standard(np.array(self.levels)))
+        return not self.levels or codes.tolist() == list(range(self.size))
+
+    def widened(self, series: pd.Series, labels: Array, weights: Array) -> tuple["Numeric", Array]:
+        """Return the column with the new values of `series`, and the new code of each old one.
+
+        A last entry maps a missing value to itself. A constant or empty column gets its scale
+        once it varies. New levels get bins of their own until they are too many to be levels.
+        """
+        x, old = _numbers(self.name, series), np.array(self.levels or [])
+        seen = x[~np.isnan(x)]
+        column = replace(self, integer=self.integer and not (seen % 1).any())
+        codes: Array = np.arange(self.size)
+        if self.levels is not None and len(values := np.union1d(old, seen)) > len(old):
+            column.levels = values.tolist() if len(values) <= MOST_LEVELS else None
+            if self.has_a_bin_per_level:
+                # The counts of the old levels are not at hand, so each stands as one row.
+                counts = ValueCounts.of(
+                    np.append(old, x),
+                    np.append(np.zeros(len(old), dtype=labels.dtype), labels),
+                    np.append(np.ones(len(old)), weights),
+                )
+                column._cut_again(counts)
+                codes = column.bin(column.standard(old)) if len(old) else np.array([GAP])
+        return column, np.append(codes, GAP).astype(np.int16)
+
+    def _cut_again(self, counts: ValueCounts) -> None:
+        bounds = _outlier_bounds(counts.values, counts.totals()) or (-np.inf, np.inf)
+        clipped = counts.values.clip(*bounds)
+        if not self.scale:  # otherwise regressions are kept in its standard units
+            self.centre, self.scale = _centre_and_scale(counts._replace(values=clipped))
+        self.extent = float(self.standard(clipped[0])), float(self.standard(clipped[-1]))
+        counts = counts._replace(values=self.standard(counts.values))
+        self.cuts = cut_points(
+            counts, "quantile" if self.levels else "mdlp or quantile", MOST_LEVELS
+        )
+
+
+Column = Categorical | Numeric
+
+
+def _numbers(name: Name, series: pd.Series) -> Array:
+    numbers = series
+    if not pd.api.types.is_numeric_dtype(series):
+        numbers = pd.to_numeric(series.astype(object), errors="coerce")
+        if (stray := (numbers.isna() & series.notna()).to_numpy()).any():
+            row = int(stray.argmax())
+            raise ValueError(
+                f"Column {name!r} is numeric, but row {row} holds {series.iloc[row]!r}."
+            )
+    x = numbers.to_numpy(dtype=float, na_value=np.nan)
+    if (infinite := np.isinf(x)).any():
+        raise ValueError(
+            f"Column {name!r} has an infinite value, first in row {int(infinite.argmax())}. "
+            "Replace it with a number or NaN."
+        )
+    return x
+
+
+def _outlier_bounds(values: Array, totals: Array) -> tuple[float, float] | None:
+    """Return the bounds to draw outliers in to, or None if there are none.
+
+    One such cell would otherwise set the scale, and squeeze all the others into a point.
+    """
+    if len(values) < 3:
+        return None
+    cumulative = np.cumsum(totals)
+    median = values[np.searchsorted(cumulative, cumulative[-1] / 2)]
+    allowed = max(_OUTLIER_SHARE * cumulative[-1], 1)
+    distance = np.abs(values / 2 - median / 2)  # halved, so that it cannot overflow
+    # Only the two tails can hold outliers, and sorting them alone is quicker.
+    in_tail = (cumulative - totals <= allowed) | (cumulative[-1] - cumulative <= allowed)
+    if distance.max() / _OUTLIER_JUMP <= distance[~in_tail].max(initial=0):
+        return None
+    order = np.argsort(-distance, kind="stable")
+    outer, inner = distance[order[:-1]], distance[order[1:]]
+    few = np.cumsum(totals[order[:-1]]) <= allowed
+    jumps = np.flatnonzero(few & (inner > 0) & (outer / _OUTLIER_JUMP > inner))
+    if not len(jumps):
+        return None
+    reach = 2 * _OUTLIER_PLACE * inner[jumps[-1]]
+    return median - reach, median + reach
+
+
+def _centre_and_scale(counts: ValueCounts) -> tuple[float, float]:
+    """Leave out very small classes: the mean of all, less the other classes', would be theirs."""
+    members = np.bincount(counts.labels, counts.weights)
+    if ((members > 0) & (members < LEAST_ROWS)).any():
+        kept = members[counts.labels] >= LEAST_ROWS
+        weights = None if counts.weights is None else counts.weights[kept]
+        totals = np.bincount(counts.places[kept], weights, len(counts.values))
+        if kept.any() and np.ptp(counts.values[totals > 0] / 2):
+            return _mean_and_deviation(counts.values[totals > 0], totals[totals > 0])
+    return _mean_and_deviation(counts.values, counts.totals())
+
+
+def _mean_and_deviation(values: Array, totals: Array) -> tuple[float, float]:
+    """Sum over the distinct values, so that not even rounding depends on the rows' order."""
+    if len(values) < 2:
+        return float(values.sum()), 0.0
+    largest, rows = np.abs(values).max(), totals.sum()
+    scaled = values / largest  # squares of huge values would overflow
+    mean = (totals * scaled).sum() / rows
+    variance = (totals * (scaled - mean) ** 2).sum() / degrees_of_freedom(rows)
+    return float(mean * largest), float(np.sqrt(variance) * largest)
+
+
+def degrees_of_freedom(rows: float) -> float:
+    """Return the divisor of a sample variance, which stays positive under fractional weights."""
+    return max(rows - 1, rows / 2)
+
+
+# Cut points
+
+# A new value often lies exactly midway between two training values. A cut just off the
+# middle keeps rounding, and so the column's units, from choosing that value's bin.
+NUDGE = 1e-6
+_CUTS_AT_ONCE = 8192  # to stay in the cache
+_MOST_CELLS = 2**23  # of values by classes; past this, MDLP cuts only between runs of values
+_ROUNDING = 1e-9  # a cut must gain more than this
 
 
 def cut_points(counts: ValueCounts, discretizer: str, bins: int) -> Array:
@@ -151,317 +460,52 @@ def _cut_pays(parts: Array, information: Array) -> bool:
     rows, classes = parts.sum(axis=0), (parts > 0).sum(axis=0)
     if rows[0] < 2 or not rows.all():
         return False
-    whole_less_sides = np.array([1, -1, -1])
+    all_less_sides = np.array([1, -1, -1])
     which_classes = math.log(3 ** int(classes[0]) - 2)
-    code_books = whole_less_sides @ (classes * information / rows)
+    code_books = all_less_sides @ (classes * information / rows)
     cost = math.log(rows[0] - 1) + which_classes - code_books
-    return bool(whole_less_sides @ information > cost + _ROUNDING)
+    return bool(all_less_sides @ information > cost + _ROUNDING)
 
 
 def n_log_n_up_to(total: Any) -> Callable[[Array], Array]:
     """Return n log n for counts up to `total`: a look-up if they are integers, which is faster."""
     if isinstance(total, int | np.integer):
-        whole = np.arange(total + 1.0)
-        return xlogy(whole, whole).take
+        counts = np.arange(total + 1.0)
+        return xlogy(counts, counts).take
     return lambda n: xlogy(n, n)
 
 
-@dataclass
-class Categorical:
-    """A column of labels. `gap` is the code that a missing value gets.
+# The names of a column's codes
 
-    `levels` are the labels that training saw. The `unused` ones, which its dtype only declares,
-    count in the scores of parent sets and nowhere else, so a model file does not hold them.
-    """
-
-    name: Name
-    levels: list[Any]
-    gap: int
-    unused: int = 0
-
-    @property
-    def size(self) -> int:
-        return max(len(self.levels), self.gap + 1, 1)
-
-    @property
-    def is_left_out(self) -> bool:
-        """Whether cleaning has left the column out. One that is merely empty has a `gap` of 0."""
-        return not self.levels and self.gap == GAP
-
-    def encode(self, series: pd.Series) -> Array:
-        """Return codes; a value that is like none that training saw is unobserved."""
-        if self.is_left_out:
-            return np.full(len(series), GAP, dtype=np.int16)
-        places, labels = _factorize(series)
-        known = cleaning.matches(labels, self.levels)
-        if self.levels and labels and not known:
-            cleaning.warn_of_unknown(self.name, labels, self.levels, int(np.count_nonzero(places)))
-        return self._recode(places, [known.get(label, label) for label in labels])
-
-    def _recode(self, places: Array, labels: list[Any]) -> Array:
-        known = {level: code for code, level in enumerate(self.levels)}
-        codes = [self.gap, *(known.get(label, GAP) for label in labels)]
-        return np.array(codes, dtype=np.int16).take(places)
-
-    @classmethod
-    def learn(
-        cls, name: Name, series: pd.Series, weights: Array | None, missing: str
-    ) -> tuple["Categorical", Array]:
-        """Return the column and its training codes."""
-        places, labels = _factorize(series)
-        gaps, *counts = np.bincount(places, weights, len(labels) + 1).tolist()
-        seen = {label: count for label, count in zip(labels, counts, strict=True) if count}
-        _check_size(name, len(seen))
-        cleaning.warn_of_lookalikes(name, seen)
-        levels = list(seen) if _is_ordered(series) else sorted(seen, key=_sort_key)
-        gap = GAP
-        if (missing == "category" and gaps) or not levels:
-            gap = len(levels)
-        elif missing == "impute":
-            gap = int(np.argmax([seen[level] for level in levels]))
-        column = cls(name, levels, gap, unused=len(labels) - len(levels) if levels else 0)
-        return column, column._recode(places, labels)
-
-    def widened(self, series: pd.Series, missing: str) -> tuple["Categorical", Array]:
-        """Return the column with the new values of `series`, and the new code of each old one.
-
-        A last entry maps an unobserved cell to itself. A column that was left out stays so, and
-        one that has not varied yet does not start to with near-unique text.
-        """
-        if self.is_left_out or (self.size == 1 and cleaning.is_near_unique(series)):
-            return self, np.array([*range(self.size), GAP], dtype=np.int16)
-        places, labels = _factorize(series)
-        met = [labels[place - 1] for place in np.unique(places) if place]
-        known = set(self.levels)
-        levels = [*self.levels, *sorted((x for x in met if x not in known), key=_sort_key)]
-        if _is_ordered(series) and known.issubset(labels):
-            levels.sort(key={label: place for place, label in enumerate(labels)}.__getitem__)
-        elif self.levels == sorted(self.levels, key=_sort_key):
-            levels.sort(key=_sort_key)
-        _check_size(self.name, len(levels))
-        position = {level: code for code, level in enumerate(levels)}
-        codes = [position[level] for level in self.levels]
-        gap = codes[self.gap] if 0 <= self.gap < len(codes) else GAP
-        has_missing = self.gap == len(self.levels) or not places.all()
-        if (missing == "category" and has_missing) or not levels:
-            gap = len(levels)
-        return Categorical(self.name, levels, gap), np.array([*codes, gap, GAP], dtype=np.int16)
+_MISSING_STATE = "?"
+# What XML cannot hold, or reads back as something else.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+_SPELLING_ERROR = 5 * NUDGE  # so that a cut reads as the middle of two values, which it is just off
+_MOST_DIGITS = 17  # enough to spell any float
+_MOST_LISTED = 10  # labels in a message
 
 
-def _is_ordered(series: pd.Series) -> bool:
-    return isinstance(series.dtype, pd.CategoricalDtype) and bool(series.dtype.ordered)
+def states(column: Column) -> list[Any]:
+    """Name each of a column's codes: by its label, or as an interval in the column's units."""
+    if isinstance(column, Categorical):
+        missing = distinct_texts([*column.levels, _MISSING_STATE])[-1]
+        return [*column.levels, missing][: column.size]
+    edges = ["-inf", *(repr(cut).removesuffix(".0") for cut in cuts_in_units(column)), "inf"]
+    return distinct_texts(f"({a}, {b}{')' if b == 'inf' else ']'}" for a, b in pairwise(edges))
 
 
-def _check_size(name: Name, size: int) -> None:
-    remedy = "Group its rare values, make it numeric, or drop it."
-    limits.check(size, limits.CATEGORIES, f"categories in column {name!r}", remedy)
-
-
-def _factorize(series: pd.Series) -> tuple[Array, list[Any]]:
-    """Return each row's place among the labels, from 1 or else 0 if missing, and the labels."""
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return np.add(series.array.codes, 1, dtype=np.intp), series.dtype.categories.tolist()
-    try:
-        codes, labels = pd.factorize(series)
-    except TypeError as error:
-        raise TypeError(f"Column {series.name!r} holds a value that is no label: {error}") from None
-    return codes + 1, [x.item() if isinstance(x, np.generic) else x for x in labels.tolist()]
-
-
-def _sort_key(label: Any) -> tuple[int, Any]:
-    return (0, label) if isinstance(label, int | float) else (1, str(label))
-
-
-@dataclass
-class Numeric:
-    """A column of numbers. A constant has scale 0.
-
-    `cuts`, `fill` and `extent` are in standard units, which are (x − centre) / scale.
-    """
-
-    name: Name
-    centre: float
-    scale: float
-    cuts: Array
-    fill: float | None  # replaces gaps, unless None
-    extent: tuple[float, float] | None = None  # of the training values, where it is known
-    own_cuts: list[float] | None = None  # the user's, in the column's units
-    levels: list[float] | None = None  # every value seen, in the column's units, if they are few
-    integer: bool = False  # whether every value seen is one
-
-    @property
-    def size(self) -> int:
-        return len(self.cuts) + 1
-
-    def standardise(self, series: pd.Series) -> Array:
-        """Return the values in standard units, with NaN for gaps."""
-        z = self.standard(_numbers(self.name, series))
-        return z if self.fill is None else np.nan_to_num(z, nan=self.fill)
-
-    def standard(self, x: Array) -> Array:
-        with np.errstate(over="ignore"):
-            z = (x - self.centre) / (self.scale or np.inf)
-        return z.clip(-_FARTHEST, _FARTHEST)
-
-    def bin(self, z: Array) -> Array:
-        return np.where(np.isnan(z), GAP, np.searchsorted(self.cuts, z)).astype(np.int16)
-
-    def tamed(self, z: Array) -> Array:
-        """Draw in the wild values among later training rows, as `learn` does among the first."""
-        reach = np.abs(self.extent or _FARTHEST).max() or _FARTHEST
-        return np.where(np.abs(z) > _WILD_JUMP * reach, np.sign(z) * _WILD_PLACE * reach, z)
-
-    @classmethod
-    def learn(
-        cls,
-        name: Name,
-        series: pd.Series,
-        labels: Array,
-        weights: Array | None,
-        missing: str,
-        discretizer: str | list[float],
-        bins: int,
-    ) -> tuple["Numeric", Array, Array]:
-        """Return the column, and its training values in standard units and as codes."""
-        x = _numbers(name, series)
-        counts = ValueCounts.of(x, labels, weights)
-        levels = counts.values.tolist() if counts.are_levels() else None
-        integer, tame = not (counts.values % 1).any(), x
-        if bounds := _tame_bounds(counts.values, counts.totals()):
-            tame = x.clip(*bounds)
-            counts = ValueCounts.of(tame, labels, weights)
-        centre, scale = _centre_and_scale(counts)
-        if isinstance(discretizer, list) and discretizer and not scale:
-            centre, scale = discretizer[0], 1.0  # later rows may fill the user's other bins
-        column = cls(name, centre, scale, np.empty(0), 0.0 if missing == "impute" else None)
-        column.levels, column.integer = levels, integer
-        z, counts = column.standard(tame), counts._replace(values=column.standard(counts.values))
-        if column.fill is not None and np.isnan(z).any():
-            z = np.nan_to_num(z, nan=column.fill)
-            counts = counts if levels else ValueCounts.of(z, labels, weights)
-        if len(counts.values):
-            column.extent = float(counts.values[0]), float(counts.values[-1])
-        if isinstance(discretizer, list):
-            column.own_cuts, column.cuts = discretizer, column.standard(np.array(discretizer))
-        elif scale:
-            column.cuts = cut_points(counts, discretizer, bins)
-        return column, z, column.bin(column.standardise(series) if bounds else z)
-
-    @property
-    def has_a_bin_per_level(self) -> bool:
-        """Whether a bin's counts are those of one known value, so that they can be cut again."""
-        if self.levels is None or self.own_cuts is not None:
-            return False
-        codes = self.bin(self.standard(np.array(self.levels)))
-        return not self.levels or codes.tolist() == list(range(self.size))
-
-    def widened(self, series: pd.Series, labels: Array, weights: Array) -> tuple["Numeric", Array]:
-        """Return the column with the new values of `series`, and the new code of each old one.
-
-        A last entry maps a missing value to itself. A constant or empty column gets its scale
-        once it varies. New levels get bins of their own until they are too many to be levels.
-        """
-        x, old = _numbers(self.name, series), np.array(self.levels or [])
-        seen = x[~np.isnan(x)]
-        column = replace(self, integer=self.integer and not (seen % 1).any())
-        codes: Array = np.arange(self.size)
-        if self.levels is not None and len(values := np.union1d(old, seen)) > len(old):
-            column.levels = values.tolist() if len(values) <= MOST_LEVELS else None
-            if self.has_a_bin_per_level:
-                # The counts of the old levels are not at hand, so each stands as one row.
-                counts = ValueCounts.of(
-                    np.append(old, x),
-                    np.append(np.zeros(len(old), dtype=labels.dtype), labels),
-                    np.append(np.ones(len(old)), weights),
-                )
-                column._cut_again(counts)
-                codes = column.bin(column.standard(old)) if len(old) else np.array([GAP])
-        return column, np.append(codes, GAP).astype(np.int16)
-
-    def _cut_again(self, counts: ValueCounts) -> None:
-        bounds = _tame_bounds(counts.values, counts.totals()) or (-np.inf, np.inf)
-        tame = counts.values.clip(*bounds)
-        if not self.scale:  # otherwise regressions are kept in its standard units
-            self.centre, self.scale = _centre_and_scale(counts._replace(values=tame))
-        self.extent = float(self.standard(tame[0])), float(self.standard(tame[-1]))
-        counts = counts._replace(values=self.standard(counts.values))
-        self.cuts = cut_points(
-            counts, "quantile" if self.levels else "mdlp or quantile", MOST_LEVELS
-        )
-
-
-Column = Categorical | Numeric
-
-
-def _tame_bounds(values: Array, totals: Array) -> tuple[float, float] | None:
-    """Return the bounds to draw wild cells in to, or None if there are none.
-
-    One such cell would otherwise set the scale, and squeeze all the others into a point.
-    """
-    if len(values) < 3:
-        return None
-    cumulative = np.cumsum(totals)
-    median = values[np.searchsorted(cumulative, cumulative[-1] / 2)]
-    allowed = max(_WILD_SHARE * cumulative[-1], 1)
-    distance = np.abs(values / 2 - median / 2)  # halved, so that it cannot overflow
-    # Only the two tails can be wild, and sorting them alone is quicker.
-    in_tail = (cumulative - totals <= allowed) | (cumulative[-1] - cumulative <= allowed)
-    if distance.max() / _WILD_JUMP <= distance[~in_tail].max(initial=0):
-        return None
-    order = np.argsort(-distance, kind="stable")
-    outer, inner = distance[order[:-1]], distance[order[1:]]
-    few = np.cumsum(totals[order[:-1]]) <= allowed
-    jumps = np.flatnonzero(few & (inner > 0) & (outer / _WILD_JUMP > inner))
-    if not len(jumps):
-        return None
-    reach = 2 * _WILD_PLACE * inner[jumps[-1]]
-    return median - reach, median + reach
-
-
-def _centre_and_scale(counts: ValueCounts) -> tuple[float, float]:
-    """Leave out very small classes: the mean of all, less the other classes', would be theirs."""
-    members = np.bincount(counts.labels, counts.weights)
-    if ((members > 0) & (members < LEAST_ROWS)).any():
-        kept = members[counts.labels] >= LEAST_ROWS
-        weights = None if counts.weights is None else counts.weights[kept]
-        totals = np.bincount(counts.places[kept], weights, len(counts.values))
-        if kept.any() and np.ptp(counts.values[totals > 0] / 2):
-            return _mean_and_deviation(counts.values[totals > 0], totals[totals > 0])
-    return _mean_and_deviation(counts.values, counts.totals())
-
-
-def _mean_and_deviation(values: Array, totals: Array) -> tuple[float, float]:
-    """Sum over the distinct values, so that not even rounding depends on the rows' order."""
-    if len(values) < 2:
-        return float(values.sum()), 0.0
-    largest, rows = np.abs(values).max(), totals.sum()
-    scaled = values / largest  # squares of huge values would overflow
-    mean = (totals * scaled).sum() / rows
-    variance = (totals * (scaled - mean) ** 2).sum() / degrees_of_freedom(rows)
-    return float(mean * largest), float(np.sqrt(variance) * largest)
-
-
-def degrees_of_freedom(rows: float) -> float:
-    """Return the divisor of a sample variance, which stays positive under fractional weights."""
-    return max(rows - 1, rows / 2)
-
-
-def _numbers(name: Name, series: pd.Series) -> Array:
-    numbers = series
-    if not pd.api.types.is_numeric_dtype(series):
-        numbers = pd.to_numeric(series.astype(object), errors="coerce")
-        if (stray := (numbers.isna() & series.notna()).to_numpy()).any():
-            row = int(stray.argmax())
-            raise ValueError(
-                f"Column {name!r} is numeric, but row {row} holds {series.iloc[row]!r}."
-            )
-    x = numbers.to_numpy(dtype=float, na_value=np.nan)
-    if (infinite := np.isinf(x)).any():
-        raise ValueError(
-            f"Column {name!r} has an infinite value, first in row {int(infinite.argmax())}. "
-            "Replace it with a number or a gap."
-        )
-    return x
+def cuts_in_units(column: Numeric) -> list[float]:
+    """Return the cuts in the user's units, each with as few digits as keep it in its place."""
+    if column.own_cuts is not None:
+        return list(column.own_cuts)
+    exact = column.centre + column.scale * column.cuts
+    closest = np.diff(exact).min(initial=np.inf)
+    cuts = []
+    for cut in exact.tolist():
+        tolerance = min(_SPELLING_ERROR * min(column.scale, abs(cut)), closest / 4)
+        rounded = (float(f"{cut:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
+        cuts.append(next(x for x in rounded if abs(x - cut) <= tolerance))
+    return cuts
 
 
 def distinct_texts(labels: Iterable[object]) -> list[str]:
@@ -488,26 +532,3 @@ def unknown_label(label: Any, known: list[Any], what: str) -> ValueError:
     listed = ", ".join(map(repr, known[:_MOST_LISTED]))
     more = ", …" if len(known) > _MOST_LISTED else ""
     return ValueError(f"Unknown {what} {label!r}. Training had {listed}{more}.")
-
-
-def states(column: Column) -> list[Any]:
-    """Name each of a column's codes: by its label, or as an interval in the column's units."""
-    if isinstance(column, Categorical):
-        gap = distinct_texts([*column.levels, GAP_STATE])[-1]
-        return [*column.levels, gap][: column.size]
-    edges = ["-inf", *(repr(cut).removesuffix(".0") for cut in cuts_in_units(column)), "inf"]
-    return distinct_texts(f"({a}, {b}{')' if b == 'inf' else ']'}" for a, b in pairwise(edges))
-
-
-def cuts_in_units(column: Numeric) -> list[float]:
-    """Return the cuts in the user's units, each with as few digits as keep it in its place."""
-    if column.own_cuts is not None:
-        return list(column.own_cuts)
-    exact = column.centre + column.scale * column.cuts
-    closest = np.diff(exact).min(initial=np.inf)
-    cuts = []
-    for cut in exact.tolist():
-        tolerance = min(_SPELLING_ERROR * min(column.scale, abs(cut)), closest / 4)
-        rounded = (float(f"{cut:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
-        cuts.append(next(x for x in rounded if abs(x - cut) <= tolerance))
-    return cuts

@@ -23,7 +23,7 @@ from bcopt.data.encoding import (
     class_positions,
     cleaned,
     encode_target,
-    learn_columns,
+    fit_columns,
 )
 from bcopt.data.table import Counts, EncodedTable
 
@@ -214,7 +214,7 @@ class Dataset:
 
     @cached_property
     def discrete(self) -> pd.DataFrame:
-        """Every node as integer codes, with numeric columns binned and -1 for a gap."""
+        """Every node as integer codes, with numeric columns binned and -1 for a missing value."""
         codes = self._counts.table.codes[: len(self.nodes)]
         return pd.DataFrame(codes.T.astype(int), self.X.index, list(self.nodes))
 
@@ -259,7 +259,7 @@ def encode_dataset(
     if all_classes is not None:
         classes, labels = all_classes, class_positions(classes, all_classes)[labels]
     given = checked_sample_weight(sample_weight, len(frame))
-    rule = WeightRule.learn(given, class_weight, classes, labels, scale_up)
+    rule = WeightRule.fit(given, class_weight, classes, labels, scale_up)
     weights = rule.counts(given, labels)
     if not (kept := weights > 0).all():
         frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
@@ -271,7 +271,7 @@ def encode_dataset(
     if isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype):
         settings = replace(settings, unused_classes=max(len(dtype.categories) - len(classes), 0))
     frame, left_out = cleaned(frame, y, labels, given, options)
-    columns, rows = learn_columns(frame, labels, weights, options, left_out)
+    columns, rows = fit_columns(frame, labels, weights, options, left_out)
     table = EncodedTable(columns, target, classes, rows, labels, weights)
     counts = Counts(table)
     if "mdlp" in options.discretizer and table.continuous and counts.times_entered > 1:

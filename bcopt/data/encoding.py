@@ -1,4 +1,4 @@
-"""From a user's table and weights to arrays, and the same for later tables."""
+"""From a user's table, target and weights to arrays, for training rows and for later ones."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -60,6 +60,9 @@ class ColumnOptions:
             keep = [] if keep is None else listed(keep)
         missing = one_of("missing", missing, MISSING)
         return cls(categorical, missing, discretizer, own_cuts, bins, keep)
+
+
+# Any kind of table, as a DataFrame
 
 
 def as_frame(X: Any) -> pd.DataFrame:
@@ -129,6 +132,9 @@ def _check_width(attributes: int) -> None:
     limits.check(attributes, limits.ATTRIBUTES, "attributes", remedy)
 
 
+# The target
+
+
 def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
     """Return the class node's name, the sorted classes, and each row's class code."""
     if y is None:
@@ -195,33 +201,7 @@ def class_positions(met: Array, classes: Array) -> Array:
     return np.array([position[label] for label in met.tolist()], dtype=np.int16)
 
 
-def learn_columns(
-    frame: pd.DataFrame,
-    labels: Array,
-    weights: Array,
-    options: ColumnOptions,
-    left_out: Collection[Name],
-) -> tuple[list[Column], EncodedRows]:
-    """Learn every column from training rows that are `cleaned`, and encode those rows."""
-    categorical, own_cuts = _named(frame, options.categorical), _cuts(frame, options)
-    uneven = None if (weights == 1).all() else weights
-    columns: list[Column] = []
-    rows = EncodedRows(np.empty(frame.shape[::-1], dtype=np.int16), {})
-    column: Column
-    for v, (name, series) in enumerate(frame.items()):
-        if name in left_out:
-            column, rows.codes[v] = Categorical(name, [], GAP), GAP
-        elif name not in categorical and _is_numeric(name, series):
-            discretizer = own_cuts.get(name, options.discretizer)
-            column, rows.values[v], rows.codes[v] = Numeric.learn(
-                name, series, labels, uneven, options.missing, discretizer, options.bins
-            )
-        elif name in own_cuts:
-            raise ValueError(f"discretizer has cut points for {name!r}, which is categorical.")
-        else:
-            column, rows.codes[v] = Categorical.learn(name, series, uneven, options.missing)
-        columns.append(column)
-    return columns, rows
+# The training rows
 
 
 def cleaned(
@@ -240,6 +220,82 @@ def cleaned(
     target = None if y is None else _target_name(y)
     keep = _named(frame, options.keep) | _cuts(frame, options).keys()
     return frame, cleaning.left_out_columns(typed, target, labels, weights, keep)
+
+
+def fit_columns(
+    frame: pd.DataFrame,
+    labels: Array,
+    weights: Array,
+    options: ColumnOptions,
+    left_out: Collection[Name],
+) -> tuple[list[Column], EncodedRows]:
+    """Learn every column from training rows that are `cleaned`, and encode those rows."""
+    categorical, own_cuts = _named(frame, options.categorical), _cuts(frame, options)
+    uneven = None if (weights == 1).all() else weights
+    columns: list[Column] = []
+    rows = EncodedRows(np.empty(frame.shape[::-1], dtype=np.int16), {})
+    column: Column
+    for v, (name, series) in enumerate(frame.items()):
+        if name in left_out:
+            column, rows.codes[v] = Categorical(name, [], GAP), GAP
+        elif name not in categorical and _is_numeric(name, series):
+            discretizer = own_cuts.get(name, options.discretizer)
+            column, rows.values[v], rows.codes[v] = Numeric.fit(
+                name, series, labels, uneven, options.missing, discretizer, options.bins
+            )
+        elif name in own_cuts:
+            raise ValueError(f"discretizer has cut points for {name!r}, which is categorical.")
+        else:
+            column, rows.codes[v] = Categorical.fit(name, series, uneven, options.missing)
+        columns.append(column)
+    return columns, rows
+
+
+def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:
+    if isinstance(names, str):
+        return set(frame.columns) if names == "all" else set()
+    return {_column_name(frame, name) for name in names}
+
+
+def _cuts(frame: pd.DataFrame, options: ColumnOptions) -> dict[Name, list[float]]:
+    """Return the user's own cut points for each column that has some."""
+    checked = {}
+    for name, given in options.own_cuts.items():
+        try:
+            cuts = np.array(given, dtype=float, ndmin=1)
+        except (TypeError, ValueError):
+            cuts = np.array([np.nan])
+        if cuts.ndim > 1 or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
+            raise ValueError(
+                f"The cut points of {name!r} must be finite numbers that rise, not {given!r}."
+            )
+        limits.check(len(cuts), limits.CATEGORIES, f"cut points for {name!r}", "Give fewer.")
+        checked[_column_name(frame, name)] = cuts.tolist()
+    return checked
+
+
+def _column_name(frame: pd.DataFrame, name: Name) -> Name:
+    """Check a name. An array's column may also be named by its position."""
+    if name in frame.columns:
+        return name
+    if isinstance(name, int | np.integer) and f"x{name}" in frame.columns:
+        return f"x{name}"
+    raise unknown_name(name, frame.columns)
+
+
+def _is_numeric(name: Name, series: pd.Series) -> bool:
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return False
+    if series.dtype == object:
+        return pd.api.types.infer_dtype(series, skipna=True) in _NUMBERS
+    if series.dtype.kind in "cmM":
+        raise ValueError(
+            f"Column {name!r} has dtype {series.dtype}. Convert it to real numbers or to labels."
+        )
+    return pd.api.types.is_numeric_dtype(series) and not pd.api.types.is_bool_dtype(series)
+
+
+# Later rows
 
 
 def encode(columns: list[Column], frame: pd.DataFrame) -> EncodedRows:
@@ -291,48 +347,7 @@ def _holds_labels(column: Column, cells: Any) -> bool:
     return not _is_numeric(column.name, frame.iloc[:, 0])
 
 
-def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:
-    if isinstance(names, str):
-        return set(frame.columns) if names == "all" else set()
-    return {_column_name(frame, name) for name in names}
-
-
-def _cuts(frame: pd.DataFrame, options: ColumnOptions) -> dict[Name, list[float]]:
-    """Return the user's own cut points for each column that has some."""
-    checked = {}
-    for name, given in options.own_cuts.items():
-        try:
-            cuts = np.array(given, dtype=float, ndmin=1)
-        except (TypeError, ValueError):
-            cuts = np.array([np.nan])
-        if cuts.ndim > 1 or not np.isfinite(cuts).all() or (np.diff(cuts) <= 0).any():
-            raise ValueError(
-                f"The cut points of {name!r} must be finite numbers that rise, not {given!r}."
-            )
-        limits.check(len(cuts), limits.CATEGORIES, f"cut points for {name!r}", "Give fewer.")
-        checked[_column_name(frame, name)] = cuts.tolist()
-    return checked
-
-
-def _column_name(frame: pd.DataFrame, name: Name) -> Name:
-    """Check a name. An array's column may also be named by its position."""
-    if name in frame.columns:
-        return name
-    if isinstance(name, int | np.integer) and f"x{name}" in frame.columns:
-        return f"x{name}"
-    raise unknown_name(name, frame.columns)
-
-
-def _is_numeric(name: Name, series: pd.Series) -> bool:
-    if isinstance(series.dtype, pd.CategoricalDtype):
-        return False
-    if series.dtype == object:
-        return pd.api.types.infer_dtype(series, skipna=True) in _NUMBERS
-    if series.dtype.kind in "cmM":
-        raise ValueError(
-            f"Column {name!r} has dtype {series.dtype}. Convert it to real numbers or to labels."
-        )
-    return pd.api.types.is_numeric_dtype(series) and not pd.api.types.is_bool_dtype(series)
+# Row and class weights
 
 
 @dataclass
@@ -347,7 +362,7 @@ class WeightRule:
         return weights if given is None else weights * (given * self.scale)
 
     @classmethod
-    def learn(
+    def fit(
         cls, given: Array | None, class_weight: Any, classes: Array, labels: Array, scale_up: bool
     ) -> "WeightRule":
         """With `scale_up`, positive weights that average under 1, as AdaBoost's do, average 1."""

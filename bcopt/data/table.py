@@ -1,4 +1,8 @@
-"""A table as arrays, with its distinct rows and what has been counted in it."""
+"""A table as arrays: its rows, what has been counted in it, and what makes one observation.
+
+`EncodedTable` is the frozen data, and `Counts` remembers what is computed from it. The rest finds
+identical rows, and decides whether their copies are separate evidence or one weighted observation.
+"""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -11,24 +15,7 @@ from bcopt.aliases import Array, Name
 from bcopt.data.columns import Column, Numeric
 from bcopt.data.counting import occupied_cells, totals
 
-_EXACT_FLOATS = 2**52  # whole numbers below this add up exactly, in any order
-_CELLS_AT_ONCE = 2**17  # to stay in the cache
-# A row that chance would give less than half a time is, when it does occur, mostly alone.
-_IMPROBABLE = 0.5
-_LIGHT_SHARE = 0.1  # of the distinct rows, which count as the light ones
-_CHANCE_WEIGHT = 10  # times what independence predicts, which dependent columns can still reach
-_LEAST_WITNESSES = 10  # improbable rows, for their median weight to mean something
-_NEARLY_ONE = 1.25  # observations that weigh less in the mean are single rows and a few duplicates
-_GIANTS = 4  # observations; more heavy ones than this are a way of weighting
-_FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
-_SMALL_TABLE = 500  # distinct rows; too few to tell uneven frequencies from uneven weights
-_MANY_WEIGHTS = 50  # different ones; class weights times small counts give fewer
-# Weights have a heavy tail if one row in twenty weighs this many medians. Counts from a
-# Poisson or even an exponential distribution stay below 5.
-_TAIL_SHARE, _HEAVY_TAIL = 0.05, 6
-_LEAST_CORRELATION, _LEAST_Z = 0.25, 4  # of the weights of like rows, and its standard score
 T = TypeVar("T")
-
 _SPELLED_OUT_ROWS = 200_000  # weights may stand for any number of rows; memory may not
 _DIGITS = 6  # sums of fractional weights differ in their last digits with the rows' order
 
@@ -37,7 +24,7 @@ _DIGITS = 6  # sums of fractional weights differ in their last digits with the r
 class EncodedRows:
     """Every attribute's codes, and the numeric attributes' standardised values."""
 
-    codes: Array  # attributes by rows; -1 is a gap
+    codes: Array  # attributes by rows; -1 is unobserved
     values: dict[int, Array]
 
     def __len__(self) -> int:
@@ -132,6 +119,154 @@ class EncodedTable:
         return np.sort(rng.choice(len(self), min(len(self), size), replace=False))
 
 
+class Counts:
+    """Remembers what is computed from one table, so that nothing is counted twice.
+
+    `table` has the rows as they were given, since a count depends neither on their order nor on
+    the choice between a weight and copies. Folds and samples would, so take those from `merged`,
+    `sample` or `spelled_out`.
+    """
+
+    def __init__(
+        self, table: EncodedTable, whole: "Counts | None" = None, units: Array | None = None
+    ) -> None:
+        self.table = table
+        self._whole, self._units = whole, units
+        self._known: dict[Hashable, Any] = {}
+
+    @property
+    def whole(self) -> "Counts":
+        """The counts of the table that these rows were taken from."""
+        return self._whole or self
+
+    def take(self, rows: Array) -> "Counts":
+        """Return the counts of some of the rows."""
+        return Counts(self.table.take(rows), self.whole, self.units[rows])
+
+    def cached(self, key: Any, compute: Callable[[], T]) -> T:
+        """Return `compute()`, which must depend on nothing but the table and `key`."""
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
+
+    @cached_property
+    def by_class(self) -> list[tuple[Array, Array]]:
+        """For each attribute, the pairs of its code and a class that occur, and their weights."""
+        table, classes = self.table, len(self.table.classes)
+        return [
+            occupied_cells([codes, table.labels], [column.size, classes], table.uneven_weights)
+            for codes, column in zip(table.rows.codes, table.columns, strict=True)
+        ]
+
+    @cached_property
+    def distinct(self) -> "DistinctRows":
+        """The distinct rows, in an order that depends on their contents alone."""
+        varied = np.flatnonzero(self.table.varied).tolist()
+        varied.sort(key=lambda v: self.by_class[v][1].round(_DIGITS).tolist())
+        return merge_identical_rows(self.table, varied)
+
+    @cached_property
+    def merged(self) -> "Counts":
+        """The counts of the distinct rows in canonical order, each weighing as all its copies."""
+        positions, weights, _ = self.distinct
+        return Counts(self.table.reweighted(positions, weights), self.whole, self.units[positions])
+
+    @cached_property
+    def units(self) -> Array:
+        """For each row, the weight of the observation that it is part of, which leaves as one."""
+        if self._units is not None:
+            return self._units
+        return observation_weights(self.table, self.distinct)[self.distinct.places]
+
+    @cached_property
+    def squares(self) -> Array | None:
+        """Each row's share of the observations' squared weights; None if those are nearly 1."""
+        weights = self.table.weights
+        return weights * self.units if are_heavy(self.units, weights) else None
+
+    @cached_property
+    def times_entered(self) -> float:
+        """The weight that counts as one row of evidence: 2 for a table stacked on itself."""
+        return typical_weight(self.units, self.table.weights)
+
+    @cached_property
+    def copies(self) -> Array:
+        """`times_entered` within each class."""
+        table = self.table
+        if self.squares is None:
+            return np.ones(len(table.classes))
+        members = (table.labels == k for k in range(len(table.classes)))
+        return np.array([typical_weight(self.units[own], table.weights[own]) for own in members])
+
+    def flattened(self, power: float) -> "Counts":
+        """Raise each observation's weight to `power`, about the geometric mean of its class.
+
+        So a class's weight stays, and so does the total.
+        """
+        table, logs = self.table, np.log(self.units)
+        observations = table.weights / self.units
+        sums, members = (np.bincount(table.labels, x) for x in (observations * logs, observations))
+        factors = np.exp((power - 1) * (logs - sums[table.labels] / members[table.labels]))
+        factors *= table.total / (table.weights @ factors)
+        flat = replace(table, weights=table.weights * factors)
+        return Counts(flat, self.whole, self.units * factors)
+
+    def effective_share(self) -> float:
+        """Return Kish's effective sample size as a share of the observations, within classes."""
+        if self.squares is None:
+            return 1.0
+        table = self.table
+        observations = np.bincount(table.labels, table.weights / self.units)[table.labels]
+        mean_weights = table.class_totals[table.labels] / observations
+        return float(table.weights @ mean_weights / self.squares.sum())
+
+    def sample(self, size: int, seed: int) -> EncodedTable:
+        """Return up to `size` distinct rows, weighted so that they stand for the table."""
+        positions, weights, _ = self.distinct
+        if len(positions) <= size:
+            return self.merged.table
+        drawn = spread_evenly(weights, size, np.random.default_rng(seed).random())
+        drawn, times = np.unique(drawn, return_counts=True)
+        return self.table.reweighted(positions[drawn], times.astype(float))
+
+    def spelled_out(self) -> Array:
+        """Return positions in canonical order, each as often as its row weighs.
+
+        This is for what cannot read a weight. Fractions are rounded, and very heavy weights
+        are scaled down.
+        """
+        positions, weights, _ = self.distinct
+        count = min(max(round(self.table.total), 1), max(len(self.table), _SPELLED_OUT_ROWS))
+        return positions[spread_evenly(weights, count)]
+
+    def observations(self, most: int | None = None) -> "Counts":
+        """Return the rows to deal into folds: copies stay together, and chance repeats part.
+
+        Past `most` observations, they are an even sample.
+        """
+        positions, weights, _ = self.distinct
+        parts = np.maximum(np.rint(weights / self.units[positions]), 1)
+        most = most or max(len(self.table), _SPELLED_OUT_ROWS)
+        drawn = spread_evenly(parts, min(int(parts.sum()), most))
+        units = (weights / parts)[drawn]
+        return Counts(self.table.reweighted(positions[drawn], units), self.whole, units)
+
+
+def spread_evenly(weights: Array, count: int, offset: float = 0.5) -> Array:
+    """Return `count` positions at equal steps of cumulative weight; `offset` is below 1.
+
+    If the weights are integers and add up to `count`, each position comes as often as it weighs.
+    """
+    cumulative = np.cumsum(weights)
+    return np.searchsorted(cumulative, (np.arange(count) + offset) * (cumulative[-1] / count))
+
+
+# Identical rows
+
+_EXACT_FLOATS = 2**52  # integers below this add up exactly, in any order
+_CELLS_AT_ONCE = 2**17  # to stay in the cache
+
+
 class DistinctRows(NamedTuple):
     """A position for each distinct row, in canonical order, and the weight of all its copies."""
 
@@ -140,7 +275,7 @@ class DistinctRows(NamedTuple):
     places: Array  # of each of the table's rows among the distinct ones
 
 
-def distinct_rows_of(table: EncodedTable, attributes: list[int]) -> DistinctRows:
+def merge_identical_rows(table: EncodedTable, attributes: list[int]) -> DistinctRows:
     """Merge identical rows. The result does not depend on the order in which they stand.
 
     Rows are sorted along a fixed direction, which takes one sort however many columns there are.
@@ -181,13 +316,22 @@ def _equal(table: EncodedTable, attributes: list[int], first: Array, second: Arr
     return equal
 
 
-def spread_evenly(weights: Array, count: int, offset: float = 0.5) -> Array:
-    """Return `count` positions at equal steps of cumulative weight; `offset` is below 1.
+# Observations: how much of a row's weight a fold or a leave-one-out score leaves out as one
 
-    If the weights are whole and add up to `count`, each position comes as often as it weighs.
-    """
-    cumulative = np.cumsum(weights)
-    return np.searchsorted(cumulative, (np.arange(count) + offset) * (cumulative[-1] / count))
+# A row that chance would give less than half a time is, when it does occur, mostly alone.
+_IMPROBABLE = 0.5
+_LIGHT_SHARE = 0.1  # of the distinct rows, which count as the light ones
+_CHANCE_WEIGHT = 10  # times what independence predicts, which dependent columns can still reach
+_LEAST_WITNESSES = 10  # improbable rows, for their median weight to mean something
+_NEARLY_ONE = 1.25  # observations that weigh less in the mean are single rows and a few duplicates
+_GIANTS = 4  # observations; more heavy ones than this are a way of weighting
+_FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
+_SMALL_TABLE = 500  # distinct rows; too few to tell uneven frequencies from uneven weights
+_MANY_WEIGHTS = 50  # different ones; class weights times small counts give fewer
+# Weights have a heavy tail if one row in twenty weighs this many medians. Counts from a
+# Poisson or even an exponential distribution stay below 5.
+_TAIL_SHARE, _HEAVY_TAIL = 0.05, 6
+_LEAST_CORRELATION, _LEAST_Z = 0.25, 4  # of the weights of like rows, and its standard score
 
 
 def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
@@ -214,9 +358,9 @@ def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
     stands_out = log_weights >= np.log(_HEAVY_TAIL)
     # A row that stands out must not explain itself, so only the other rows count for it.
     log_expected = _log_expected(merged, (weights - np.minimum(weights, 1)) * stands_out)
-    is_whole = stands_out & (log_expected < np.log(weights / _CHANCE_WEIGHT))
-    if (is_whole & ~in_two_classes).sum() <= _GIANTS:
-        is_whole &= ~in_two_classes  # a common row, such as one of zeros, occurs in every class
+    is_one = stands_out & (log_expected < np.log(weights / _CHANCE_WEIGHT))
+    if (is_one & ~in_two_classes).sum() <= _GIANTS:
+        is_one &= ~in_two_classes  # a common row, such as one of zeros, occurs in every class
 
     # The rows that chance is unlikely to give even once show how often the others were entered.
     # Where even the light rows weigh hundreds, as in a survey, "once" grows with them.
@@ -225,8 +369,8 @@ def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
     copies = np.ones(len(merged.classes))
     if witness.sum() >= _LEAST_WITNESSES:
         copies = np.maximum(_class_medians(weights[witness], merged.take(witness)), 1)
-        is_whole |= witness
-    return np.where(is_whole, weights, np.minimum(weights, copies[merged.labels]))
+        is_one |= witness
+    return np.where(is_one, weights, np.minimum(weights, copies[merged.labels]))
 
 
 def are_heavy(observations: Array, weights: Array) -> bool:
@@ -321,136 +465,3 @@ def _log_expected(table: EncodedTable, uncounted: Array) -> Array:
         alike = totals(levels * len(table.classes) + table.labels, table.weights)
         expected += np.log(np.maximum(alike - uncounted, np.finfo(float).tiny) / members)
     return expected
-
-
-class Counts:
-    """Remembers what is computed from one table, so that nothing is counted twice.
-
-    `table` has the rows as they were given, since a count depends neither on their order nor on
-    the choice between a weight and copies. Folds and samples would, so take those from `merged`,
-    `sample` or `spelled_out`.
-    """
-
-    def __init__(
-        self, table: EncodedTable, whole: "Counts | None" = None, units: Array | None = None
-    ) -> None:
-        self.table = table
-        self._whole, self._units = whole, units
-        self._known: dict[Hashable, Any] = {}
-
-    @property
-    def whole(self) -> "Counts":
-        """The counts of the table that these rows were taken from."""
-        return self._whole or self
-
-    def take(self, rows: Array) -> "Counts":
-        """Return the counts of some of the rows."""
-        return Counts(self.table.take(rows), self.whole, self.units[rows])
-
-    def cached(self, key: Any, compute: Callable[[], T]) -> T:
-        """Return `compute()`, which must depend on nothing but the table and `key`."""
-        if key not in self._known:
-            self._known[key] = compute()
-        return self._known[key]
-
-    @cached_property
-    def by_class(self) -> list[tuple[Array, Array]]:
-        """For each attribute, the pairs of its code and a class that occur, and their weights."""
-        table, classes = self.table, len(self.table.classes)
-        return [
-            occupied_cells([codes, table.labels], [column.size, classes], table.uneven_weights)
-            for codes, column in zip(table.rows.codes, table.columns, strict=True)
-        ]
-
-    @cached_property
-    def distinct(self) -> DistinctRows:
-        """The distinct rows, in an order that depends on their contents alone."""
-        varied = np.flatnonzero(self.table.varied).tolist()
-        varied.sort(key=lambda v: self.by_class[v][1].round(_DIGITS).tolist())
-        return distinct_rows_of(self.table, varied)
-
-    @cached_property
-    def merged(self) -> "Counts":
-        """The counts of the distinct rows in canonical order, each weighing as all its copies."""
-        positions, weights, _ = self.distinct
-        return Counts(self.table.reweighted(positions, weights), self.whole, self.units[positions])
-
-    @cached_property
-    def units(self) -> Array:
-        """For each row, the weight of the observation that it is part of, which leaves as one."""
-        if self._units is not None:
-            return self._units
-        return observation_weights(self.table, self.distinct)[self.distinct.places]
-
-    @cached_property
-    def squares(self) -> Array | None:
-        """Each row's share of the observations' squared weights; None if those are nearly 1."""
-        weights = self.table.weights
-        return weights * self.units if are_heavy(self.units, weights) else None
-
-    @cached_property
-    def times_entered(self) -> float:
-        """The weight that counts as one row of evidence: 2 for a table stacked on itself."""
-        return typical_weight(self.units, self.table.weights)
-
-    @cached_property
-    def copies(self) -> Array:
-        """`times_entered` within each class."""
-        table = self.table
-        if self.squares is None:
-            return np.ones(len(table.classes))
-        members = (table.labels == k for k in range(len(table.classes)))
-        return np.array([typical_weight(self.units[own], table.weights[own]) for own in members])
-
-    def flattened(self, power: float) -> "Counts":
-        """Raise each observation's weight to `power`, about the geometric mean of its class.
-
-        So a class's weight stays, and so does the total.
-        """
-        table, logs = self.table, np.log(self.units)
-        observations = table.weights / self.units
-        sums, members = (np.bincount(table.labels, x) for x in (observations * logs, observations))
-        factors = np.exp((power - 1) * (logs - sums[table.labels] / members[table.labels]))
-        factors *= table.total / (table.weights @ factors)
-        flat = replace(table, weights=table.weights * factors)
-        return Counts(flat, self.whole, self.units * factors)
-
-    def effective_share(self) -> float:
-        """Return Kish's effective sample size as a share of the observations, within classes."""
-        if self.squares is None:
-            return 1.0
-        table = self.table
-        observations = np.bincount(table.labels, table.weights / self.units)[table.labels]
-        mean_weights = table.class_totals[table.labels] / observations
-        return float(table.weights @ mean_weights / self.squares.sum())
-
-    def sample(self, size: int, seed: int) -> EncodedTable:
-        """Return up to `size` distinct rows, weighted so that they stand for the table."""
-        positions, weights, _ = self.distinct
-        if len(positions) <= size:
-            return self.merged.table
-        drawn = spread_evenly(weights, size, np.random.default_rng(seed).random())
-        drawn, times = np.unique(drawn, return_counts=True)
-        return self.table.reweighted(positions[drawn], times.astype(float))
-
-    def spelled_out(self) -> Array:
-        """Return positions in canonical order, each as often as its row weighs.
-
-        This is for what cannot read a weight. Fractions are rounded, and very heavy weights
-        are scaled down.
-        """
-        positions, weights, _ = self.distinct
-        count = min(max(round(self.table.total), 1), max(len(self.table), _SPELLED_OUT_ROWS))
-        return positions[spread_evenly(weights, count)]
-
-    def observations(self, most: int | None = None) -> "Counts":
-        """Return the rows to deal into folds: copies stay together, and chance repeats part.
-
-        Past `most` observations, they are an even sample.
-        """
-        positions, weights, _ = self.distinct
-        parts = np.maximum(np.rint(weights / self.units[positions]), 1)
-        most = most or max(len(self.table), _SPELLED_OUT_ROWS)
-        drawn = spread_evenly(parts, min(int(parts.sum()), most))
-        units = (weights / parts)[drawn]
-        return Counts(self.table.reweighted(positions[drawn], units), self.whole, units)

@@ -1,6 +1,7 @@
 """What the estimators share: fitting networks to structures, and predicting from them."""
 
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import networkx as nx
@@ -18,7 +19,7 @@ from bcopt.data.encoding import WeightRule, as_frame, with_fitted_types
 from bcopt.data.table import Counts
 from bcopt.network.discriminative import weighted_networks
 from bcopt.network.generative import Choice, choose, fit_network, with_steadier_weights
-from bcopt.network.network import Learned, Pooled, UpdateRule, contrast_of, rival_classes
+from bcopt.network.network import Fit, UpdateRule, contrast_of, rival_classes
 from bcopt.scores.information import class_information, conditional_information
 from bcopt.solver.backends import checked_solver
 from bcopt.solver.solution import Solution
@@ -33,10 +34,10 @@ _IMPORTANCE_ROWS = 500  # enough for a mean, and quick to explain
 
 
 class Predictor(ClassifierMixin, BaseEstimator):
-    """The log-score of a class is the mean of those that one or more fits have learned."""
+    """The log-score of a class is the mean of those of one or more fits."""
 
     classes_: Array
-    _learned: list[Learned]
+    _fits: list[Fit]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -110,7 +111,7 @@ class Predictor(ClassifierMixin, BaseEstimator):
     def explain(self, X: Any, label: Any = None, against: Any = None) -> pd.DataFrame:
         """Split each row's log-odds of one class against another among the attributes.
 
-        An attribute is credited with its own factors. What summed-out gaps or the class's
+        An attribute is credited with its own factors. What summed-out values or the class's
         parents add together is shared equally among the observed attributes concerned.
 
         Parameters
@@ -132,14 +133,14 @@ class Predictor(ClassifierMixin, BaseEstimator):
         ValueError
             If a label is no class.
         """
-        frame = checked_frame(self, X)
-        encoded = [(learned, learned.encode(frame)) for learned in self._learned]
-        scores = np.mean([learned.log_scores(rows) for learned, rows in encoded], axis=0)
+        frame = self._checked_frame(X)
+        encoded = [(fit, fit.encode(frame)) for fit in self._fits]
+        scores = np.mean([fit.log_scores(rows) for fit, rows in encoded], axis=0)
         first, second = rival_classes(scores, self._class_code(label), self._class_code(against))
         contrast = contrast_of(first, second, len(self.classes_))
         shares = np.mean([each.contributions(rows, contrast) for each, rows in encoded], axis=0)
-        names = [*self._learned[0].names, self._learned[0].target]
-        if any(learned.pooling == "mixture" for learned in self._learned):
+        names = [*self._fits[0].names, self._fits[0].target]
+        if any(fit.pooling == "mixture" for fit in self._fits):
             remainder = (scores * contrast).sum(axis=1) - np.sum(shares, axis=1)
             shares, names = np.column_stack([shares, remainder]), [*names, _REMAINDER]
         levels = [frame.index.to_flat_index(), self.classes_[first], self.classes_[second]]
@@ -149,7 +150,30 @@ class Predictor(ClassifierMixin, BaseEstimator):
     @property
     def feature_importances_(self) -> Array:
         """Each attribute's share of the absolute contributions on up to 500 training rows."""
-        return np.mean([learned.importances() for learned in learned_of(self)], axis=0)
+        check_is_fitted(self)
+        return np.mean([fit.importances() for fit in self._fits], axis=0)
+
+    def _set_fits(self, fits: list[Fit]) -> None:
+        """Predict with these fits, which share their columns and classes."""
+        names = fits[0].names
+        self._fits, self.classes_, self.n_features_in_ = fits, fits[0].classes, len(names)
+        if fits[0].named and _all_text(names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _checked_frame(self, X: Any, fit: Fit | None = None) -> pd.DataFrame:
+        """Check a table's columns as scikit-learn does, and also where the names are not text."""
+        check_is_fitted(self)
+        fit, frame = fit or self._fits[0], as_frame(X)
+        if hasattr(X, "columns") and fit.named and list(frame.columns) != fit.names:
+            frame = _apart_from_left_out(frame, fit)
+        names = list(frame.columns) if hasattr(X, "columns") else None
+        shown = frame if names and _all_text(names) else np.empty((0, frame.shape[1]))
+        validate_data(self, shown, reset=False, skip_check_array=True)
+        if names and fit.named and names != fit.names:
+            raise ValueError(f"The columns must be those of the fit, in order: {fit.names}.")
+        return with_fitted_types(fit.columns, frame)
 
     def _class_code(self, label: Any) -> int | None:
         labels = self.classes_.tolist()
@@ -158,64 +182,30 @@ class Predictor(ClassifierMixin, BaseEstimator):
         return None if label is None else labels.index(label)
 
     def _log_scores(self, X: Any) -> Array:
-        frame = checked_frame(self, X)
+        frame = self._checked_frame(X)
         scores = np.zeros((len(frame), len(self.classes_)))
-        for learned in self._learned:
-            scores += learned.log_scores(learned.encode(frame))
-        return scores / len(self._learned)
+        for fit in self._fits:
+            scores += fit.log_scores(fit.encode(frame))
+        return scores / len(self._fits)
 
 
-def learned_of(model: Predictor) -> list[Learned]:
-    """Return what a classifier has learned, or what each member of an ensemble has."""
-    check_is_fitted(model)
-    return model._learned
-
-
-def adopt(model: Predictor, learned: list[Learned]) -> None:
-    """Make `model` predict with these fits, which share their columns and classes."""
-    names = learned[0].names
-    model._learned, model.classes_, model.n_features_in_ = learned, learned[0].classes, len(names)
-    if learned[0].named and _all_text(names):
-        model.feature_names_in_ = np.array(names, dtype=object)
-    elif hasattr(model, "feature_names_in_"):
-        del model.feature_names_in_
-
-
-def pass_on(status: str) -> None:
+def pass_on_interrupt(status: str) -> None:
     """End the larger job, if there is one, when a fit has ended with this status at Ctrl-C."""
     if status == "interrupted" and ONE_OF_MANY.get():
         raise KeyboardInterrupt
 
 
-def left_out(learned: Learned) -> set[Name]:
-    """Return the names of the columns that cleaning has left out of a fit."""
-    return {c.name for c in learned.columns if isinstance(c, Categorical) and c.is_left_out}
-
-
-def checked_frame(model: Predictor, X: Any, learned: Learned | None = None) -> pd.DataFrame:
-    """Check a table's columns as scikit-learn does, and also where the names are not text."""
-    learned, frame = learned or learned_of(model)[0], as_frame(X)
-    if hasattr(X, "columns") and learned.named and list(frame.columns) != learned.names:
-        frame = _apart_from_left_out(frame, learned)
-    names = list(frame.columns) if hasattr(X, "columns") else None
-    shown = frame if names and _all_text(names) else np.empty((0, frame.shape[1]))
-    validate_data(model, shown, reset=False, skip_check_array=True)
-    if names and learned.named and names != learned.names:
-        raise ValueError(f"The columns must be those of the fit, in order: {learned.names}.")
-    return with_fitted_types(learned.columns, frame)
-
-
-def _apart_from_left_out(frame: pd.DataFrame, learned: Learned) -> pd.DataFrame:
+def _apart_from_left_out(frame: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     """Give new rows the fit's columns, if they differ only in ones that training left out.
 
     The fit has not met a row counter that `load_table` left out, so that is known by its values.
     """
-    unused = left_out(learned)
-    extra = {x for x, cells in frame.items() if x not in learned.names and could_count_rows(cells)}
+    unused = fit.left_out_columns
+    extra = {x for x, cells in frame.items() if x not in fit.names and could_count_rows(cells)}
     used = [name for name in frame.columns if name not in unused and name not in extra]
-    if used != [name for name in learned.names if name not in unused]:
+    if used != [name for name in fit.names if name not in unused]:
         return frame
-    return frame.reindex(columns=pd.Index(learned.names, dtype=object, tupleize_cols=False))
+    return frame.reindex(columns=pd.Index(fit.names, dtype=object, tupleize_cols=False))
 
 
 def _check_formulation_arguments(params: dict[str, Any]) -> None:
@@ -246,7 +236,7 @@ class Plan(NamedTuple):
     local_factors: bool
 
 
-def learn(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> Learned:
+def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> Fit:
     """Fit a network for each adjacency matrix and its class weights."""
     counts, settings = data._counts, data._settings
     table, density = counts.table, settings.density
@@ -260,7 +250,10 @@ def learn(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> L
             # Pooling tempers the networks already, and a fixed smoothing is kept as it is asked.
             may_dilute = len(structures) == 1 and isinstance(settings.smoothing, str)
             choice = choose(counts, settings, structures[0][0], may_dilute)
-        networks = [fit_network(counts, settings, arcs, choice) for arcs, _ in structures]
+        networks = [
+            replace(fit_network(counts, settings, adjacency, choice), class_weights=class_weights)
+            for adjacency, class_weights in structures
+        ]
         density = choice.density
 
     update_rule = None
@@ -268,21 +261,18 @@ def learn(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> L
         copies = np.full(len(table.classes), counts.times_entered)
         auto = settings.density == "auto"
         update_rule = UpdateRule(plan.weight_rule, settings.smoothing, plan.missing, copies, auto)
-    # In a table of one column whose gaps are a value, a row of gaps is just that value.
+    # In a table of one column in which being missing is a category, a blank row is that category.
     first = table.columns[0]
-    gap_is_all = isinstance(first, Categorical) and first.gap == len(first.levels)
-    return Learned(
+    missing_is_all = isinstance(first, Categorical) and first.missing_code == len(first.levels)
+    return Fit(
         columns=table.columns,
         named=plan.named,
         target=table.target,
         classes=table.classes,
-        networks=[
-            Pooled(network, class_weights, np.argwhere(arcs))
-            for network, (arcs, class_weights) in zip(networks, structures, strict=True)
-        ],
+        networks=networks,
         pooling=plan.pooling,
         density=density,
-        blank_is_unobserved=len(table.columns) > 1 or not gap_is_all,
+        blank_is_unobserved=len(table.columns) > 1 or not missing_is_all,
         update_rule=update_rule,
         shares=counts.sample(_IMPORTANCE_ROWS, settings.seed),
     )

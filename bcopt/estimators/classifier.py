@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any, Self
 
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from bcopt.aliases import Array, Name
 from bcopt.arguments import one_of
@@ -21,13 +22,9 @@ from bcopt.estimators.base import (
     KERNELS,
     Plan,
     Predictor,
-    adopt,
-    checked_frame,
+    fit_networks,
     graph_of_solution,
-    learn,
-    learned_of,
-    left_out,
-    pass_on,
+    pass_on_interrupt,
 )
 from bcopt.graphs import markov_blanket
 from bcopt.milp.formulation import Formulation, complete_model
@@ -81,7 +78,7 @@ class BayesNetClassifier(Predictor):
     smoothing : "hierarchical" or float
         A number is added to every count, the class prior's included.
     missing : {"category", "impute", "ignore"}
-        A gap in a categorical column is a value; or gaps become the mode or the mean; or they
+        A missing category is a value; or missing values become the mode or the mean; or they
         are left out of the counts, and summed out at prediction.
     weights : bool or "auto"
         Whether to weight the factors for the likelihood of the class. The network is then a
@@ -178,7 +175,7 @@ class BayesNetClassifier(Predictor):
         y : sequence
             Each row's class.
         sample_weight : array, optional
-            How many rows each row counts as: a whole weight equals repeating it, and 0 leaving
+            How many rows each row counts as: an integer weight equals repeating it, and 0 leaving
             it out. If the positive weights average under 1, they are scaled to a mean of 1.
 
         Returns
@@ -235,10 +232,10 @@ class BayesNetClassifier(Predictor):
                 f"`classes={classes.tolist()}` is not the same as on the first call to "
                 f"partial_fit, which fixed them as {self.classes_.tolist()}."
             )
-        (learned,) = learned_of(self)
-        learned = replace(learned, columns=with_late_labels(learned.columns, as_frame(X)))
-        frame = checked_frame(self, X, learned)
-        adopt(self, [updated(learned, frame, _required(y), sample_weight)])
+        (fit,) = self._fits
+        fit = replace(fit, columns=with_late_labels(fit.columns, as_frame(X)))
+        frame = self._checked_frame(X, fit)
+        self._set_fits([updated(fit, frame, _required(y), sample_weight)])
         return self
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:
@@ -261,15 +258,15 @@ class BayesNetClassifier(Predictor):
         plan = Plan(
             weighted, pooling, hasattr(X, "columns"), self.missing, weight_rule, self.local_factors
         )
-        learned, graph = learn(data, structures, plan), graph_of_solution(data, found[0][0])
+        fit, graph = fit_networks(data, structures, plan), graph_of_solution(data, found[0][0])
         blanket = sorted({v for arcs, _ in structures for v in markov_blanket(arcs, -1).tolist()})
 
         # Nothing is kept until all has gone well, so a failed fit leaves the last one whole.
-        adopt(self, [learned])
+        self._set_fits([fit])
         self.graph_, self.solution_, self.solutions_ = graph, found[0][0], task.solutions
-        names, unused = learned.names, left_out(learned)
+        names, unused = fit.names, fit.left_out_columns
         self.selected_features_ = [names[v] for v in blanket if names[v] not in unused]
-        pass_on(self.solution_.status)
+        pass_on_interrupt(self.solution_.status)
         return self
 
     @property
@@ -280,8 +277,9 @@ class BayesNetClassifier(Predictor):
     @property
     def networks_(self) -> list[FittedNetwork]:
         """Every network that predictions pool."""
-        (learned,) = learned_of(self)
-        return [FittedNetwork(learned, pooled) for pooled in learned.networks]
+        check_is_fitted(self)
+        (fit,) = self._fits
+        return [FittedNetwork(fit, network) for network in fit.networks]
 
     def build_model(self, X: Any, y: Any) -> Any:
         """Return a fresh, complete Pyomo model of the formulation, which any solver can answer.

@@ -13,7 +13,7 @@ from sklearn.utils import check_random_state
 from bcopt.aliases import Name
 from bcopt.arguments import whole_number
 from bcopt.data.cleaning import CleaningWarning
-from bcopt.estimators.base import Predictor, adopt, learned_of, pass_on
+from bcopt.estimators.base import Predictor, pass_on_interrupt
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.milp.model import Component
 from bcopt.solver.backends import Solver, checked_solver
@@ -133,8 +133,8 @@ class BayesNetEnsemble(Predictor):
             cause = UNPROVED_CAUSES[status]
             message = f"{cause}: only {len(members)} of {count} members are kept."
             warnings.warn(message, UnprovedWarning, stacklevel=2)
-        adopt_members(self, members)
-        pass_on(status)
+        self._set_members(members)
+        pass_on_interrupt(status)
         return self
 
     def _fit_members(
@@ -193,11 +193,9 @@ class BayesNetEnsemble(Predictor):
             keep=self.keep,
         )
 
-
-def adopt_members(ensemble: BayesNetEnsemble, members: list[BayesNetClassifier]) -> None:
-    """Give an ensemble its fitted members."""
-    adopt(ensemble, [learned for member in members for learned in learned_of(member)])
-    ensemble.estimators_ = members
-    ensemble.solutions_ = [solution for member in members for solution in member.solutions_]
-    selected = {name for member in members for name in member.selected_features_}
-    ensemble.selected_features_ = [name for name in members[0].graph_ if name in selected]
+    def _set_members(self, members: list[BayesNetClassifier]) -> None:
+        self._set_fits([fit for member in members for fit in member._fits])
+        self.estimators_ = members
+        self.solutions_ = [solution for member in members for solution in member.solutions_]
+        selected = {name for member in members for name in member.selected_features_}
+        self.selected_features_ = [name for name in members[0].graph_ if name in selected]

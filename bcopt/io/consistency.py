@@ -16,7 +16,7 @@ from bcopt.data.table import EncodedRows
 from bcopt.io import records
 from bcopt.network.densities import Continuous, FamilyRows, Gaussian, Kernel, Student
 from bcopt.network.local_factors import Bumps, LocalFactors, Scope, Vote, Warp
-from bcopt.network.network import POOLINGS, Factor, Learned, Network, UpdateRule
+from bcopt.network.network import POOLINGS, Factor, Fit, Network, UpdateRule
 from bcopt.network.tables import ProbabilityTable
 
 _ROUND_COLUMNS, _COMPONENT_COLUMNS = 6, 3  # of those tables of a solution
@@ -29,35 +29,38 @@ def require(condition: Any, fault: str) -> None:
         raise ValueError(fault)
 
 
-def check(fit: records.Fit, learned: Learned) -> None:
+def check(record: records.Fit, fit: Fit) -> None:
     """Raise ValueError, naming the first fault."""
-    nodes, classes = [*learned.names, fit.target], fit.classes.size
+    nodes, classes = [*fit.names, record.target], record.classes.size
     require(len(set(nodes)) == len(nodes) > 1, "columns are missing or share a name")
-    require(fit.classes.ndim == 1 and len(set(fit.classes)) == classes > 0, "classes must differ")
-    require(_numbers(fit.feature_importances, len(fit.columns)), "importances do not fit columns")
-    mentioned = {*fit.selected_features, *(v for a in fit.arcs for v in (a.parent, a.child))}
+    require(
+        record.classes.ndim == 1 and len(set(record.classes)) == classes > 0, "classes must differ"
+    )
+    require(
+        _numbers(record.feature_importances, len(record.columns)), "importances do not fit columns"
+    )
+    mentioned = {*record.selected_features, *(v for a in record.arcs for v in (a.parent, a.child))}
     require(mentioned <= set(nodes), "an arc or a selected feature is no column")
-    require(0 <= fit.chosen_solution < len(fit.solutions), "the chosen solution is missing")
-    require(fit.networks, "it has no network")
-    require(fit.density in DENSITIES, "the density is unknown")
-    require(fit.pooling in POOLINGS, "the pooling is unknown")
-    for column in learned.columns:
+    require(0 <= record.chosen_solution < len(record.solutions), "the chosen solution is missing")
+    require(record.networks, "it has no network")
+    require(record.density in DENSITIES, "the density is unknown")
+    require(record.pooling in POOLINGS, "the pooling is unknown")
+    for column in fit.columns:
         require(_sound_column(column), f"column {column.name!r} is inconsistent")
-    for solution in fit.solutions:
+    for solution in record.solutions:
         require(_sound_solution(solution, nodes), f"solution {solution.label!r} is inconsistent")
-    for network, class_weights, arcs in learned.networks:
+    for network in fit.networks:
+        class_weights, arcs = network.class_weights, network.arcs
         require(_numbers(class_weights, classes, least=0), "class weights do not fit the classes")
         require(_sound_arcs(arcs, len(nodes)), "a network's arcs are no acyclic graph")
         if network.local:
-            _check_local_factors(network.local, arcs, learned.columns, classes)
-        _check_network(network, learned.columns, classes)
-    total = sum(pooled.class_weights for pooled in learned.networks)
+            _check_local_factors(network.local, arcs, fit.columns, classes)
+        _check_network(network, fit.columns, classes)
+    total = sum(network.class_weights for network in fit.networks)
     require(np.all(total), "a class has no weight in any network")
-    if learned.update_rule:
-        require(_sound_rule(learned.update_rule, classes), "the rule for updating is inconsistent")
-        require(
-            all(_updatable(p.network) for p in learned.networks), "counts to update are missing"
-        )
+    if fit.update_rule:
+        require(_sound_rule(fit.update_rule, classes), "the rule for updating is inconsistent")
+        require(all(map(_updatable, fit.networks)), "counts to update are missing")
 
 
 def _numbers(array: Array, *shape: int, least: float = -np.inf) -> bool:
@@ -74,7 +77,7 @@ def _codes(array: Array, sizes: list[int], count: int, least: int = 0) -> bool:
 
 def _sound_column(column: Column) -> bool:
     if isinstance(column, Categorical):
-        return GAP <= column.gap <= len(set(column.levels)) == len(column.levels)
+        return GAP <= column.missing_code <= len(set(column.levels)) == len(column.levels)
     scalars = np.array([column.centre, column.scale, column.fill or 0, *(column.extent or ())])
     levels = np.array(column.levels or [], dtype=float)
     return (

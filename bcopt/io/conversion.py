@@ -11,12 +11,11 @@ import numpy as np
 from bcopt.aliases import Name
 from bcopt.data.columns import Categorical, Column, Numeric
 from bcopt.data.encoding import WeightRule
-from bcopt.estimators.base import adopt, learned_of
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.io import consistency, records, strict_json
 from bcopt.network.densities import Continuous, FamilyRows, Gaussian, Group, Kernel, Student
 from bcopt.network.local_factors import Bumps, LocalFactors, Scope, Vote, Warp
-from bcopt.network.network import Factor, Learned, Network, Pooled, Tallies, UpdateRule
+from bcopt.network.network import Factor, Fit, Network, Tallies, UpdateRule
 from bcopt.network.tables import ProbabilityTable
 from bcopt.solver.solution import Solution
 
@@ -44,50 +43,50 @@ def _copy(source: Any, cls: Callable[..., T], /, **others: Any) -> T:
 
 
 def fit_record(model: BayesNetClassifier) -> records.Fit:
-    (learned,) = learned_of(model)
+    (fit,) = model._fits
     strengths = model.graph_.edges(data="strength")
     return _copy(
-        learned,
+        fit,
         records.Fit,
-        named_columns=learned.named,
-        columns=[_column_record(column) for column in learned.columns],
+        named_columns=fit.named,
+        columns=[_column_record(column) for column in fit.columns],
         arcs=[records.Arc(parent=u, child=v, strength=x) for u, v, x in strengths],
         selected_features=model.selected_features_,
-        feature_importances=learned.importances(),
-        networks=[_network_record(pooled) for pooled in learned.networks],
-        updating=_updating_record(learned.update_rule) if learned.update_rule else None,
+        feature_importances=fit.importances(),
+        networks=[_network_record(network) for network in fit.networks],
+        updating=_updating_record(fit.update_rule) if fit.update_rule else None,
         chosen_solution=model.solutions_.index(model.solution_),
         solutions=[_solution_record(solution) for solution in model.solutions_],
     )
 
 
-def restore(model: BayesNetClassifier, fit: records.Fit) -> None:
+def restore(model: BayesNetClassifier, record: records.Fit) -> None:
     """Give `model` the fit of a file, or raise ValueError if that is inconsistent."""
-    learned = Learned(
-        columns=[_column(column) for column in fit.columns],
-        named=fit.named_columns,
-        target=fit.target,
-        classes=fit.classes,
-        networks=[_network(network, fit.classes.size) for network in fit.networks],
-        pooling=fit.pooling,
-        density=fit.density,
-        blank_is_unobserved=fit.blank_is_unobserved,
-        update_rule=_update_rule(fit.updating) if fit.updating else None,
-        shares=fit.feature_importances,
+    fit = Fit(
+        columns=[_column(column) for column in record.columns],
+        named=record.named_columns,
+        target=record.target,
+        classes=record.classes,
+        networks=[_network(network, record.classes.size) for network in record.networks],
+        pooling=record.pooling,
+        density=record.density,
+        blank_is_unobserved=record.blank_is_unobserved,
+        update_rule=_update_rule(record.updating) if record.updating else None,
+        shares=record.feature_importances,
     )
-    consistency.check(fit, learned)
-    adopt(model, [learned])
-    model.solutions_ = [_solution(solution, fit.target) for solution in fit.solutions]
-    model.solution_ = model.solutions_[fit.chosen_solution]
-    model.selected_features_ = fit.selected_features
-    model.graph_ = nx.DiGraph(target=fit.target)
-    model.graph_.add_nodes_from([*learned.names, fit.target])
-    model.graph_.add_edges_from((a.parent, a.child, {"strength": a.strength}) for a in fit.arcs)
+    consistency.check(record, fit)
+    model._set_fits([fit])
+    model.solutions_ = [_solution(solution, record.target) for solution in record.solutions]
+    model.solution_ = model.solutions_[record.chosen_solution]
+    model.selected_features_ = record.selected_features
+    model.graph_ = nx.DiGraph(target=record.target)
+    model.graph_.add_nodes_from([*fit.names, record.target])
+    model.graph_.add_edges_from((a.parent, a.child, {"strength": a.strength}) for a in record.arcs)
 
 
 def _column_record(column: Column) -> records.Categorical | records.Numeric:
     if isinstance(column, Categorical):
-        return _copy(column, records.Categorical, gap_code=column.gap)
+        return _copy(column, records.Categorical, gap_code=column.missing_code)
     return _copy(column, records.Numeric, gap_value=column.fill)
 
 
@@ -107,14 +106,14 @@ def _update_rule(r: records.Updating) -> UpdateRule:
     return UpdateRule(weights, r.smoothing, r.missing, r.copies, r.separate_strengths)
 
 
-def _network_record(pooled: Pooled) -> records.Network:
-    network, tallies = pooled.network, None
+def _network_record(network: Network) -> records.Network:
+    tallies = None
     if network.tallies:
         reserves = [_table_record(table) for table in network.tallies.reserves]
         tallies = _copy(network.tallies, records.Tallies, reserves=reserves)
     return records.Network(
-        class_weights=pooled.class_weights,
-        arcs=pooled.arcs,
+        class_weights=network.class_weights,
+        arcs=network.arcs,
         log_prior=network.prior,
         factors=[_factor_record(factor) for factor in network.factors],
         factor_weights=network.weights,
@@ -124,14 +123,15 @@ def _network_record(pooled: Pooled) -> records.Network:
     )
 
 
-def _network(r: records.Network, classes: int) -> Pooled:
+def _network(r: records.Network, classes: int) -> Network:
     factors = [_factor(factor, classes) for factor in r.factors]
     stand_ins, tallies = [_table(table, classes) for table in r.stand_ins], None
     if r.tallies:
         tallies = Tallies(r.tallies.class_totals, [_table(t, classes) for t in r.tallies.reserves])
     local = _local(r.local_factors) if r.local_factors else None
-    network = Network(r.log_prior, factors, r.factor_weights, stand_ins, tallies, local)
-    return Pooled(network, r.class_weights, r.arcs)
+    return Network(
+        r.arcs, r.class_weights, r.log_prior, factors, r.factor_weights, stand_ins, tallies, local
+    )
 
 
 def _factor_record(factor: Factor) -> records.Factor:

@@ -20,12 +20,11 @@ from pyomo.repn.plugins.mps import ProblemWriter_mps
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt.data.columns import distinct_texts
-from bcopt.estimators.base import learned_of
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io import strict_json
 from bcopt.io.storage import replacing, write_text
-from bcopt.network.fitted import FittedNetwork, joint_of
+from bcopt.network.fitted import FittedNetwork
 from bcopt.network.inference import Joint
 
 
@@ -145,7 +144,7 @@ def _xmlbif(model: Any) -> str:
             # Files of format version 1 have no counts for an attribute that nothing depends on.
             values = np.full(joint.sizes[v], 1 / joint.sizes[v])
         else:
-            values = joint.whole_table(v)
+            values = joint.full_table(v)
         definition = SubElement(body, "DEFINITION")
         SubElement(definition, "FOR").text = name
         for u in joint.table_parents(v):
@@ -157,15 +156,15 @@ def _xmlbif(model: Any) -> str:
 
 def _one_joint(model: Any) -> Joint:
     if isinstance(model, FittedNetwork):
-        return joint_of(model)
+        return model._joint
     fault = "is not a single fitted network"
     if isinstance(model, BayesNetClassifier):
-        (learned,) = learned_of(model)
-        first, *others = learned.networks
-        if not others and first.network.weights is None:
-            return Joint(learned, first)
+        (fit,) = model._fits
+        first, *others = fit.networks
+        if not others and first.weights is None:
+            return Joint(fit, first)
         fault = "weights its factors"
-        if first.network.weights is None:
+        if first.weights is None:
             fault = "is not a single one: in Python, export takes each of its `networks_`"
     raise ValueError(
         f"XMLBIF holds one unweighted network, and this model {fault}. "

@@ -14,9 +14,8 @@ from typing import Any, NoReturn
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt import __version__, constraints, objectives, scores, search
-from bcopt.estimators.base import learned_of
 from bcopt.estimators.classifier import BayesNetClassifier
-from bcopt.estimators.ensemble import BayesNetEnsemble, adopt_members
+from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io import records, strict_json
 from bcopt.io.consistency import require
 from bcopt.io.conversion import fit_record, restore
@@ -134,10 +133,10 @@ def _decode(stored: dict[str, Any], version: int) -> Estimator:
     if stored["estimator"] != "BayesNetEnsemble":
         return _decode_classifier(stored, version)
     members = [_decode_classifier(member, version) for member in stored["members"]]
-    layouts = {(tuple(m.graph_), tuple(m.classes_), learned_of(m)[0].named) for m in members}
+    layouts = {(tuple(m.graph_), tuple(m.classes_), m._fits[0].named) for m in members}
     require(len(layouts) == 1, "an ensemble needs members with the same columns and classes")
     model = _construct(BayesNetEnsemble, stored["parameters"])
-    adopt_members(model, members)
+    model._set_members(members)
     return model
 
 

@@ -1,4 +1,9 @@
-"""The densities of a numeric child: Gaussian, kernel and Student's."""
+"""The factors of a numeric child.
+
+`Continuous` holds a Gaussian or a kernel density for each class and each context of categorical
+parents. `Student` is a shrunken regression with heavy tails, on the numeric parents alone. All work
+in standard units, and a missing parent makes them back off to the others.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,36 +18,14 @@ from bcopt.aliases import Array
 from bcopt.data.columns import GAP, degrees_of_freedom
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 
-# In units of the whole column's variance. It only acts where a child is constant within a
-# class or a linear function of its parents.
-VARIANCE_FLOOR = 1e-6
-_INVERTIBLE = 1e-12  # added to the diagonal, for parents that are linear in each other
-MAX_CENTRES = 512
-_CONSTANT_SPREAD = 0.1  # of the whole column's deviation, for one that is constant in the group
-_BLOCK = 2**16  # kernel values held at once, to stay in the cache
-_NO_SPREAD = 1e-9  # a deviation below this is rounding
-_NORMAL_IQR = 1.34  # a normal distribution's interquartile range, in standard deviations
-_SILVERMAN, _SCOTT, _RATE = 0.9, 1.06, -0.2  # the rules of thumb: factor × spread × rows^rate
-_FIRST_STEP = 0.25  # of about a bandwidth: the finest grid on which centres are merged
-_LEAST_GROWTH = 1.1  # of the grid's step from one try to the next, so that few are needed
-_OFF_THE_WALLS = 0.4999  # keeps whole numbers off the cell walls, where rounding decides
-_NEGLIGIBLE = -50  # an exponent below this adds nothing, and is slow to evaluate
-POOLED_ROWS = 5  # rows of the pooled covariance that each class borrows
-RIDGE = 0.003  # in units of a column's variance
-MEAN_PRIOR = 0.1  # rows at the overall mean
-_LEAST_DIVISOR = 2.5  # for a class with fewer rows than the regression has parents
-_DOF = 5  # tails heavy enough that one odd value cannot decide a class
-_CONSTANT = math.lgamma((_DOF + 1) / 2) - math.lgamma(_DOF / 2) - math.log(_DOF * math.pi) / 2
-_SPARE_ROWS = 5  # beyond its dimension, for a group to get a component of its own
-_LEAST_ROWS = 2  # for a variance
-_ROUNDING = 1e-9  # a sum of weights may miss a whole number by this much
+# The rows of one family
 
 
 @dataclass(eq=False)
 class FamilyRows:
     """Weighted rows of a numeric child and its parents."""
 
-    points: Array  # rows by the numeric parents and then the child; NaN is a gap
+    points: Array  # rows by the numeric parents and then the child; NaN is missing
     codes: Array  # categorical parents by rows
     labels: Array  # all 0 if the class is no parent
     weights: Array
@@ -164,6 +147,14 @@ def distinct_rows(points: Array) -> tuple[Array, Array]:
     return order[first], group
 
 
+# Gaussians
+
+# In units of the whole column's variance. It only acts where a child is constant within a
+# class or a linear function of its parents.
+VARIANCE_FLOOR = 1e-6
+_INVERTIBLE = 1e-12  # added to the diagonal, for parents that are linear in each other
+
+
 @dataclass(eq=False)
 class Gaussian:
     """The mean and covariance of the numeric parents and, last, the child."""
@@ -192,6 +183,20 @@ class Gaussian:
         """Draw the last coordinate for each row of the others."""
         slopes, variance = self.line(list(range(parents.shape[1])))
         return rng.normal(self.mean[-1] + (parents - self.mean[:-1]) @ slopes, np.sqrt(variance))
+
+
+# Kernel densities
+
+MAX_CENTRES = 512
+_CONSTANT_SPREAD = 0.1  # of the whole column's deviation, for one that is constant in the group
+_BLOCK = 2**16  # kernel values held at once, to stay in the cache
+_NO_SPREAD = 1e-9  # a deviation below this is rounding
+_NORMAL_IQR = 1.34  # a normal distribution's interquartile range, in standard deviations
+_SILVERMAN, _SCOTT, _RATE = 0.9, 1.06, -0.2  # the rules of thumb: factor × spread × rows^rate
+_FIRST_STEP = 0.25  # of about a bandwidth: the finest grid on which centres are merged
+_LEAST_GROWTH = 1.1  # of the grid's step from one try to the next, so that few are needed
+_OFF_THE_WALLS = 0.4999  # keeps integers off the cell walls, where rounding decides
+_NEGLIGIBLE = -50  # an exponent below this adds nothing, and is slow to evaluate
 
 
 @dataclass(eq=False)
@@ -292,17 +297,166 @@ def _quartiles(x: Array, weights: Array) -> Array:
     """Return what `np.percentile` gives for the lower and upper quartile of repeated rows."""
     order = np.argsort(x)
     cumulative = np.cumsum(weights[order])
-    whole, fraction = np.divmod(max(cumulative[-1] - 1, 0) * np.array([0.25, 0.75]), 1)
-    places = np.searchsorted(cumulative, [whole, whole + 1], side="right").clip(max=len(x) - 1)
+    rank, fraction = np.divmod(max(cumulative[-1] - 1, 0) * np.array([0.25, 0.75]), 1)
+    places = np.searchsorted(cumulative, [rank, rank + 1], side="right").clip(max=len(x) - 1)
     below, above = x[order[places]]
     return below + fraction * (above - below)
+
+
+# One of those for each class and context
+
+_SPARE_ROWS = 5  # beyond its dimension, for a group to get a component of its own
+_LEAST_ROWS = 2  # for a variance
+_ROUNDING = 1e-9  # a sum of weights may miss an integer by this much
+GroupDensity = Gaussian | Kernel
+_Fitter: TypeAlias = Callable[[Array, Array], GroupDensity]
+_FITTERS: dict[str, _Fitter] = {
+    "gaussian": Gaussian.fit,
+    "kde": partial(Kernel.fit, flexible=False),
+    "flexible": partial(Kernel.fit, flexible=True),
+}
+
+
+@dataclass(eq=False)
+class Group:
+    """A component for each class, where the first categorical parents have these codes."""
+
+    codes: tuple[int, ...]
+    components: list[GroupDensity | None]
+
+
+@dataclass(eq=False)
+class Continuous:
+    """One density of the child given its numeric parents, per class and categorical context.
+
+    A context that is too rare, or incomplete, falls back to fewer categorical parents. A missing
+    numeric parent falls back to the other numeric parents.
+    """
+
+    child: int
+    numeric: tuple[int, ...]
+    categorical: tuple[int, ...]  # the strongest first
+    groups: list[Group]  # shorter contexts first; the first is empty and covers every class
+    by_class: bool = True
+    condensed: FamilyRows | None = None  # what `partial_fit` adds to; kernels have none
+
+    @property
+    def parents(self) -> tuple[int, ...]:
+        return self.numeric + self.categorical
+
+    @classmethod
+    def fit(
+        cls, counts: Counts, child: int, parents: Sequence[int], by_class: bool, density: str
+    ) -> "Continuous":
+        table = counts.table
+        numeric = tuple(v for v in parents if v in table.rows.values)
+        categorical = tuple(v for v in parents if v not in table.rows.values)
+        rows = FamilyRows.of(table, (*numeric, child), categorical, by_class)
+        complete = rows.weights[~np.isnan(rows.points).any(axis=1)].sum()
+        if numeric and complete < min(table.total / 2, len(numeric) + _SPARE_ROWS):
+            others = [v for v in parents if v != numeric[-1]]
+            return cls.fit(counts, child, others, by_class, density)
+        width = len(table.classes) if by_class else 1
+        condensed = rows.condensed() if density == "gaussian" else None
+        if condensed is None:  # a bandwidth must not take a row's copies for more rows
+            rows = replace(rows, weights=rows.weights / counts.times_entered)
+        groups = _groups(rows, width, _FITTERS[density])
+        return cls(child, numeric, categorical, groups, by_class, condensed)
+
+    def refitted(self, rows: FamilyRows) -> "Continuous":
+        """Return the same Gaussian family, fitted to other rows."""
+        groups = _groups(rows, len(self.groups[0].components), Gaussian.fit)
+        return replace(self, groups=groups, condensed=rows.condensed())
+
+    def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw the child for rows that have its parents."""
+        parents = np.array([rows.values[v] for v in self.numeric]).reshape(-1, len(rows)).T
+        drawn = rng.normal(size=len(rows))  # stays where too few rows were seen for any density
+        for k, component, members in self._in_force(rows.codes[list(self.categorical)]):
+            chosen = members & (labels == k) if self.by_class else members
+            drawn[chosen] = component.draw(parents[chosen], rng)
+        return drawn
+
+    def log_likelihood(self, rows: EncodedRows) -> Array:
+        """Return rows by classes; a missing child gives 0."""
+        points = np.column_stack([rows.values[v] for v in (*self.numeric, self.child)])
+        result = np.zeros((len(rows), len(self.groups[0].components)))
+        missing = np.isnan(points)
+        for pattern, members in contexts(missing.T):
+            if not pattern[-1]:
+                present = [i for i, lacks in enumerate(pattern[:-1]) if not lacks]
+                codes = rows.codes[list(self.categorical)][:, members]
+                result[members] = self._evaluate(np.nan_to_num(points[members]), codes, present)
+        return result
+
+    def _evaluate(self, points: Array, codes: Array, present: list[int]) -> Array:
+        inverse: Array | slice = slice(None)
+        if isinstance(self.groups[0].components[0], Kernel):
+            first, inverse = distinct_rows(np.column_stack([points, codes.T]))
+            points, codes = points[first], codes[:, first]
+        result = np.zeros((len(self.groups[0].components), len(points)))
+        for k, component, members in self._in_force(codes):
+            chosen = points if members.all() else points[members]
+            result[k, members] = component.log_conditional(chosen, present)
+        return result.T[inverse]
+
+    def _in_force(self, codes: Array) -> Iterator[tuple[int, GroupDensity, Array]]:
+        """Yield a class, a component, and a mask of the rows whose longest context it has."""
+        pending = np.ones((len(self.groups[0].components), codes.shape[1]), dtype=bool)
+        for group in reversed(self.groups):
+            inside = np.equal(codes[: len(group.codes)].T, group.codes).all(axis=1)
+            for k, component in enumerate(group.components):
+                if component and (members := inside & pending[k]).any():
+                    yield k, component, members
+                    pending[k, members] = False
+
+
+def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
+    rows = rows.take(np.flatnonzero(~np.isnan(rows.points).any(axis=1)))
+
+    def enough(members: Array, least: int) -> bool:
+        is_heavy = rows.weights[members].sum() > least - _ROUNDING
+        may_be_kept = fit != Gaussian.fit or are_several(
+            rows.fingerprints[members]
+        )  # kernels are rows
+        return bool(is_heavy and may_be_kept)
+
+    def fitted(members: Array, least: int) -> GroupDensity | None:
+        return fit(rows.points[members], rows.weights[members]) if enough(members, least) else None
+
+    def per_class(members: Array, least: int) -> list[GroupDensity | None]:
+        return [fitted(members[rows.labels[members] == k], least) for k in range(classes)]
+
+    everyone = np.arange(len(rows.labels))
+    own = per_class(everyone, _LEAST_ROWS)
+    if None in own:
+        # With the small classes in it, the pooled density less the others would give them away.
+        ample = np.flatnonzero(np.array([each is not None for each in own])[rows.labels])
+        pooled = fitted(ample if len(ample) else everyone, _LEAST_ROWS)
+        own = [each or pooled for each in own]
+    groups, least = [Group((), own)], rows.points.shape[1] - 1 + _SPARE_ROWS
+    for depth in range(1, len(rows.codes) + 1):
+        for codes, members in contexts(rows.codes[:depth]):
+            if min(codes) >= 0 and enough(members, least):
+                groups.append(Group(codes, per_class(members, least)))
+    return groups
+
+
+# Student's regression
+
+POOLED_ROWS = 5  # rows of the pooled covariance that each class borrows
+RIDGE = 0.003  # in units of a column's variance
+MEAN_PRIOR = 0.1  # rows at the overall mean
+_LEAST_DIVISOR = 2.5  # for a class with fewer rows than the regression has parents
+_DOF = 5  # tails heavy enough that one odd value cannot decide a class
+_CONSTANT = math.lgamma((_DOF + 1) / 2) - math.lgamma(_DOF / 2) - math.log(_DOF * math.pi) / 2
 
 
 @dataclass(eq=False)
 class Student:
     """A numeric child given its numeric parents and the class: Student's t on 5 degrees of freedom.
 
-    The centre is linear in the parents. A gap in a parent falls back to the other parents.
+    The centre is linear in the parents. A missing parent falls back to the other parents.
     """
 
     child: int
@@ -352,12 +506,12 @@ class Student:
         return drawn
 
     def log_likelihood(self, rows: EncodedRows) -> Array:
-        """Return rows by classes; a gap in the child gives 0."""
+        """Return rows by classes; a missing child gives 0."""
         points = np.array([rows.values[v] for v in (*self.parents, self.child)])
         result = np.zeros((len(rows), len(self.means)))
-        for gaps, members in contexts(np.isnan(points)):
-            if not gaps[-1]:
-                known = np.flatnonzero(np.logical_not(gaps))
+        for missing, members in contexts(np.isnan(points)):
+            if not missing[-1]:
+                known = np.flatnonzero(np.logical_not(missing))
                 line, variance = regression(self.covariances[:, known[:, None], known])
                 centre = (line * self.means[:, known]).sum(axis=1)
                 residual = points[known][:, members].T @ line.T - centre
@@ -418,8 +572,8 @@ class _Centred(NamedTuple):
     """One column, seen from the means of its classes."""
 
     means: Array
-    deviations: Array  # in order of class, times the root of the row's weight; 0 for a gap
-    unseen: Array  # the scatter that each class's gaps would probably have added
+    deviations: Array  # in order of class, times the root of the row's weight; 0 if missing
+    unseen: Array  # the scatter that each class's missing values would probably have added
 
 
 class _Classes(NamedTuple):
@@ -445,8 +599,8 @@ class _Classes(NamedTuple):
         several = [
             are_several(self.fingerprints[a:b][known[a:b]]) for a, b in pairwise(self.starts)
         ]
-        gap = np.isnan(z) | ~np.array(several)[self.labels]
-        weights, z = np.where(gap, 0, self.weights), np.where(gap, 0, z)
+        missing = np.isnan(z) | ~np.array(several)[self.labels]
+        weights, z = np.where(missing, 0, self.weights), np.where(missing, 0, z)
         seen = np.bincount(self.labels, weights, count)
         means = np.bincount(self.labels, weights * z, count) / (seen + MEAN_PRIOR)
         deviations = (z - means[self.labels]) * np.sqrt(weights)
@@ -463,137 +617,3 @@ def regression(covariances: Array) -> tuple[Array, Array]:
 def log_density(squared_residual: Array, variance: Array) -> Array:
     scaled = np.log1p(squared_residual / (_DOF * variance))
     return -(_DOF + 1) / 2 * scaled + (_CONSTANT - np.log(variance) / 2)
-
-
-GroupDensity = Gaussian | Kernel
-_Fitter: TypeAlias = Callable[[Array, Array], GroupDensity]
-_FITTERS: dict[str, _Fitter] = {
-    "gaussian": Gaussian.fit,
-    "kde": partial(Kernel.fit, flexible=False),
-    "flexible": partial(Kernel.fit, flexible=True),
-}
-
-
-@dataclass(eq=False)
-class Group:
-    """A component for each class, where the first categorical parents have these codes."""
-
-    codes: tuple[int, ...]
-    components: list[GroupDensity | None]
-
-
-@dataclass(eq=False)
-class Continuous:
-    """One density of the child given its numeric parents, per class and categorical context.
-
-    A context that is too rare, or has a gap, falls back to fewer categorical parents. A gap in
-    a numeric parent falls back to the other numeric parents.
-    """
-
-    child: int
-    numeric: tuple[int, ...]
-    categorical: tuple[int, ...]  # the strongest first
-    groups: list[Group]  # shorter contexts first; the first is empty and covers every class
-    by_class: bool = True
-    condensed: FamilyRows | None = None  # what `partial_fit` adds to; kernels have none
-
-    @property
-    def parents(self) -> tuple[int, ...]:
-        return self.numeric + self.categorical
-
-    @classmethod
-    def fit(
-        cls, counts: Counts, child: int, parents: Sequence[int], by_class: bool, density: str
-    ) -> "Continuous":
-        table = counts.table
-        numeric = tuple(v for v in parents if v in table.rows.values)
-        categorical = tuple(v for v in parents if v not in table.rows.values)
-        rows = FamilyRows.of(table, (*numeric, child), categorical, by_class)
-        complete = rows.weights[~np.isnan(rows.points).any(axis=1)].sum()
-        if numeric and complete < min(table.total / 2, len(numeric) + _SPARE_ROWS):
-            others = [v for v in parents if v != numeric[-1]]
-            return cls.fit(counts, child, others, by_class, density)
-        width = len(table.classes) if by_class else 1
-        condensed = rows.condensed() if density == "gaussian" else None
-        if condensed is None:  # a bandwidth must not take a row's copies for more rows
-            rows = replace(rows, weights=rows.weights / counts.times_entered)
-        groups = _groups(rows, width, _FITTERS[density])
-        return cls(child, numeric, categorical, groups, by_class, condensed)
-
-    def refitted(self, rows: FamilyRows) -> "Continuous":
-        """Return the same Gaussian family, fitted to other rows."""
-        groups = _groups(rows, len(self.groups[0].components), Gaussian.fit)
-        return replace(self, groups=groups, condensed=rows.condensed())
-
-    def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
-        """Draw the child for rows that have its parents."""
-        parents = np.array([rows.values[v] for v in self.numeric]).reshape(-1, len(rows)).T
-        drawn = rng.normal(size=len(rows))  # stays where too few rows were seen for any density
-        for k, component, members in self._in_force(rows.codes[list(self.categorical)]):
-            chosen = members & (labels == k) if self.by_class else members
-            drawn[chosen] = component.draw(parents[chosen], rng)
-        return drawn
-
-    def log_likelihood(self, rows: EncodedRows) -> Array:
-        """Return rows by classes; a gap in the child gives 0."""
-        points = np.column_stack([rows.values[v] for v in (*self.numeric, self.child)])
-        result = np.zeros((len(rows), len(self.groups[0].components)))
-        gaps = np.isnan(points)
-        for pattern, members in contexts(gaps.T):
-            if not pattern[-1]:
-                present = [i for i, gap in enumerate(pattern[:-1]) if not gap]
-                codes = rows.codes[list(self.categorical)][:, members]
-                result[members] = self._evaluate(np.nan_to_num(points[members]), codes, present)
-        return result
-
-    def _evaluate(self, points: Array, codes: Array, present: list[int]) -> Array:
-        inverse: Array | slice = slice(None)
-        if isinstance(self.groups[0].components[0], Kernel):
-            first, inverse = distinct_rows(np.column_stack([points, codes.T]))
-            points, codes = points[first], codes[:, first]
-        result = np.zeros((len(self.groups[0].components), len(points)))
-        for k, component, members in self._in_force(codes):
-            chosen = points if members.all() else points[members]
-            result[k, members] = component.log_conditional(chosen, present)
-        return result.T[inverse]
-
-    def _in_force(self, codes: Array) -> Iterator[tuple[int, GroupDensity, Array]]:
-        """Yield a class, a component, and a mask of the rows whose longest context it has."""
-        pending = np.ones((len(self.groups[0].components), codes.shape[1]), dtype=bool)
-        for group in reversed(self.groups):
-            inside = np.equal(codes[: len(group.codes)].T, group.codes).all(axis=1)
-            for k, component in enumerate(group.components):
-                if component and (members := inside & pending[k]).any():
-                    yield k, component, members
-                    pending[k, members] = False
-
-
-def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
-    rows = rows.take(np.flatnonzero(~np.isnan(rows.points).any(axis=1)))
-
-    def enough(members: Array, least: int) -> bool:
-        is_heavy = rows.weights[members].sum() > least - _ROUNDING
-        may_be_kept = fit != Gaussian.fit or are_several(
-            rows.fingerprints[members]
-        )  # kernels are rows
-        return bool(is_heavy and may_be_kept)
-
-    def fitted(members: Array, least: int) -> GroupDensity | None:
-        return fit(rows.points[members], rows.weights[members]) if enough(members, least) else None
-
-    def per_class(members: Array, least: int) -> list[GroupDensity | None]:
-        return [fitted(members[rows.labels[members] == k], least) for k in range(classes)]
-
-    everyone = np.arange(len(rows.labels))
-    own = per_class(everyone, _LEAST_ROWS)
-    if None in own:
-        # With the small classes in it, the pooled density less the others would give them away.
-        ample = np.flatnonzero(np.array([each is not None for each in own])[rows.labels])
-        pooled = fitted(ample if len(ample) else everyone, _LEAST_ROWS)
-        own = [each or pooled for each in own]
-    groups, least = [Group((), own)], rows.points.shape[1] - 1 + _SPARE_ROWS
-    for depth in range(1, len(rows.codes) + 1):
-        for codes, members in contexts(rows.codes[:depth]):
-            if min(codes) >= 0 and enough(members, least):
-                groups.append(Group(codes, per_class(members, least)))
-    return groups

@@ -1,7 +1,6 @@
 """Networks fitted to the likelihood of the class: their local factors, and the gain of each arc.
 
-The kernel is the mean of the families' kernels, so the fitted function is a sum with one term
-for each family. It is sought among the bumps on a fixed number of centres (Nyström's method).
+The weights come from `leave_one_out`, and `local_factors` predicts with what is fitted here.
 """
 
 from collections.abc import Iterable
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.optimize import minimize
+from scipy.spatial import KDTree
 
 from bcopt import limits
 from bcopt.aliases import Arc, Array
@@ -27,7 +27,6 @@ from bcopt.network.leave_one_out import (
     Sample,
     Slot,
     fit_candidate,
-    near_groups,
     slot_scores,
     weigh,
 )
@@ -42,64 +41,51 @@ from bcopt.network.local_factors import (
     is_complete,
     warped,
 )
-from bcopt.network.network import Network
+from bcopt.network.network import Factor, Network
 
 # Only the most influential families get local factors, which bounds the time to predict.
 _FAMILIES_WITH_BUMPS, _FAMILIES_WITH_VOTES = 32, 4
 _VOTING_ATTRIBUTES = 8  # in more dimensions no row is near, and a search tree is of no help
-_MOST_CENTRES = 300  # the time to fit grows with their square, and to predict with their number
-_GROUPED_ROWS = 4 * _MOST_CENTRES  # three for each, and some that find no group
-_FITTED_CELLS = 500_000  # rows by classes; so many rows settle the heights of so few centres
-_MOST_ROWS = 30_000  # their features take some 40 MB
-_SHARPNESS = 0.5  # broad bumps, since the votes supply the detail
-_PENALTIES = (0.1, 0.02, 0.004)  # tried in turn, for as long as the left-out loss falls
-_JITTER = 1e-4  # on the kernel's diagonal: two centres may agree in every family
-_NEGLIGIBLE = 1e-3  # a feature's sum of squares, or a row's error in one class
-_ROUNDING = 1e-5  # of a sum in single precision, which heavy rows can lift above the penalty
-_LEAST_SLACK = 0.01  # floor for 1 − leverage
-_MOST_STEPS = 40
-_TOLERANCE = 1e-4  # of the loss's relative fall in a step
-_MOST_VOTERS = 2048  # bounds a saved model, and the time to search them
-_RANKS = (5, 32)  # a sharp vote and a smooth one; the larger sets the time to predict
-# Added to the variances within classes, so that a direction with none is not stretched for ever.
-_RIDGE = 0.1
-_TRIAL_ROWS = 600  # are scored to tell whether a parent is idle
-_FEWEST_COLUMNS = 2  # on one, a vote adds little to the table
-_VOTE_ROUNDING = 1e-9  # of a row's weight
-# The share of an arc's gain in joint likelihood that counts. That gain is the steadier of the two.
-_JOINT_SHARE = 0.05
-_DAMPING = 10.0  # added to a Newton step's curvature, so that a few rows cannot carry an arc
-_ARC_COST = 0.5  # nats: what one more weight gains by chance
-_TIE_BREAK = 1e-3  # nats: decides the class arc of an attribute that changes nothing
-_PARENTS_AT_ONCE = 8  # bounds the memory of their scores
 
 
 def weighted_networks(
     counts: Counts, settings: Settings, structures: list[tuple[Array, Array]], local: bool
 ) -> list[Network]:
-    """Fit a network to each adjacency matrix, which comes with its say in each class.
+    """Fit a network to each adjacency matrix, which comes with its weight for each class.
 
     The networks share their weights. With `local`, the first of them gets local factors.
     """
     candidates = Candidates.of(counts, settings)
     sample = candidates.sample
-    offered = [(candidates.of_structure(adjacency), say) for adjacency, say in structures]
+    offered = [
+        (candidates.of_structure(adjacency), class_weights)
+        for adjacency, class_weights in structures
+    ]
     scores = slot_scores(candidates, offered)
     (weights,), _ = weigh(sample, [list(scores.values())])
 
     local_factors = None
     if local and len(sample.prior) > 1 and len(sample.table) >= LEAST_ROWS:
-        adjacency, say = structures[0]
+        adjacency, class_weights = structures[0]
         scopes = _scopes(sample.table, adjacency, _influence(sample, scores, weights))
         if scopes:
-            local_factors, weights = _add_local_factors(sample, scopes, say, scores, weights)
+            local_factors, weights = _add_local_factors(
+                sample, scopes, class_weights, scores, weights
+            )
 
     by_slot = dict(zip(scores, weights.tolist(), strict=True))
-    first, *others = (_network(sample, factors, by_slot) for factors, _ in offered)
-    return [replace(first, local=local_factors), *others]
+    networks = []
+    for (adjacency, class_weights), (slots, _) in zip(structures, offered, strict=True):
+        factors, kept = _weighted_factors(sample, slots, by_slot)
+        networks.append(Network(np.argwhere(adjacency), class_weights, sample.prior, factors, kept))
+    networks[0].local = local_factors
+    return networks
 
 
-def _network(sample: Sample, offered: dict[Slot, Candidate], weights: dict[Slot, float]) -> Network:
+def _weighted_factors(
+    sample: Sample, offered: dict[Slot, Candidate], weights: dict[Slot, float]
+) -> tuple[list[Factor], Array]:
+    """Fit the factors whose weight is not 0, and return them with their weights."""
     factors, kept = [], []
     for slot, candidate in offered.items():
         if weights.get(slot) and (
@@ -107,7 +93,7 @@ def _network(sample: Sample, offered: dict[Slot, Candidate], weights: dict[Slot,
         ):
             factors.append(factor)
             kept.append(weights[slot])
-    return Network(sample.prior, factors, np.array(kept))
+    return factors, np.array(kept)
 
 
 def _influence(sample: Sample, scores: dict[Slot, Array], weights: Array) -> Array:
@@ -120,7 +106,7 @@ def _influence(sample: Sample, scores: dict[Slot, Array], weights: Array) -> Arr
 
 
 def _scopes(table: EncodedTable, adjacency: Array, influence: Array) -> list[Scope]:
-    """List the families that hold the class and have a row without gaps, the most telling first."""
+    """List the families that hold the class and have a complete row, the most telling first."""
     target, scopes = len(table.columns), []
     for child, parents in class_families(adjacency):
         columns = tuple(v for v in (child, *parents) if v != target and table.varied[v])
@@ -141,7 +127,11 @@ def _voting_scopes(table: EncodedTable, scopes: list[Scope]) -> list[Scope]:
 
 
 def _add_local_factors(
-    sample: Sample, scopes: list[Scope], say: Array, scores: dict[Slot, Array], weights: Array
+    sample: Sample,
+    scopes: list[Scope],
+    class_weights: Array,
+    scores: dict[Slot, Array],
+    weights: Array,
 ) -> tuple[LocalFactors | None, Array]:
     """Fit local factors and weigh them with the others, whose new weights are returned too."""
     table, scopes = sample.table, scopes[:_FAMILIES_WITH_BUMPS]
@@ -152,11 +142,11 @@ def _add_local_factors(
     votes = [each for each in voted if each]
     bumps, bump_scores = fit_bumps(sample, rows, scopes)
 
-    # Pooling multiplies this network by its say, and the weights need not make up for that.
-    boost = 1 / (say.max() or 1)
-    relative_say = boost * say[:, None]
-    vote_scores = [relative_say * each for _, by_rank in votes for each in by_rank]
-    groups = [list(scores.values()), vote_scores, [relative_say * bump_scores]]
+    # Pooling multiplies this network by its class weights, and these weights need not undo that.
+    boost = 1 / (class_weights.max() or 1)
+    relative = boost * class_weights[:, None]
+    vote_scores = [relative * each for _, by_rank in votes for each in by_rank]
+    groups = [list(scores.values()), vote_scores, [relative * bump_scores]]
     (weights, vote_weights, (bump_weight,)), _ = weigh(sample, groups, weights.tolist())
 
     by_vote = np.split(boost * vote_weights, len(votes)) if votes else []
@@ -170,16 +160,54 @@ def _add_local_factors(
     return LocalFactors(warps, kept, bumps if scale else None), weights
 
 
-class _Basis(NamedTuple):
-    """Uncorrelated features, on whose coefficients the kernel's norm is the usual one."""
+# The centres of local factors
 
-    features: Array  # rows by features
-    to_heights: Array  # centres by features
-    to_offsets: Array  # families by features
+_PARTNERS = 8  # the nearest rows, among which one looks for its group; farther ones would blur it
+_MOST_DIMENSIONS = 16  # for a search tree; a random projection keeps near rows near
+_DIGITS = 6  # so that rounding, and so a column's units, break no tie between distances
+
+
+def near_groups(points: Array) -> Array:
+    """Return groups of three near rows, as groups by members.
+
+    Their means are the centres of local factors. No row is in two groups, since overlapping means
+    could be solved for the rows. A row whose neighbours are all taken is in none. The classes play
+    no part: a row would otherwise shape a centre by its class, and flatter its left-out score.
+    """
+    points = points.round(_DIGITS)
+    if (dimension := points.shape[1]) > _MOST_DIMENSIONS:
+        points = points @ np.random.default_rng(0).normal(size=(dimension, _MOST_DIMENSIONS))
+    ranks = np.arange(1, min(_PARTNERS, len(points)) + 1)
+    groups, taken = [], set[int]()
+    for row, near in enumerate(KDTree(points).query(points, ranks)[1].tolist()):
+        if row not in taken and len(free := [i for i in near if i not in taken]) >= LEAST_ROWS:
+            groups.append(free[:LEAST_ROWS])
+            taken.update(groups[-1])
+    return np.array(groups, dtype=np.intp).reshape(-1, LEAST_ROWS)
+
+
+# Bumps
+
+_MOST_CENTRES = 300  # the time to fit grows with their square, and to predict with their number
+_GROUPED_ROWS = 4 * _MOST_CENTRES  # three for each, and some that find no group
+_FITTED_CELLS = 500_000  # rows by classes; so many rows settle the heights of so few centres
+_MOST_ROWS = 30_000  # their features take some 40 MB
+_SHARPNESS = 0.5  # broad bumps, since the votes supply the detail
+_PENALTIES = (0.1, 0.02, 0.004)  # tried in turn, for as long as the left-out loss falls
+_JITTER = 1e-4  # on the kernel's diagonal: two centres may agree in every family
+_NEGLIGIBLE = 1e-3  # a feature's sum of squares, or a row's error in one class
+_ROUNDING = 1e-5  # of a sum in single precision, which heavy rows can lift above the penalty
+_LEAST_SLACK = 0.01  # floor for 1 − leverage
+_MOST_STEPS = 40
+_TOLERANCE = 1e-4  # of the loss's relative fall in a step
 
 
 def fit_bumps(sample: Sample, rows: EncodedRows, scopes: list[Scope]) -> tuple[Bumps, Array]:
-    """Return the bumps of these families, and their left-out scores; `rows` are warped."""
+    """Return the bumps of these families, and their left-out scores; `rows` are warped.
+
+    The kernel is the mean of the families' kernels, so the fitted function is a sum with one term
+    for each family. It is sought among the bumps on a fixed number of centres (Nyström's method).
+    """
     affordable = min(_FITTED_CELLS // len(sample.prior), _MOST_ROWS)
     cases = sample.first(max(affordable, len(sample.scored)))
     rows = rows.take(slice(len(cases)))
@@ -224,6 +252,14 @@ def _centres(rows: EncodedRows, attributes: list[int]) -> dict[int, Array]:
     return {v: mean(v) for v in attributes}
 
 
+class _Basis(NamedTuple):
+    """Uncorrelated features, on whose coefficients the kernel's norm is the usual one."""
+
+    features: Array  # rows by features
+    to_heights: Array  # centres by features
+    to_offsets: Array  # families by features
+
+
 def _basis(
     rows: EncodedRows, cases: Cases, scopes: list[Scope], centres: dict[int, Array]
 ) -> _Basis:
@@ -243,8 +279,8 @@ def _basis(
     among_centres = among_centres / len(scopes) + _JITTER * np.eye(count)
     whitening = solve_triangular(cholesky(among_centres), np.eye(count))
 
-    # Each family's term is centred, so that the 0 which a gap gets is its mean. The intercept,
-    # which is the last feature, is shared out too, and so a row of gaps gets the prior.
+    # Each family's term is centred, so that an incomplete row's 0 is its mean. The intercept,
+    # which is the last feature, is shared out too, and so a blank row gets the prior.
     to_heights = np.column_stack([whitening, np.zeros(count)]) / len(scopes)
     to_offsets = np.column_stack([-means @ whitening, np.ones(len(scopes))]) / len(scopes)
     presence = complete.T.astype(np.float32) / len(scopes)
@@ -313,10 +349,21 @@ class _Regression:
         )
 
 
+# Votes
+
+_MOST_VOTERS = 2048  # bounds a saved model, and the time to search them
+_RANKS = (5, 32)  # a sharp vote and a smooth one; the larger sets the time to predict
+# Added to the variances within classes, so that a direction with none is not stretched for ever.
+_RIDGE = 0.1
+_TRIAL_ROWS = 600  # are scored to tell whether a parent is idle
+_FEWEST_COLUMNS = 2  # on one, a vote adds little to the table
+_VOTE_ROUNDING = 1e-9  # of a row's weight
+
+
 def fit_vote(sample: Sample, rows: EncodedRows, scope: Scope) -> tuple[Vote, Array] | None:
     """Return a vote with weights of 1, and its left-out scores for each rank.
 
-    `rows` are the sample's, warped. There is no vote if too few of them are without gaps.
+    `rows` are the sample's, warped. There is no vote if too few of them are complete.
     """
     if is_complete(rows, scope.columns).sum() < 2 * LEAST_ROWS:
         return None
@@ -406,6 +453,16 @@ def _left_out(
         tallies[np.arange(len(points)), labels] -= own_share * leaving
         scores.append(vote.log_ratios(np.maximum(tallies, 0)).T)
     return np.array(scores)
+
+
+# The gain of each arc
+
+# The share of an arc's gain in joint likelihood that counts. That gain is the steadier of the two.
+_JOINT_SHARE = 0.05
+_DAMPING = 10.0  # added to a Newton step's curvature, so that a few rows cannot carry an arc
+_ARC_COST = 0.5  # nats: what one more weight gains by chance
+_TIE_BREAK = 1e-3  # nats: decides the class arc of an attribute that changes nothing
+_PARENTS_AT_ONCE = 8  # bounds the memory of their scores
 
 
 def held_out_gains(

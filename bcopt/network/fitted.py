@@ -1,4 +1,4 @@
-"""The public face of one fitted network, and its factors as people and libraries read them."""
+"""`FittedNetwork`, the public face of one network, and its factors as people read them."""
 
 import math
 import warnings
@@ -19,10 +19,7 @@ from bcopt.data.dataset import Nodes
 from bcopt.data.encoding import as_frame
 from bcopt.network.densities import Continuous, Gaussian, Student
 from bcopt.network.inference import Evidence, Joint, draw, posterior
-from bcopt.network.network import Learned, Pooled
-
-_ANY = "any"  # in place of a categorical parent's value, where a regression serves them all
-_MOST_ROWS, _MOST_COLUMNS = 200, 30  # nobody reads a larger table
+from bcopt.network.network import Fit, Network
 
 
 class FittedNetwork:
@@ -56,33 +53,33 @@ class FittedNetwork:
     'setosa'
     """
 
-    def __init__(self, learned: Learned, pooled: Pooled) -> None:
-        self._learned, self._pooled = learned, pooled
-        self._nodes = Nodes([*learned.names, learned.target], learned.target)
-        self.density = learned.density
+    def __init__(self, fit: Fit, network: Network) -> None:
+        self._fit, self._network = fit, network
+        self._nodes = Nodes([*fit.names, fit.target], fit.target)
+        self.density = fit.density
 
     def __repr__(self) -> str:
-        size = f"{len(self._nodes)} nodes, {len(self._pooled.arcs)} arcs"
-        if (count := len(self._learned.networks)) > 1:
+        size = f"{len(self._nodes)} nodes, {len(self._network.arcs)} arcs"
+        if (count := len(self._fit.networks)) > 1:
             size += f", one of {count} that predictions pool"
         return f"<FittedNetwork: {size}, density {self.density!r}>"
 
     @cached_property
     def bins(self) -> dict[Name, list[float]]:
         """Each numeric column's cut points, as a dict that `discretizer` takes."""
-        return {c.name: cuts_in_units(c) for c in self._learned.columns if isinstance(c, Numeric)}
+        return {c.name: cuts_in_units(c) for c in self._fit.columns if isinstance(c, Numeric)}
 
     @cached_property
     def graph(self) -> nx.DiGraph:
         """The network's nodes and arcs."""
         names, graph = self._nodes.names, nx.DiGraph(target=self._nodes.target)
         graph.add_nodes_from(names)
-        graph.add_edges_from((names[u], names[v]) for u, v in self._pooled.arcs.tolist())
+        graph.add_edges_from((names[u], names[v]) for u, v in self._network.arcs.tolist())
         return graph
 
     @cached_property
     def _joint(self) -> Joint:
-        return Joint(self._learned, self._pooled)
+        return Joint(self._fit, self._network)
 
     def table(self, node: Name) -> pd.DataFrame:
         """Return the probabilities of a node given its parents.
@@ -98,7 +95,7 @@ class FittedNetwork:
         -------
         DataFrame
             A row for each combination of the parents' values, and a column for each of the
-            node's. A bin reads like ``(2.45, 4.75]``, and a gap that is a value like ``?``.
+            node's. A bin reads like ``(2.45, 4.75]``, and a missing value like ``?``.
 
         Raises
         ------
@@ -142,7 +139,7 @@ class FittedNetwork:
             An attribute, or the target. A numeric attribute answers by bin.
         evidence : dict, Series or DataFrame of one row, optional
             A label, number or bin for each observed node. The others are unobserved. None
-            or NaN is a gap, which is a value where it is one to `predict`.
+            or NaN is a missing value, which is a value where it is one to `predict`.
 
         Returns
         -------
@@ -157,14 +154,14 @@ class FittedNetwork:
         if isinstance(node, list):
             raise ValueError(f"A query asks for one node, not the list {node!r}.")
         v = self._nodes.position(node)
-        known = Evidence.read(self._learned, self._nodes, {} if evidence is None else evidence)
+        known = Evidence.read(self._fit, self._nodes, {} if evidence is None else evidence)
         if v in known.codes:
             raise ValueError(f"{node!r} is both asked for and given. Leave it out of the evidence.")
-        network = self._pooled.network
-        as_predicted = network.weights is not None or not known.binned(self._learned)
+        network = self._network
+        as_predicted = network.weights is not None or not known.binned(self._fit)
         if v == len(self._nodes.attributes) and as_predicted:
-            p = softmax(network.log_scores(known.as_rows(self._learned))[0])
-            labels = self._learned.classes.tolist()
+            p = softmax(network.log_scores(known.as_rows(self._fit))[0])
+            labels = self._fit.classes.tolist()
         else:
             p, labels = posterior(self._joint, v, known), self._joint.states(v)
         return pd.Series(p, labels_index(labels, node), name="probability")
@@ -192,8 +189,8 @@ class FittedNetwork:
         """Return log P(x) for each row, with the class summed out.
 
         A numeric attribute counts by its bin's probability, or by its density in its own units.
-        Gaps and unseen categories are summed out. Where they cannot be, as before a density,
-        their children back off to their other parents, with a warning.
+        Missing values and unseen categories are summed out. Where they cannot be, as before a
+        density, their children back off to their other parents, with a warning.
 
         Parameters
         ----------
@@ -204,28 +201,29 @@ class FittedNetwork:
         -------
         ndarray
         """
-        joint, network = self._joint, self._pooled.network
+        joint, network = self._joint, self._network
         for v in range(joint.target):
             if v not in joint.factors:
                 joint.require_table(v)
-        rows = self._learned.encode(self._attributes(X))
+        rows = self._fit.encode(self._attributes(X))
         scores = logsumexp(network.log_scores(rows, joint=True), axis=1)
         for v, column in enumerate(joint.columns):
             if v in joint.densities and isinstance(column, Numeric):
                 scores -= np.log(column.scale) * (rows.codes[v] >= 0)
         if (approximate := network.backs_off(rows)).any():
             warnings.warn(
-                f"The gaps of {approximate.sum():,} rows, such as row {approximate.argmax()}, "
-                "cannot be summed out exactly, so their scores are approximate.",
+                f"The missing values of {approximate.sum():,} rows, such as row "
+                f"{approximate.argmax()}, cannot be summed out exactly, so their scores are "
+                "approximate.",
                 stacklevel=2,
             )
         return scores
 
     def _attributes(self, X: Any) -> pd.DataFrame:
-        frame, names = as_frame(X), self._learned.names
-        if hasattr(X, "columns") and (self._learned.named or set(names) <= set(frame.columns)):
+        frame, names = as_frame(X), self._fit.names
+        if hasattr(X, "columns") and (self._fit.named or set(names) <= set(frame.columns)):
             if absent := [name for name in names if name not in frame.columns]:
-                raise ValueError(f"X lacks the columns {absent}. Add them, with gaps if need be.")
+                raise ValueError(f"X lacks the columns {absent}. Add them, empty if need be.")
             return frame.iloc[:, [frame.columns.get_loc(name) for name in names]]
         if frame.shape[1] != len(names):
             raise ValueError(f"X has {frame.shape[1]} columns, and the network {len(names)}.")
@@ -245,7 +243,25 @@ class FittedNetwork:
         ValueError
             If the tables would have more than two million cells.
         """
-        return as_pgmpy(self._joint)
+        joint = self._joint
+        models, discrete = (require(f"pgmpy.{x}", "pgmpy") for x in ("models", "factors.discrete"))
+        names, nodes = joint.nodes.names, range(len(joint.nodes))
+        joint.check_writable(nodes, "pgmpy")
+        network = models.DiscreteBayesianNetwork()
+        network.add_nodes_from(names)
+        network.add_edges_from((names[u], names[v]) for v in nodes for u in joint.table_parents(v))
+        for v in nodes:
+            parents = joint.table_parents(v)
+            table = discrete.TabularCPD(
+                names[v],
+                joint.sizes[v],
+                joint.full_table(v).reshape(-1, joint.sizes[v]).T,
+                evidence=[names[u] for u in parents] or None,
+                evidence_card=[joint.sizes[u] for u in parents] or None,
+                state_names={names[u]: joint.states(u) for u in (v, *parents)},
+            )
+            network.add_cpds(table)
+        return network
 
     def to_pyagrum(self) -> Any:
         """Return the network for pyAgrum, with names and values as text.
@@ -261,12 +277,26 @@ class FittedNetwork:
         ValueError
             If the tables would have more than two million cells.
         """
-        return as_pyagrum(self._joint)
+        joint = self._joint
+        # Its bindings warn as they load, which crashes Python where warnings are errors.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            pyagrum = require("pyagrum", "pyagrum")
+        names = distinct_texts(joint.nodes.names)
+        joint.check_writable(range(len(names)), "pyAgrum")
+        network = pyagrum.BayesNet("bcopt")
+        for v, name in enumerate(names):
+            network.add(pyagrum.LabelizedVariable(name, name, distinct_texts(joint.states(v))))
+        for v in range(len(names)):
+            # In pyAgrum's tables the child varies fastest, and then the parent added first.
+            for u in reversed(joint.table_parents(v)):
+                network.addArc(u, v)
+            network.cpt(v).fillWith(joint.full_table(v).ravel().tolist())
+        return network
 
 
-def joint_of(network: FittedNetwork) -> Joint:
-    """Return the network as a joint distribution, or raise ValueError if it is weighted."""
-    return network._joint
+# Factors as DataFrames
+
+_ANY = "any"  # in place of a categorical parent's value, where a regression serves them all
 
 
 def labels_index(labels: Sequence[Any], name: Any = None) -> pd.Index:
@@ -281,7 +311,7 @@ def table_frame(joint: Joint, v: int) -> pd.DataFrame:
     if len(levels) > 1:
         codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
         index = pd.MultiIndex(levels, codes, names=[level.name for level in levels])
-    values = joint.whole_table(v).reshape(-1, joint.sizes[v])
+    values = joint.full_table(v).reshape(-1, joint.sizes[v])
     return pd.DataFrame(values, index, labels_index(joint.states(v), joint.nodes.names[v]))
 
 
@@ -338,6 +368,11 @@ def _in_units(columns: list[Numeric], intercept: float, slopes: Array, scale: fl
     return [at_origin, *slopes, child.scale * scale]
 
 
+# Factors as text, for the report and the command line
+
+_MOST_ROWS, _MOST_COLUMNS = 200, 30  # nobody reads a larger table
+
+
 class Shown(NamedTuple):
     """One factor: a title, and its cells under a header, or else a note on why it has none."""
 
@@ -348,14 +383,14 @@ class Shown(NamedTuple):
     labels: int = 0  # how many of the first columns hold the parents' values
 
 
-def overview(learned: Learned) -> list[Shown]:
+def overview(fit: Fit) -> list[Shown]:
     """Describe the factors of the first network, the class's first."""
-    if learned.networks[0].network.weights is not None:
+    if fit.networks[0].weights is not None:
         return [Shown("Weighted factors", "They are no probability tables. See `explain`.")]
-    joint = Joint(learned, learned.networks[0])
+    joint = Joint(fit, fit.networks[0])
     names = distinct_texts(joint.nodes.names)
     factors = [_shown(joint, v, names) for v in (joint.target, *range(joint.target))]
-    if (count := len(learned.networks)) > 1:
+    if (count := len(fit.networks)) > 1:
         note = "Predictions pool them all, so these factors alone do not give them."
         return [Shown(f"The first of {count} networks", note), *factors]
     return factors
@@ -390,41 +425,3 @@ def _as_text(title: str, frame: pd.DataFrame, form: str) -> Shown:
 
 def _text(label: object) -> str:
     return distinct_texts([label])[0]
-
-
-def as_pgmpy(joint: Joint) -> Any:
-    models, discrete = (require(f"pgmpy.{x}", "pgmpy") for x in ("models", "factors.discrete"))
-    names, nodes = joint.nodes.names, range(len(joint.nodes))
-    joint.check_writable(nodes, "pgmpy")
-    network = models.DiscreteBayesianNetwork()
-    network.add_nodes_from(names)
-    network.add_edges_from((names[u], names[v]) for v in nodes for u in joint.table_parents(v))
-    for v in nodes:
-        parents = joint.table_parents(v)
-        table = discrete.TabularCPD(
-            names[v],
-            joint.sizes[v],
-            joint.whole_table(v).reshape(-1, joint.sizes[v]).T,
-            evidence=[names[u] for u in parents] or None,
-            evidence_card=[joint.sizes[u] for u in parents] or None,
-            state_names={names[u]: joint.states(u) for u in (v, *parents)},
-        )
-        network.add_cpds(table)
-    return network
-
-
-def as_pyagrum(joint: Joint) -> Any:
-    # Its bindings warn as they load, which crashes Python where warnings are errors.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        pyagrum = require("pyagrum", "pyagrum")
-    names = distinct_texts(joint.nodes.names)
-    joint.check_writable(range(len(names)), "pyAgrum")
-    network = pyagrum.BayesNet("bcopt")
-    for v, name in enumerate(names):
-        network.add(pyagrum.LabelizedVariable(name, name, distinct_texts(joint.states(v))))
-    for v in range(len(names)):
-        # In pyAgrum's tables the child varies fastest, and then the parent that was added first.
-        for u in reversed(joint.table_parents(v)):
-            network.addArc(u, v)
-        network.cpt(v).fillWith(joint.whole_table(v).ravel().tolist())
-    return network

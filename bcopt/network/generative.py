@@ -1,4 +1,4 @@
-"""Fitting a network as a joint distribution: validating it, choosing its density, updating it."""
+"""Fitting a network as a joint distribution, updating it, and scoring it on held-out rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from bcopt.graphs import class_families
 from bcopt.network.densities import Continuous, FamilyRows, Student, distinct_rows
 from bcopt.network.network import (
     Factor,
-    Learned,
+    Fit,
     Network,
     Tallies,
     UpdateRule,
@@ -28,23 +28,194 @@ from bcopt.network.network import (
     fit_table,
     log_likelihood,
     log_prior,
-    smoothed_log_prior,
 )
 from bcopt.network.tables import ProbabilityTable
 from bcopt.scores.local import Family
 
+# Fitting
+
+
+class Choice(NamedTuple):
+    """The density of the numeric attributes, and the dilution of the tables."""
+
+    density: str
+    dilution: float = 0.0
+    levels_as_tables: bool = False  # whether a column of a few levels is spared the density
+
+    def densities(self, table: EncodedTable) -> list[int]:
+        """Return the attributes whose factor is no table."""
+        if self.density == "discrete":
+            return []
+        return table.measured if self.levels_as_tables else table.continuous
+
+
+def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Choice) -> Network:
+    """`choice` holds the density of the settings, or the one that "auto" has chosen."""
+    table, target = counts.table, len(counts.table.columns)
+    parents = [np.flatnonzero(column).tolist() for column in adjacency.T]
+    numeric = choice.densities(table)
+
+    def diluted(factor: ProbabilityTable) -> ProbabilityTable:
+        factor.dilution = choice.dilution * factor.by_class
+        return factor
+
+    def density(v: int) -> Factor | None:
+        if choice.density != "student":
+            return fit_factor(counts, settings, v, parents[v])
+        regressors = [u for u in parents[v] if u in table.continuous]
+        return Student.updatable(counts, v, regressors, by_class=target in parents[v])
+
+    # Without parents that tell anything, the class has its prior and needs no table.
+    nodes = range(target + any(table.sizes[u] > 1 for u in parents[target]))
+    fitted = settings.map(lambda v: fit_table(counts, settings, v, parents[v]), nodes, "tables")
+    tables = [diluted(factor) for factor in fitted if factor]
+    densities = [factor for factor in settings.map(density, numeric, "densities") if factor]
+    may_grow = {v for v, column in enumerate(table.columns) if _may_grow(column)}
+    reserves = [
+        diluted(count_family(counts, settings, v, own))
+        for v, own in enumerate(parents)
+        if not may_grow.isdisjoint([v, *own])
+    ]
+    factors, stand_ins = _factors_and_stand_ins(tables, densities)
+    return Network(
+        arcs=np.argwhere(adjacency),
+        class_weights=np.ones(len(table.classes)),
+        prior=log_prior(table.class_totals, settings.smoothing),
+        factors=factors,
+        stand_ins=stand_ins,
+        tallies=Tallies(table.class_totals, reserves),
+    )
+
+
+def _factors_and_stand_ins(
+    tables: list[ProbabilityTable], densities: Sequence[Factor]
+) -> tuple[list[Factor], list[ProbabilityTable]]:
+    """A node's factor is its density if it has one, and its table then only stands in for it."""
+    numeric = {density.child for density in densities}
+    factors = [*densities, *(table for table in tables if table.child not in numeric)]
+    factors.sort(key=lambda factor: factor.child)
+    return factors, [table for table in tables if table.child in numeric]
+
+
+def _may_grow(column: Column) -> bool:
+    """Whether a column has at most one value so far. A category that is ignored stays so."""
+    if isinstance(column, Categorical):
+        return max(len(column.levels), column.missing_code + 1) == 1
+    return not column.scale
+
+
+# Updating with later rows
+
+
+def updated(fit: Fit, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Fit:
+    """Return the fit with these rows counted too. `fit` stays as it is."""
+    if (rule := fit.update_rule) is None:
+        raise ValueError(
+            "This model cannot be updated: it has weighted factors or kernels, or comes from a "
+            "file of format version 1, which lacks the counts. Fit again on all the rows."
+        )
+    _, met, labels = encode_target(y, frame)
+    labels = class_positions(met, fit.classes)[labels]
+    weights = rule.weights.counts(checked_sample_weight(sample_weight, len(frame)), labels)
+    if not (kept := weights > 0).any():
+        return fit
+    frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
+    columns, recodings = _widened(fit.columns, frame, labels, weights, rule.missing)
+    rows = encode(columns, frame)
+    for v, column in enumerate(columns):
+        if isinstance(column, Numeric):
+            rows.values[v] = column.clip_outliers(rows.values[v])
+    table = EncodedTable(columns, fit.target, fit.classes, rows, labels, weights)
+    update = _Update(table, recodings, rule)
+    networks = [update.network(network) for network in fit.networks]
+    shares = fit.shares
+    if isinstance(shares, EncodedTable):
+        codes = update.recoded(shares.rows.codes, range(len(columns)))
+        shares = replace(shares, columns=columns, rows=EncodedRows(codes, shares.rows.values))
+    return replace(fit, columns=columns, networks=networks, shares=shares)
+
+
+def _widened(
+    columns: list[Column], frame: pd.DataFrame, labels: Array, weights: Array, missing: str
+) -> tuple[list[Column], dict[int, Array]]:
+    """Add the values that are new, and say what becomes of each old code."""
+    widened, recodings = list(columns), {}
+    for v, (column, (_, series)) in enumerate(zip(columns, frame.items(), strict=True)):
+        if isinstance(column, Categorical):
+            widened[v], recodings[v] = column.widened(series, missing)
+        else:
+            widened[v], recodings[v] = column.widened(series, labels, weights)
+    return widened, recodings
+
+
+class _Update:
+    """New rows, ready to be added to each factor."""
+
+    def __init__(self, table: EncodedTable, recodings: dict[int, Array], rule: UpdateRule) -> None:
+        self._table, self._recodings, self._rule = table, recodings, rule
+        self._squares, self._unit = Counts(table).squares, float(rule.copies.min())
+
+    def recoded(self, codes: Array, nodes: Iterable[int]) -> Array:
+        """Turn old codes, with a row for each of `nodes`, into new ones."""
+        codes = codes.copy()
+        for i, v in enumerate(nodes):
+            if v in self._recodings:
+                codes[i] = self._recodings[v][codes[i]]
+        return codes
+
+    def network(self, old: Network) -> Network:
+        assert old.tallies is not None
+        reserves = [self._added(table) for table in old.tallies.reserves]
+        reserved = {table.child for table in reserves}
+        tables = [f for f in (*old.factors, *old.stand_ins) if isinstance(f, ProbabilityTable)]
+        tables = [self._added(table) for table in tables if table.child not in reserved]
+        tables += [table for reserve in reserves if (table := self._telling(reserve))]
+        tables = [t.tuned(self._unit, self._rule.tunes_separately) for t in tables]
+
+        densities = [self._density(f) for f in old.factors if isinstance(f, Student | Continuous)]
+        tallies = Tallies(old.tallies.class_totals + self._table.class_totals, reserves)
+        prior = log_prior(tallies.class_totals, self._rule.smoothing)
+        factors, stand_ins = _factors_and_stand_ins(tables, densities)
+        return replace(old, prior=prior, factors=factors, stand_ins=stand_ins, tallies=tallies)
+
+    def _added(self, old: ProbabilityTable) -> ProbabilityTable:
+        table, family = self._table, [*old.parents, old.child]
+        squares = None
+        if old.squares is not None or self._squares is not None:
+            earlier = old.counts * self._unit if old.squares is None else old.squares
+            squares = np.append(earlier, table.weights if self._squares is None else self._squares)
+        return replace(
+            old,
+            cells=np.hstack([self.recoded(old.cells, family), table.codes[family]]),
+            labels=np.hstack([old.labels, table.labels * old.by_class]),
+            counts=np.hstack([old.counts, table.weights]),
+            sizes=tuple(table.sizes[family].tolist()),
+            squares=squares,
+            fades=True,
+        ).recounted()
+
+    def _telling(self, reserve: ProbabilityTable) -> ProbabilityTable | None:
+        """Leave out the columns that still have one value, as a first fit does."""
+        sizes = self._table.sizes
+        table = reserve.without([u for u in reserve.parents if sizes[u] == 1])
+        is_prior = table.child == len(self._table.columns) and not table.parents
+        if sizes[table.child] == 1 or is_prior:
+            return None
+        return table.recounted()
+
+    def _density(self, old: Student | Continuous) -> Student | Continuous:
+        assert old.condensed is not None
+        categorical = old.categorical if isinstance(old, Continuous) else ()
+        numeric = [v for v in (*old.parents, old.child) if v not in categorical]
+        earlier = replace(old.condensed, codes=self.recoded(old.condensed.codes, categorical))
+        later = FamilyRows.of(self._table, numeric, categorical, old.by_class)
+        rows = earlier.joined(later)
+        return old.refitted(rows, self._unit) if isinstance(old, Student) else old.refitted(rows)
+
+
+# Cross-validation of structures
+
 _TIED_DIGITS = 9  # scores are added and taken away again, which leaves rounding
-_FOLDS = 5
-_ROWS = 20_000  # enough to tell the candidates apart
-_HELD_OUT_CELLS = 1_000_000  # once so many have been scored, further folds add little
-# Attributes that repeat each other's evidence make a network overconfident. The greatest
-# dilution still leaves the class most of its say, so that accuracy does not suffer.
-_DILUTIONS = (0.0, 0.05, 0.15, 0.3)
-_CLEAR_GAIN = 0.97  # to dilute must bring the loss below this share, as it bends the tables
-_UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
-_POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised
-_LARGEST = 1e3  # a density's tails can give log-ratios that no solver can scale
-_SMALLEST = 1e-12  # less is the rounding of two equal logarithms
 
 
 class Fold(NamedTuple):
@@ -57,7 +228,9 @@ class CrossValidation:
 
     def __init__(self, settings: Settings, folds: list[Fold]) -> None:
         self._settings, self._folds = settings, folds
-        self._priors = [log_prior(fold.train.table, settings) for fold in folds]
+        self._priors = [
+            log_prior(fold.train.table.class_totals, settings.smoothing) for fold in folds
+        ]
         self._scores = [
             np.tile(prior, (len(fold.test), 1))
             for prior, fold in zip(self._priors, folds, strict=True)
@@ -66,7 +239,7 @@ class CrossValidation:
         self._current: set[Family] = set()
 
     def accuracy(self, adjacency: Array) -> float:
-        """Return the share of held-out rows that the structure gets right. Gaps back off."""
+        """Return the share of held-out rows that the structure gets right."""
         families = set(class_families(adjacency))
         for family in sorted(families ^ self._current):
             self._add(family, 1 if family in families else -1)
@@ -114,18 +287,17 @@ def splits(table: EncodedTable, count: int, seed: int) -> list[tuple[Array, Arra
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in numbers]
 
 
-class Choice(NamedTuple):
-    """The density of the numeric attributes, and the dilution of the tables."""
+# What the "auto" density chooses by cross-validation
 
-    density: str
-    dilution: float = 0.0
-    levels_as_tables: bool = False  # whether a column of a few levels is spared the density
-
-    def densities(self, table: EncodedTable) -> list[int]:
-        """Return the attributes whose factor is no table."""
-        if self.density == "discrete":
-            return []
-        return table.measured if self.levels_as_tables else table.continuous
+_FOLDS = 5
+_ROWS = 20_000  # enough to tell the candidates apart
+_HELD_OUT_CELLS = 1_000_000  # once so many have been scored, further folds add little
+# Attributes that repeat each other's evidence make a network overconfident. The greatest
+# dilution still leaves the class most of its influence, so that accuracy does not suffer.
+_DILUTIONS = (0.0, 0.05, 0.15, 0.3)
+_CLEAR_GAIN = 0.97  # to dilute must bring the loss below this share, as it bends the tables
+_UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
+_POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised
 
 
 def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: bool) -> Choice:
@@ -156,7 +328,7 @@ def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) 
         return counts
     of_class, joint = np.zeros((2, len(_POWERS)))
     observations = counts.observations(_ROWS)
-    # One row's luck must not decide, so its say is cut at √n times the mean (Ionides, 2008).
+    # One row's luck must not decide, so its weight is cut at √n times the mean (Ionides, 2008).
     heaviest = observations.table.total / np.sqrt(len(observations.table))
     for train, test in dealt_folds(observations, _FOLDS, settings.seed):
         own, weights = (np.arange(len(test)), test.labels), np.minimum(test.weights, heaviest)
@@ -170,9 +342,10 @@ def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) 
 
 
 def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[Choice]) -> Array:
-    """Return candidates by held-out rows by classes. Gaps back off."""
+    """Return candidates by held-out rows by classes. Missing parents back off."""
     train, test = fold
-    prior, student = log_prior(train.table, settings), replace(settings, density="student")
+    prior = log_prior(train.table.class_totals, settings.smoothing)
+    student = replace(settings, density="student")
     scores = np.tile(prior, (len(candidates), len(test), 1))
     for child, parents in class_families(adjacency):
         table = fit_table(train, settings, child, parents)
@@ -190,163 +363,10 @@ def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[C
     return scores
 
 
-def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Choice) -> Network:
-    """`choice` holds the density of the settings, or the one that "auto" has chosen."""
-    table, target = counts.table, len(counts.table.columns)
-    parents = [np.flatnonzero(column).tolist() for column in adjacency.T]
-    numeric = choice.densities(table)
+# The margins of families, for the max-margin objective
 
-    def diluted(factor: ProbabilityTable) -> ProbabilityTable:
-        factor.dilution = choice.dilution * factor.by_class
-        return factor
-
-    def density(v: int) -> Factor | None:
-        if choice.density != "student":
-            return fit_factor(counts, settings, v, parents[v])
-        regressors = [u for u in parents[v] if u in table.continuous]
-        return Student.updatable(counts, v, regressors, by_class=target in parents[v])
-
-    # Without parents that tell anything, the class has its prior and needs no table.
-    nodes = range(target + any(table.sizes[u] > 1 for u in parents[target]))
-    fitted = settings.map(lambda v: fit_table(counts, settings, v, parents[v]), nodes, "tables")
-    tables = [diluted(factor) for factor in fitted if factor]
-    densities = [factor for factor in settings.map(density, numeric, "densities") if factor]
-    may_grow = {v for v, column in enumerate(table.columns) if _may_grow(column)}
-    reserves = [
-        diluted(count_family(counts, settings, v, own))
-        for v, own in enumerate(parents)
-        if not may_grow.isdisjoint([v, *own])
-    ]
-    tallies = Tallies(table.class_totals, reserves)
-    return assembled(tables, densities, tallies, settings.smoothing)
-
-
-def assembled(
-    tables: list[ProbabilityTable],
-    densities: Sequence[Factor],
-    tallies: Tallies,
-    smoothing: str | float,
-) -> Network:
-    """A node's factor is its density if it has one, and its table then only stands in for it."""
-    numeric = {density.child for density in densities}
-    factors = [*densities, *(table for table in tables if table.child not in numeric)]
-    return Network(
-        smoothed_log_prior(tallies.class_totals, smoothing),
-        sorted(factors, key=lambda factor: factor.child),
-        stand_ins=[table for table in tables if table.child in numeric],
-        tallies=tallies,
-    )
-
-
-def _may_grow(column: Column) -> bool:
-    """Whether a column has at most one value so far. A category that is ignored stays so."""
-    if isinstance(column, Categorical):
-        return max(len(column.levels), column.gap + 1) == 1
-    return not column.scale
-
-
-def updated(learned: Learned, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Learned:
-    """Return what has been learned once these rows are counted too. `learned` stays as it is."""
-    if (rule := learned.update_rule) is None:
-        raise ValueError(
-            "This model cannot be updated: it has weighted factors or kernels, or comes from a "
-            "file of format version 1, which lacks the counts. Fit again on all the rows."
-        )
-    _, met, labels = encode_target(y, frame)
-    labels = class_positions(met, learned.classes)[labels]
-    weights = rule.weights.counts(checked_sample_weight(sample_weight, len(frame)), labels)
-    if not (kept := weights > 0).any():
-        return learned
-    frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
-    columns, recodings = _widened(learned.columns, frame, labels, weights, rule.missing)
-    rows = encode(columns, frame)
-    for v, column in enumerate(columns):
-        if isinstance(column, Numeric):
-            rows.values[v] = column.tamed(rows.values[v])
-    table = EncodedTable(columns, learned.target, learned.classes, rows, labels, weights)
-    update = _Update(table, recodings, rule)
-    networks = [each._replace(network=update.network(each.network)) for each in learned.networks]
-    shares = learned.shares
-    if isinstance(shares, EncodedTable):
-        codes = update.recoded(shares.rows.codes, range(len(columns)))
-        shares = replace(shares, columns=columns, rows=EncodedRows(codes, shares.rows.values))
-    return replace(learned, columns=columns, networks=networks, shares=shares)
-
-
-def _widened(
-    columns: list[Column], frame: pd.DataFrame, labels: Array, weights: Array, missing: str
-) -> tuple[list[Column], dict[int, Array]]:
-    """Add the values that are new, and say what becomes of each old code."""
-    widened, recodings = list(columns), {}
-    for v, (column, (_, series)) in enumerate(zip(columns, frame.items(), strict=True)):
-        if isinstance(column, Categorical):
-            widened[v], recodings[v] = column.widened(series, missing)
-        else:
-            widened[v], recodings[v] = column.widened(series, labels, weights)
-    return widened, recodings
-
-
-class _Update:
-    """New rows, ready to be added to each factor."""
-
-    def __init__(self, table: EncodedTable, recodings: dict[int, Array], rule: UpdateRule) -> None:
-        self._table, self._recodings, self._rule = table, recodings, rule
-        self._squares, self._unit = Counts(table).squares, float(rule.copies.min())
-
-    def recoded(self, codes: Array, nodes: Iterable[int]) -> Array:
-        """Turn old codes, with a row for each of `nodes`, into new ones."""
-        codes = codes.copy()
-        for i, v in enumerate(nodes):
-            if v in self._recodings:
-                codes[i] = self._recodings[v][codes[i]]
-        return codes
-
-    def network(self, old: Network) -> Network:
-        assert old.tallies is not None
-        reserves = [self._added(table) for table in old.tallies.reserves]
-        reserved = {table.child for table in reserves}
-        tables = [f for f in (*old.factors, *old.stand_ins) if isinstance(f, ProbabilityTable)]
-        tables = [self._added(table) for table in tables if table.child not in reserved]
-        tables += [table for reserve in reserves if (table := self._telling(reserve))]
-        tables = [t.tuned(self._unit, self._rule.tunes_separately) for t in tables]
-
-        densities = [self._density(f) for f in old.factors if isinstance(f, Student | Continuous)]
-        tallies = Tallies(old.tallies.class_totals + self._table.class_totals, reserves)
-        return assembled(tables, densities, tallies, self._rule.smoothing)
-
-    def _added(self, old: ProbabilityTable) -> ProbabilityTable:
-        table, family = self._table, [*old.parents, old.child]
-        squares = None
-        if old.squares is not None or self._squares is not None:
-            earlier = old.counts * self._unit if old.squares is None else old.squares
-            squares = np.append(earlier, table.weights if self._squares is None else self._squares)
-        return replace(
-            old,
-            cells=np.hstack([self.recoded(old.cells, family), table.codes[family]]),
-            labels=np.hstack([old.labels, table.labels * old.by_class]),
-            counts=np.hstack([old.counts, table.weights]),
-            sizes=tuple(table.sizes[family].tolist()),
-            squares=squares,
-            fades=True,
-        ).recounted()
-
-    def _telling(self, reserve: ProbabilityTable) -> ProbabilityTable | None:
-        """Leave out the columns that still have one value, as a first fit does."""
-        sizes = self._table.sizes
-        table = reserve.without([u for u in reserve.parents if sizes[u] == 1])
-        is_prior = table.child == len(self._table.columns) and not table.parents
-        if sizes[table.child] == 1 or is_prior:
-            return None
-        return table.recounted()
-
-    def _density(self, old: Student | Continuous) -> Student | Continuous:
-        assert old.condensed is not None
-        categorical = old.categorical if isinstance(old, Continuous) else ()
-        numeric = [v for v in (*old.parents, old.child) if v not in categorical]
-        earlier = replace(old.condensed, codes=self.recoded(old.condensed.codes, categorical))
-        later = FamilyRows.of(self._table, numeric, categorical, old.by_class)
-        rows = earlier.joined(later)
-        return old.refitted(rows, self._unit) if isinstance(old, Student) else old.refitted(rows)
+_LARGEST = 1e3  # a density's tails can give log-ratios that no solver can scale
+_SMALLEST = 1e-12  # less is the rounding of two equal logarithms
 
 
 def family_leads(
@@ -366,7 +386,7 @@ def family_leads(
 
     Returns
     -------
-    leads : dict
+    margins : dict
         For each child, an array of cases by rival classes by parent sets, holding
         log P(child | parents, own class) − log P(child | parents, rival class).
     weights : ndarray
@@ -379,20 +399,20 @@ def family_leads(
     own, classes = cases.labels[:, None], len(cases.classes)
     rivals = (own + np.arange(1, classes)) % classes
 
-    def lead(child: int, parents: tuple[int, ...]) -> Array:
+    def margin(child: int, parents: tuple[int, ...]) -> Array:
         if (factor := fit_factor(counts, settings, child, parents)) is None:
             return np.zeros(rivals.shape)
         logs = log_likelihood(factor, cases.rows)
         ratios = np.take_along_axis(logs, own, 1) - np.take_along_axis(logs, rivals, 1)
         return np.where(np.abs(ratios) < _SMALLEST, 0, ratios.clip(-_LARGEST, _LARGEST))
 
-    leads = {}
+    margins = {}
     with limits.running_stopwatch().phase("coefficients"):
         for child, listed in sets.items():
             tuples = parent_sets.to_tuples(parent_sets.checked(listed, len(data.nodes)))
-            each = settings.map(partial(lead, data._nodes.position(child)), tuples)
-            leads[child] = np.moveaxis(np.reshape(each, (len(tuples), *rivals.shape)), 0, -1)
-    return leads, cases.weights
+            each = settings.map(partial(margin, data._nodes.position(child)), tuples)
+            margins[child] = np.moveaxis(np.reshape(each, (len(tuples), *rivals.shape)), 0, -1)
+    return margins, cases.weights
 
 
 def _distinct_cases(table: EncodedTable, density: str) -> EncodedTable:

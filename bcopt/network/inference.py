@@ -20,8 +20,8 @@ from bcopt.data.table import EncodedRows
 from bcopt.network.densities import Continuous, Student
 from bcopt.network.network import (
     Factor,
-    Learned,
-    Pooled,
+    Fit,
+    Network,
     Potential,
     eliminate,
     elimination_order,
@@ -40,20 +40,20 @@ _MARGIN = 1e-3  # of a bin's width: keeps a number off the cuts, which are shown
 class Joint:
     """Each node's factor, and its table on the bins. The class is a node like the others."""
 
-    def __init__(self, learned: Learned, pooled: Pooled) -> None:
-        if pooled.network.weights is not None:
+    def __init__(self, fit: Fit, network: Network) -> None:
+        if network.weights is not None:
             raise ValueError(
                 "This network weights its factors, so it is a model of the class and no joint "
                 "distribution. It answers queries about the class. For anything else, fit "
                 "BayesNetClassifier(formulations.given(clf.graph_)), which has the same arcs."
             )
-        self._learned, self._arcs = learned, pooled.arcs
-        self.prior, self.columns = pooled.network.prior, learned.columns
-        self.nodes = Nodes([*learned.names, learned.target], learned.target)
+        self._fit, self._arcs = fit, network.arcs
+        self.prior, self.columns = network.prior, fit.columns
+        self.nodes = Nodes([*fit.names, fit.target], fit.target)
         self.target = len(self.columns)
-        self.sizes = [*(column.size for column in self.columns), len(learned.classes)]
-        self.factors = {factor.child: factor for factor in pooled.network.factors}
-        every = [*pooled.network.factors, *pooled.network.stand_ins]
+        self.sizes = [*(column.size for column in self.columns), len(fit.classes)]
+        self.factors = {factor.child: factor for factor in network.factors}
+        every = [*network.factors, *network.stand_ins]
         self.tables = {f.child: f for f in every if isinstance(f, ProbabilityTable)}
         self.densities = [v for v, f in self.factors.items() if f is not self.tables.get(v)]
 
@@ -65,7 +65,7 @@ class Joint:
         return parents
 
     def states(self, v: int) -> list[Any]:
-        return self._learned.classes.tolist() if v == self.target else states(self.columns[v])
+        return self._fit.classes.tolist() if v == self.target else states(self.columns[v])
 
     def parents(self, v: int, factor: Factor | None) -> list[int]:
         """Return the nodes that a factor of `v` reads, the class first."""
@@ -104,7 +104,7 @@ class Joint:
         idle = [u for u in self._drawn_parents[v] if 1 in (self.sizes[u], self.sizes[v])]
         return sorted({*read, *idle}, key=lambda u: (u != self.target, u))
 
-    def whole_table(self, v: int) -> Array:
+    def full_table(self, v: int) -> Array:
         """Return the probabilities, with an axis for each of `table_parents` and then for `v`."""
         family = [*self.table_parents(v), v]
         shape = [self.sizes[u] for u in family]
@@ -139,24 +139,24 @@ class Evidence(NamedTuple):
     values: dict[int, float]
 
     @classmethod
-    def read(cls, learned: Learned, nodes: Nodes, given: Any) -> "Evidence":
-        """A gap means what it means to `predict`, and a node that is left out is unobserved."""
+    def read(cls, fit: Fit, nodes: Nodes, given: Any) -> "Evidence":
+        """A missing value is read as by `predict`, and a node that is left out is unobserved."""
         evidence = cls({}, {})
         cells = {nodes.position(name): value for name, value in _cells(given).items()}
-        if learned.blank_is_unobserved and len(cells) >= len(learned.columns):
-            cells = {} if all(map(_is_gap, cells.values())) else cells
+        if fit.blank_is_unobserved and len(cells) >= len(fit.columns):
+            cells = {} if all(map(_is_missing, cells.values())) else cells
         for v, value in cells.items():
-            if (code := evidence._code(learned, v, value)) != GAP:
+            if (code := evidence._code(fit, v, value)) != GAP:
                 evidence.codes[v] = code
         return evidence
 
-    def _code(self, learned: Learned, v: int, value: Any) -> int:
-        if v == len(learned.columns):
-            return GAP if _is_gap(value) else _position(value, learned.classes.tolist(), "class")
-        column = learned.columns[v]
+    def _code(self, fit: Fit, v: int, value: Any) -> int:
+        if v == len(fit.columns):
+            return GAP if _is_missing(value) else _position(value, fit.classes.tolist(), "class")
+        column = fit.columns[v]
         if isinstance(column, Categorical):
-            if _is_gap(value) or not column.levels:
-                return column.gap
+            if _is_missing(value) or not column.levels:
+                return column.missing_code
             value = cleaning.matches([value], column.levels).get(value, value)
             return _position(value, states(column), f"value of {column.name!r}:")
         if isinstance(value, str) and value in (bins := states(column)):
@@ -165,17 +165,17 @@ class Evidence(NamedTuple):
         self.values[v] = z.item()
         return int(column.bin(z).item())
 
-    def binned(self, learned: Learned) -> list[int]:
+    def binned(self, fit: Fit) -> list[int]:
         """Return the numeric attributes that were given as a bin, and not as a number."""
-        numeric = (v for v, c in enumerate(learned.columns) if not isinstance(c, Categorical))
+        numeric = (v for v, c in enumerate(fit.columns) if not isinstance(c, Categorical))
         return [v for v in numeric if v in self.codes and v not in self.values]
 
-    def as_rows(self, learned: Learned) -> EncodedRows:
+    def as_rows(self, fit: Fit) -> EncodedRows:
         """Return the attributes as one row."""
-        codes = [[self.codes.get(v, GAP)] for v in range(len(learned.columns))]
-        numeric = [v for v, c in enumerate(learned.columns) if not isinstance(c, Categorical)]
-        if binned := self.binned(learned):
-            name = learned.names[binned[0]]
+        codes = [[self.codes.get(v, GAP)] for v in range(len(fit.columns))]
+        numeric = [v for v, c in enumerate(fit.columns) if not isinstance(c, Categorical)]
+        if binned := self.binned(fit):
+            name = fit.names[binned[0]]
             raise ValueError(f"A weighted network needs a number for {name!r}, and not a bin.")
         values = {v: np.array([self.values.get(v, np.nan)]) for v in numeric}
         return EncodedRows(np.array(codes, dtype=np.int16), values)
@@ -195,7 +195,7 @@ def _cells(given: Any) -> dict[Name, Any]:
     return dict(given.items())
 
 
-def _is_gap(value: Any) -> bool:
+def _is_missing(value: Any) -> bool:
     return pd.isna(value) is True
 
 
@@ -296,7 +296,7 @@ def draw(joint: Joint, count: int, rng: np.random.Generator) -> pd.DataFrame:
         else:
             z = _within_bins(column, _from_table(joint, v, codes, rng), rng)
         numbers[v] = _possible_values(column, z)
-        rows.values[v] = column.tamed(column.standard(numbers[v]))
+        rows.values[v] = column.clip_outliers(column.standard(numbers[v]))
         codes[v] = np.maximum(column.bin(rows.values[v]), 0)
     cells = [
         _labels([*column.levels, np.nan], codes[v])

@@ -1,6 +1,6 @@
-"""Scoring each training row under factors fitted without it, and weighting them by that.
+"""Scoring each training row under factors fitted without it, and weighting the factors by that.
 
-Results are classes by candidate factors by rows. A row with a gap in the child gets 0.
+Scores are classes by candidate factors by rows. A row whose child is missing gets 0.
 
 Beside its family's factor, an attribute keeps the one without attribute parents. Under the
 "auto" density a numeric attribute has both as a table and as two regressions.
@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.spatial import KDTree
 
 from bcopt import limits
 from bcopt.aliases import Array
@@ -28,38 +27,14 @@ from bcopt.network.generative import splits
 from bcopt.network.network import Factor, fit_factor, log_likelihood, log_prior, strongest_first
 from bcopt.network.tables import ProbabilityTable
 
+# The rows that are scored
+
 # Every row is counted, but only so many cells (rows by classes) are scored for each factor: a
 # few hundred weights gain nothing from more.
 _SCORED_CELLS = 40_000
 _LEAST_SCORED_ROWS = 2_000
 _CELLS_OF_ALL_ATTRIBUTES = 2**25  # at six factors for each attribute, under a gigabyte
-_PARTNERS = 8  # the nearest rows, among which one looks for its group; farther ones would blur it
-_MOST_DIMENSIONS = 16  # for a search tree; a random projection keeps near rows near
-_DIGITS = 6  # so that rounding, and so a column's units, break no tie between distances
 _LOWEST_LOG_ODDS = -40  # far below what counts, and above where single precision slows down
-# Strengths of hierarchical smoothing, fixed so that no candidate needs tuning of its own.
-CLASS_STRENGTH, PARENT_STRENGTH = 2.0, 20.0
-_LEAST_SMOOTHING = 1e-6  # keeps the logarithm of a cell that its only row has left finite
-# Floors for 1 − leverage, which vanishes where a regression hangs on one row.
-_LEAST_CLASS_SLACK, _LEAST_SHARED_SLACK = 1e-3, 0.05
-# A table; a regression by class, or one shared by the classes; or what `fit_factor` gives.
-FactorKind = Literal["table", "class", "shared", "other"]
-
-_NUMERIC_KINDS: dict[str, tuple[FactorKind, ...]] = {
-    "discrete": ("table",),
-    "student": ("class", "shared"),
-    "auto": ("table", "class", "shared"),
-}
-_FOLDS = 4  # for densities with no formula for leaving a row out; each fold costs a fit
-_LARGEST_SCORE = 1e4  # a Gaussian's tail can pass what single precision adds up usefully
-# The penalties, in nats, as chosen on the accuracy benchmark's development tables. A weight
-# departs from its group's mean by about 1 / √_TO_MEAN, unless the rows insist.
-_TO_MEAN, _TO_ZERO = 30.0, 2.0
-_FAR = 0.2  # past this the pull stops growing, so that one factor can outweigh many copies
-_FIRST_WEIGHT = 0.1  # near where the weights of a few dozen attributes end
-_MOST_STEPS = 60
-_TOLERANCE = 1e-3  # of the loss's relative fall in a step; a closer optimum predicts no better
-_TOLERATED_ROWS = 5000  # past so many rows it does, and the tolerance falls with their square
 
 
 @dataclass(eq=False)
@@ -113,7 +88,7 @@ class Sample:
         self.leaving = np.minimum(whole.merged.units, merged.weights)[order] / unit
         self.counts = Counts(self.table, whole.whole, self.leaving)
         self.settings = settings
-        self.prior = log_prior(self.table, settings)
+        self.prior = log_prior(self.table.class_totals, settings.smoothing)
 
         classes, attributes = len(merged.classes), len(merged.columns)
         wanted = max(_SCORED_CELLS // classes, _LEAST_SCORED_ROWS)
@@ -128,23 +103,11 @@ class Sample:
         return Cases(self.table.labels[:count], weights.astype(np.float32), len(self.prior))
 
 
-def near_groups(points: Array) -> Array:
-    """Return groups of three near rows, as groups by members.
+# Tables
 
-    Their means are the centres of local factors. No row is in two groups, since overlapping means
-    could be solved for the rows. A row whose neighbours are all taken is in none. The classes play
-    no part: a row would otherwise shape a centre by its class, and flatter its left-out score.
-    """
-    points = points.round(_DIGITS)
-    if (dimension := points.shape[1]) > _MOST_DIMENSIONS:
-        points = points @ np.random.default_rng(0).normal(size=(dimension, _MOST_DIMENSIONS))
-    ranks = np.arange(1, min(_PARTNERS, len(points)) + 1)
-    groups, taken = [], set[int]()
-    for row, near in enumerate(KDTree(points).query(points, ranks)[1].tolist()):
-        if row not in taken and len(free := [i for i in near if i not in taken]) >= LEAST_ROWS:
-            groups.append(free[:LEAST_ROWS])
-            taken.update(groups[-1])
-    return np.array(groups, dtype=np.intp).reshape(-1, LEAST_ROWS)
+# Strengths of hierarchical smoothing, fixed so that no candidate needs tuning of its own.
+CLASS_STRENGTH, PARENT_STRENGTH = 2.0, 20.0
+_LEAST_SMOOTHING = 1e-6  # keeps the logarithm of a cell that its only row has left finite
 
 
 def tables(sample: Sample, child: int, parents: Sequence[int], extra: Sequence[int] = ()) -> Array:
@@ -159,11 +122,11 @@ def tables(sample: Sample, child: int, parents: Sequence[int], extra: Sequence[i
         if span > len(table):
             distinct, places = number(context[0], span)
             context, span = places[None], len(distinct)
-        width = int(table.sizes[added].max()) + 1  # a gap has a context of its own
+        width = int(table.sizes[added].max()) + 1  # a missing value has a context of its own
         context, span = context * width + table.codes[added] + 1, span * width
         finer = counter.smoothed(p, context, span, PARENT_STRENGTH)
-        gaps = table.codes[added, :count] < 0
-        p = np.where(gaps, p, finer) if gaps.any() else finer
+        missing = table.codes[added, :count] < 0
+        p = np.where(missing, p, finer) if missing.any() else finer
     return np.log(p) * (table.codes[child, :count] >= 0)
 
 
@@ -208,6 +171,12 @@ class _OtherRows:
         by_class = found.astype(np.float32).reshape(self._classes, span)
         # Rounding never takes a sum below its own part, so the difference is not negative.
         return by_class.take(keys[:, : self._count], axis=1) - self._own
+
+
+# Regressions
+
+# Floors for 1 − leverage, which vanishes where a regression hangs on one row.
+_LEAST_CLASS_SLACK, _LEAST_SHARED_SLACK = 1e-3, 0.05
 
 
 def class_regressions(sample: Sample, child: int, sets: Sequence[Sequence[int]]) -> Array:
@@ -281,12 +250,25 @@ def _leaving_a_regression(sample: Sample) -> Array:
 
 
 def _values(sample: Sample, columns: list[int]) -> tuple[Array, Array]:
-    """Return the columns with each gap at the mean, and where the last has no gap."""
+    """Return the columns with each missing value at the mean, and where the last is observed."""
     count = len(sample.scored)
     values = np.array([sample.table.rows.values[v][:count] for v in columns], dtype=np.float32)
-    gaps = np.isnan(values)
-    values[gaps] = 0
-    return values, ~gaps[-1]
+    missing = np.isnan(values)
+    values[missing] = 0
+    return values, ~missing[-1]
+
+
+# The factors that a structure offers
+
+# A table; a regression by class, or one shared by the classes; or what `fit_factor` gives.
+FactorKind = Literal["table", "class", "shared", "other"]
+_NUMERIC_KINDS: dict[str, tuple[FactorKind, ...]] = {
+    "discrete": ("table",),
+    "student": ("class", "shared"),
+    "auto": ("table", "class", "shared"),
+}
+_FOLDS = 4  # for densities with no formula for leaving a row out; each fold costs a fit
+_LARGEST_SCORE = 1e4  # a Gaussian's tail can pass what single precision adds up usefully
 
 
 class Candidate(NamedTuple):
@@ -375,7 +357,7 @@ class Candidates:
             if len(test) and (factor := fit_candidate(train, settings, candidate)):
                 logs = log_likelihood(factor, table.rows.take(test))
                 if candidate.child == len(table.columns):
-                    logs = logs - log_prior(train.table, settings)
+                    logs = logs - log_prior(train.table.class_totals, settings.smoothing)
                 scores[:, test] = logs.clip(-_LARGEST_SCORE, _LARGEST_SCORE).T
         return scores
 
@@ -412,6 +394,18 @@ def fit_candidate(counts: Counts, settings: Settings, candidate: Candidate) -> F
     return counted
 
 
+# Their weights
+
+# The penalties, in nats, as chosen on the accuracy benchmark's development tables. A weight
+# departs from its group's mean by about 1 / √_TO_MEAN, unless the rows insist.
+_TO_MEAN, _TO_ZERO = 30.0, 2.0
+_FAR = 0.2  # past this the pull stops growing, so that one factor can outweigh many copies
+_FIRST_WEIGHT = 0.1  # near where the weights of a few dozen attributes end
+_MOST_STEPS = 60
+_TOLERANCE = 1e-3  # of the loss's relative fall in a step; a closer optimum predicts no better
+_TOLERATED_ROWS = 5000  # past so many rows it does, and the tolerance falls with their square
+
+
 class Weighed(NamedTuple):
     """The weights of each group of factors, and the left-out log-scores that they give."""
 
@@ -424,15 +418,17 @@ def slot_scores(
 ) -> dict[Slot, Array]:
     """Return the scores that each weight multiplies, summed over the structures that share it.
 
-    Each structure comes with its say in each class.
+    Each structure comes with its weight for each class.
     """
-    used = [(slot, each, say) for factors, say in structures for slot, each in factors.items()]
+    used = [
+        (slot, each, weight) for factors, weight in structures for slot, each in factors.items()
+    ]
     candidates.forget_all_but(each for _, each, _ in used)
     has_parents = {slot for slot, each, _ in used if each.parents}
     scores: dict[Slot, Array] = {}
-    for slot, each, say in used:
+    for slot, each, weight in used:
         if slot in has_parents or not slot.with_parents:
-            part = say.astype(np.float32)[:, None] * candidates.scores(each)
+            part = weight.astype(np.float32)[:, None] * candidates.scores(each)
             scores[slot] = scores[slot] + part if slot in scores else part
     return scores
 

@@ -53,7 +53,7 @@ class Warp:
         return cls(knots, np.interp(knots, distinct, (ranks + bounded) / 2))
 
     def __call__(self, values: Array) -> Array:
-        """Map the values; a gap stays one."""
+        """Map the values; a missing one stays so."""
         return np.where(np.isnan(values), np.nan, np.interp(values, self.knots, self.images))
 
 
@@ -168,7 +168,7 @@ class Vote:
 
     A centre at the squared distance d counts (1 − d / h)², where h is that of the k-th nearest
     centre. For each k in `ranks`, the factor is log(a class's share of the tally / its share of
-    all rows). A row with a gap in `columns` gets 0.
+    all rows). A row with a missing value in `columns` gets 0.
     """
 
     child: int
@@ -196,11 +196,11 @@ class Vote:
         distances, places = self._tree.query(points @ self.metric, np.arange(1, count + 1))
         return distances**2, places
 
-    def tallies(self, says: Array, places: Array) -> Array:
-        """Return rows by classes: the counts at each row's centres, weighted by their `says`."""
+    def tallies(self, shares: Array, places: Array) -> Array:
+        """Return rows by classes: the counts at each row's centres, weighted by their `shares`."""
         rows, count = places.shape
         starts = np.arange(rows + 1) * count
-        ballots = csr_array((says.ravel(), places.ravel(), starts), (rows, len(self.centres)))
+        ballots = csr_array((shares.ravel(), places.ravel(), starts), (rows, len(self.centres)))
         return np.asarray(ballots @ self.counts)
 
     def log_ratios(self, tallies: Array) -> Array:

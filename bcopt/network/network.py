@@ -1,4 +1,8 @@
-"""A network as a product of factors, and the log-score that it gives each class."""
+"""A network as a product of factors, and the log-score that it gives each class.
+
+Nodes are positions, and the class is the last. This file goes from one factor, through summing
+missing values out of several, to a `Network`, and to the `Fit` that pools networks and predicts.
+"""
 
 import math
 from collections import defaultdict
@@ -25,16 +29,13 @@ from bcopt.scores.information import conditional_information, corrected_informat
 
 Factor: TypeAlias = ProbabilityTable | Continuous | Student
 
+
+# One factor
+
 # Under the "auto" density each neighbouring bin gets this share of a bin's probability, since a
 # value near a cut might as well have fallen on its other side.
 _BLUR = 1 / 12
 _TIED_DIGITS = 12  # strengths that agree to so many decimals differ by rounding alone
-# Ascending nodes, and logs with an axis for each. Any further axes are carried along.
-Potential: TypeAlias = tuple[tuple[int, ...], Array]
-_CELLS_AT_ONCE = 2**21  # bounds the memory of one elimination
-POOLINGS = ("sum", "mixture")
-_SCORES_AT_ONCE = 2**17  # of rows by classes, to stay in the cache
-_LEAST_ROWS_AT_ONCE = 1024  # with fewer, the time goes to Python
 
 
 def fit_factor(
@@ -108,13 +109,19 @@ def strongest_first(
     return sorted(parents, key=lambda u: -round(strength[child, u], _TIED_DIGITS))
 
 
+def log_prior(totals: Array, smoothing: str | float) -> Array:
+    """Return the smoothed log prior of classes whose rows weigh `totals`."""
+    added = 1 / len(totals) if isinstance(smoothing, str) else max(smoothing, LEAST_SMOOTHING)
+    return np.log((totals + added) / (totals + added).sum())
+
+
 def tells_classes_apart(factor: Factor, target: int) -> bool:
     """Whether a factor has the class in its family. If not, it is the same for every class."""
     return factor.child == target or getattr(factor, "by_class", True)
 
 
 def log_likelihood(factor: Factor, rows: EncodedRows) -> Array:
-    """Return rows by classes. A gap in the child gives 0, and one in a parent backs off."""
+    """Return rows by classes. A missing child gives 0, and a missing parent backs off."""
     if not isinstance(factor, ProbabilityTable):
         return factor.log_likelihood(rows)
     is_class = factor.child == len(rows.codes)
@@ -131,12 +138,19 @@ def log_likelihood(factor: Factor, rows: EncodedRows) -> Array:
     if codes.min(initial=0) >= 0:
         return look_up(factor, codes)
     result = np.zeros((len(rows), factor.sizes[-1] if is_class else factor.width))
-    for gaps, members in contexts(codes < 0):
-        if is_class or not gaps[-1]:
-            absent = [u for u, gap in zip(factor.parents, gaps, strict=False) if gap]
-            present = codes[np.ix_(np.logical_not(gaps), members)]
+    for missing, members in contexts(codes < 0):
+        if is_class or not missing[-1]:
+            absent = [u for u, lacks in zip(factor.parents, missing, strict=False) if lacks]
+            present = codes[np.ix_(np.logical_not(missing), members)]
             result[members] = look_up(factor.without(absent) if absent else factor, present)
     return result
+
+
+# Summing out missing values, by variable elimination
+
+# Ascending nodes, and logs with an axis for each. Any further axes are carried along.
+Potential: TypeAlias = tuple[tuple[int, ...], Array]
+_CELLS_AT_ONCE = 2**21  # bounds the memory of one elimination
 
 
 def elimination_order(
@@ -196,9 +210,9 @@ def sum_out(
     classes: int,
     stand_ins: Sequence[ProbabilityTable],
 ) -> Iterator[tuple[list[int], Array, Array]]:
-    """Yield the factors that some gaps join, the rows with those gaps, and their log-scores.
+    """Yield the factors that some missing values join, the rows concerned, and their log-scores.
 
-    Gaps that need too large a table are left to back off. So are those that touch a density,
+    Those that need too large a table are left to back off. So are those that touch a density,
     unless backing off would lose evidence: then its table among `stand_ins` takes its place.
     """
     target, on_bins = len(rows.codes), {table.child: table for table in stand_ins}
@@ -207,14 +221,14 @@ def sum_out(
     for factor in tabular:
         arcs[list(factor.parents), factor.child] = True
     observed = np.vstack([rows.codes >= 0, np.ones(len(rows), dtype=bool)])
-    # A gap with nothing observed below it sums to 1.
+    # A missing value with nothing observed below it sums to 1.
     hidden = ~observed & (graphs.reach(arcs).astype(np.float32) @ observed > 0)
     counted = observed | hidden
     children = np.array([factor.child for factor in factors], dtype=int)
 
     def plan(group: frozenset[int], joined: list[int], replacing: bool) -> _EliminationPlan | None:
         """Plan the sum over `group`, if all the factors that it joins are small tables."""
-        # Evidence reaches the class through a gap only along a factor that is no class's child.
+        # Evidence reaches the class through a missing value only along a factor without the class.
         indirect = any(not getattr(factors[i], "by_class", True) for i in joined)
         source = tabular if replacing and indirect else factors
         tables = [table for i in joined if isinstance(table := source[i], ProbabilityTable)]
@@ -292,6 +306,9 @@ def _potential(
     return free, logs if counted.all() else logs * counted[:, None]
 
 
+# One network
+
+
 class ScoreTerm(NamedTuple):
     """Log-scores of some rows, and the attributes that they are credited to."""
 
@@ -313,6 +330,8 @@ class Tallies:
 class Network:
     """The log prior of the classes, and the factors. With `weights` it is no joint distribution."""
 
+    arcs: Array  # a row of parent and child for each
+    class_weights: Array  # of this network among those that a fit pools
     prior: Array
     factors: list[Factor]
     weights: Array | None = None
@@ -347,12 +366,12 @@ class Network:
         target = len(rows.codes)
         pending = np.ones((len(self.factors), len(rows)), dtype=bool)
         # A bin's probability is no density, so a stand-in would spoil a joint likelihood.
-        for joined, gappy, values in self._summed_out(rows, [] if joint else self.stand_ins):
-            pending[np.array(joined)[:, None], gappy] = False
+        for joined, incomplete, values in self._summed_out(rows, [] if joint else self.stand_ins):
+            pending[np.array(joined)[:, None], incomplete] = False
             factors = [self.factors[i] for i in joined]
             has_class = any(factor.child == target for factor in factors)
             owners = {v for factor in factors for v in self._owners(factor, target)}
-            yield ScoreTerm(tuple(sorted(owners)), gappy, values - has_class * self.prior)
+            yield ScoreTerm(tuple(sorted(owners)), incomplete, values - has_class * self.prior)
         for i, factor in enumerate(self.factors):
             if not pending[i].any() or not (joint or tells_classes_apart(factor, target)):
                 continue
@@ -366,13 +385,13 @@ class Network:
             yield ScoreTerm(columns if child == target else (child,), slice(None), values)
 
     def backs_off(self, rows: EncodedRows) -> Array:
-        """Mark the rows whose joint likelihood is approximate, as a gap is not summed out."""
-        gaps = np.vstack([rows.codes < 0, np.zeros(len(rows), dtype=bool)])
+        """Mark the rows in which a missing value is not summed out of the joint likelihood."""
+        missing = np.vstack([rows.codes < 0, np.zeros(len(rows), dtype=bool)])
         lacking = np.zeros((len(self.factors), len(rows)), dtype=bool)
         for i, factor in enumerate(self.factors):
-            lacking[i] = gaps[list(factor.parents)].any(axis=0) & ~gaps[factor.child]
-        for joined, gappy, _ in self._summed_out(rows, []):
-            lacking[np.array(joined)[:, None], gappy] = False
+            lacking[i] = missing[list(factor.parents)].any(axis=0) & ~missing[factor.child]
+        for joined, incomplete, _ in self._summed_out(rows, []):
+            lacking[np.array(joined)[:, None], incomplete] = False
         return lacking.sum(axis=0) > 0
 
     def _summed_out(
@@ -386,21 +405,11 @@ class Network:
         return factor.parents if factor.child == target else (factor.child,)
 
 
-def log_prior(table: EncodedTable, settings: Settings) -> Array:
-    return smoothed_log_prior(table.class_totals, settings.smoothing)
+# One fit
 
-
-def smoothed_log_prior(totals: Array, smoothing: str | float) -> Array:
-    added = 1 / len(totals) if isinstance(smoothing, str) else max(smoothing, LEAST_SMOOTHING)
-    return np.log((totals + added) / (totals + added).sum())
-
-
-class Pooled(NamedTuple):
-    """A network, its weight for each class, and the arcs that it was fitted for."""
-
-    network: Network
-    class_weights: Array
-    arcs: Array  # a row of parent and child for each
+POOLINGS = ("sum", "mixture")
+_SCORES_AT_ONCE = 2**17  # of rows by classes, to stay in the cache
+_LEAST_ROWS_AT_ONCE = 1024  # with fewer, the time goes to Python
 
 
 @dataclass
@@ -415,8 +424,8 @@ class UpdateRule:
 
 
 @dataclass(eq=False)
-class Learned:
-    """Networks that read the same columns.
+class Fit:
+    """All that one fit has learned: the columns, and the networks that read them.
 
     A class's log-score is the weighted sum of the networks' or, with `pooling` "mixture", the
     logarithm of the weighted sum of their joint probabilities.
@@ -426,10 +435,10 @@ class Learned:
     named: bool  # whether the training table had column names
     target: Name
     classes: Array
-    networks: list[Pooled]
+    networks: list[Network]
     pooling: str
     density: str
-    blank_is_unobserved: bool  # whether a row of gaps gives the prior, even where a gap is a value
+    blank_is_unobserved: bool  # whether a blank row gives the prior, whatever `missing` is
     update_rule: UpdateRule | None
     shares: Array | EncodedTable  # the importances, or the rows to take them from when asked
 
@@ -441,10 +450,15 @@ class Learned:
     def names(self) -> list[Name]:
         return [column.name for column in self.columns]
 
+    @property
+    def left_out_columns(self) -> set[Name]:
+        """The names of the columns that cleaning has left out."""
+        return {c.name for c in self.columns if isinstance(c, Categorical) and c.is_left_out}
+
     def encode(self, frame: pd.DataFrame) -> EncodedRows:
         """Encode new rows, whose columns stand in the training order."""
         rows = encode(self.columns, frame)
-        if self.blank_is_unobserved and any(map(_reads_gaps, self.columns)):
+        if self.blank_is_unobserved and any(map(_reads_missing, self.columns)):
             blank = blank_rows(frame)
             rows.codes[:, blank] = GAP
             for z in rows.values.values():
@@ -458,8 +472,8 @@ class Learned:
             if self.pooling == "mixture":
                 scores[part] = logsumexp(self._joints(piece), axis=0)
             else:
-                for network, class_weights, _ in self.networks:
-                    scores[part] += class_weights * network.log_scores(piece)
+                for network in self.networks:
+                    scores[part] += network.class_weights * network.log_scores(piece)
         return scores
 
     def contributions(self, rows: EncodedRows, contrast: Array) -> Array:
@@ -469,11 +483,11 @@ class Learned:
         """
         shares = np.zeros((len(rows), len(self.columns) + 1))
         for part, piece in self._pieces(rows):
-            weights = [pooled.class_weights for pooled in self.networks]
+            weights = [network.class_weights for network in self.networks]
             if self.pooling == "mixture":
                 weights = list(softmax(logsumexp(self._joints(piece), 2, keepdims=True), axis=0))
-            for pooled, weight in zip(self.networks, weights, strict=True):
-                shares[part] += pooled.network.contributions(piece, contrast[part] * weight)
+            for network, weight in zip(self.networks, weights, strict=True):
+                shares[part] += network.contributions(piece, contrast[part] * weight)
         return shares
 
     def importances(self) -> Array:
@@ -489,8 +503,8 @@ class Learned:
         with np.errstate(divide="ignore"):
             return np.array(
                 [
-                    np.log(w) + network.log_scores(rows, joint=True)
-                    for network, w, _ in self.networks
+                    np.log(network.class_weights) + network.log_scores(rows, joint=True)
+                    for network in self.networks
                 ]
             )
 
@@ -522,7 +536,7 @@ def contrast_of(first: Array, second: Array, classes: int) -> Array:
 
 
 def blank_rows(frame: pd.DataFrame) -> Array:
-    """Return the positions of the rows that hold nothing but gaps."""
+    """Return the positions of the rows that hold nothing but missing values."""
     blank = np.arange(len(frame))
     for v in range(frame.shape[1]):
         if len(blank):
@@ -530,5 +544,7 @@ def blank_rows(frame: pd.DataFrame) -> Array:
     return blank
 
 
-def _reads_gaps(column: Column) -> bool:
-    return column.gap != GAP if isinstance(column, Categorical) else column.fill is not None
+def _reads_missing(column: Column) -> bool:
+    return (
+        column.missing_code != GAP if isinstance(column, Categorical) else column.fill is not None
+    )

@@ -54,7 +54,7 @@ class ProbabilityTable:
     by_class: bool
     sizes: tuple[int, ...]  # of the parents, then the child
     width: int  # the number of classes if `by_class`, or else 1
-    cells: Array  # a column of codes for each cell seen; only a parent can be a gap
+    cells: Array  # a column of codes for each cell seen; only a parent can be missing
     labels: Array  # each cell's class if `by_class`, or else 0
     counts: Array  # the weight of each cell's rows
     hierarchical: bool
@@ -119,7 +119,7 @@ class ProbabilityTable:
         keys = codes[0].astype(np.intp)
         for column, size in zip(codes[1:], self.sizes[1:], strict=True):
             keys = keys * size + column
-        return self._whole.take(keys, axis=0)
+        return self._all_cells.take(keys, axis=0)
 
     def tuned(self, unit: float, separately: bool = False) -> "ProbabilityTable":
         """Choose the strength, and how many of the weakest parents stay, by leave-one-out.
@@ -170,7 +170,7 @@ class ProbabilityTable:
         return float(1 / (1 + (observations / self.width / halved_at) ** 2)) if self.fades else 1
 
     @cached_property
-    def _whole(self) -> Array:
+    def _all_cells(self) -> Array:
         return self._look_up(list(np.indices(self.sizes).reshape(len(self.sizes), -1)))
 
     def _look_up(self, codes: list[Array]) -> Array:
@@ -209,7 +209,7 @@ class ProbabilityTable:
     def _contexts(self) -> Iterator[tuple[Array, Array, Array]]:
         """For no parent, then one, and so on: the contexts' keys, each cell's, and its count.
 
-        A cell with a gap among those parents counts as 0.
+        A cell with a missing value among those parents counts as 0.
         """
         keys, context = np.zeros(1, dtype=np.intp), np.zeros(len(self.counts), dtype=np.intp)
         counts = self.counts

@@ -8,7 +8,6 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
-from bcopt.estimators.base import learned_of
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io.storage import write_text
@@ -94,7 +93,7 @@ def _section(member: BayesNetClassifier) -> dict[str, Any]:
         "formulation": _formulation_text(resolve(name) if name else formulation),
         "layout": lay_out(member.graph_),
         "arcs": sorted(member.graph_.edges(data="strength"), key=lambda arc: -arc[2]),
-        "factors": overview(learned_of(member)[0]),
+        "factors": overview(member._fits[0]),
         "solution": member.solution_,
         "solutions": member.solutions_,
         "progress": _progress(member.solution_),

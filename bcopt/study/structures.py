@@ -19,7 +19,7 @@ from bcopt.arguments import unknown_name, whole_number
 from bcopt.constraints import Forbid
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts
-from bcopt.estimators.base import pass_on
+from bcopt.estimators.base import pass_on_interrupt
 from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import FittedNetwork
 from bcopt.solver.solution import InfeasibleError, Solution
@@ -355,7 +355,7 @@ def arc_regrets(
         )
     with stopping_at_ctrl_c():
         best = solve(method, problem, solver=solver)
-        pass_on(best.status)
+        pass_on_interrupt(best.status)
         first_only = method.maximize(method.objective)  # breaking ties would change no value
         rows = [
             _regret(first_only, problem, solver, best, arc)
@@ -372,7 +372,7 @@ def _regret(method: Formulation, problem: Any, solver: Any, best: Solution, arc:
             other = solve(method.subject_to(*(Forbid(*x) for x in arcs)), problem, solver=solver)
         except InfeasibleError:
             return None
-        pass_on(other.status)
+        pass_on_interrupt(other.status)
         return other
 
     def loss(other: Solution | None) -> float:

@@ -10,7 +10,6 @@ import pytest
 
 import bcopt
 from bcopt import BayesNetClassifier, BayesNetEnsemble, constraints, formulations
-from bcopt.estimators.base import learned_of
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)  # SWIG's types have no __module__
@@ -85,7 +84,7 @@ def test_states_are_readable_and_distinct(tmp_path):
 
 def test_xmlbif_refuses_what_it_cannot_hold(table, tmp_path):
     weighted = BayesNetClassifier(density="discrete").fit(*table)
-    network = learned_of(weighted)[0].networks[0].network
+    network = weighted._fits[0].networks[0]
     network.weights = np.ones(len(network.factors))
     X = pd.DataFrame(np.random.default_rng(0).integers(30, size=(90, 7)))
     wide = BayesNetClassifier(formulations.kdb(6), density="discrete", categorical="all").fit(

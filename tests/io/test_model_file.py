@@ -16,7 +16,6 @@ from sklearn.pipeline import make_pipeline
 
 import bcopt
 from bcopt import BayesNetClassifier, BayesNetEnsemble, Highs, constraints, formulations, scores
-from bcopt.estimators.base import learned_of
 
 VERSIONS = sorted((Path(__file__).parents[1] / "fixtures").glob("version-*"))
 
@@ -79,9 +78,9 @@ def test_a_loaded_model_is_the_saved_one(model, table, path):
 
 def test_a_weighted_network_with_two_factors_for_one_child(table, path):
     model = BayesNetClassifier(density="discrete").fit(*table)
-    network = learned_of(model)[0].networks[0].network
+    network = model._fits[0].networks[0]
     network.factors += [factor.without(factor.parents) for factor in network.factors]
-    learned_of(model)[0].update_rule = None
+    model._fits[0].update_rule = None
     network.weights = np.linspace(-0.2, 1, len(network.factors))
     network.prior = network.prior + np.array([1, 2, 3])
     assert_same(reloaded(model, path), model, table[0])
@@ -165,7 +164,7 @@ def test_labels_and_column_names_keep_their_types(labels, path):
     loaded = reloaded(model, path)
     assert_same(loaded, model, X)
     assert list(map(type, loaded.graph_)) == list(map(type, model.graph_))
-    levels = learned_of(loaded)[0].columns[0].levels
+    levels = loaded._fits[0].columns[0].levels
     assert {(x, type(x)) for x in levels} == {(x, type(x)) for x in labels}
 
 

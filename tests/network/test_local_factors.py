@@ -15,7 +15,6 @@ import bcopt
 from bcopt import BayesNetClassifier, BayesNetEnsemble, formulations
 from bcopt.constraints import Forbid, Require
 from bcopt.data.table import EncodedRows
-from bcopt.estimators.base import learned_of
 from bcopt.network.local_factors import Bumps, Scope, Warp
 
 
@@ -72,8 +71,8 @@ def test_every_centre_is_the_mean_of_three_rows_of_its_own():
     X = TRAIN[0][:90]
     y = (X.u * X.v > 0).rename("class")
     copies = np.repeat(np.arange(90), 1 + 3 * (np.arange(90) % 4 == 0))
-    (learned,) = learned_of(fit(JOINED, (X.iloc[copies], y[copies]), weights=True))
-    local, rows = learned.networks[0].network.local, learned.encode(X)
+    (learned,) = fit(JOINED, (X.iloc[copies], y[copies]), weights=True)._fits
+    local, rows = learned.networks[0].local, learned.encode(X)
     triples = np.array(list(combinations(range(90), 3)))
 
     def warped(columns):

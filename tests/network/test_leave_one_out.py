@@ -13,13 +13,12 @@ from sklearn.datasets import load_iris, make_moons
 from bcopt import Dataset
 from bcopt.data.table import Counts
 from bcopt.network import leave_one_out
-from bcopt.network.discriminative import fit_bumps, fit_vote
+from bcopt.network.discriminative import fit_bumps, fit_vote, near_groups
 from bcopt.network.leave_one_out import (
     Candidate,
     Candidates,
     Sample,
     fit_candidate,
-    near_groups,
     weigh,
 )
 from bcopt.network.local_factors import Scope
