@@ -6,7 +6,8 @@ Throughout, `weights` are row weights, and None stands for all ones, which count
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -124,6 +125,59 @@ class Crossed(NamedTuple):
     rows: Array  # their levels, by the later columns' levels, by strata; 0 unless v > u
 
 
+class LevelSums:
+    """Adds up a crossed block over the levels of each column."""
+
+    def __init__(self, columns: range, starts: list[int]) -> None:
+        self._down = np.subtract(starts[columns.start : columns.stop + 1], starts[columns.start])
+        self._across = np.subtract(starts[columns.start + 1 : -1], starts[columns.start + 1])
+
+    def over_u(self, cells: Array) -> Array:
+        # On a first axis, plain sums of slices are several times faster than `reduceat`.
+        return np.array([cells[top:bottom].sum(axis=0) for top, bottom in pairwise(self._down)])
+
+    def over_v(self, cells: Array) -> Array:
+        return np.add.reduceat(cells, self._across, axis=1)
+
+
+class RowBits:
+    """Holds cells as a bit for each row, so that any number of small tables are counted at once.
+
+    No value may be missing, and every row counts once.
+    """
+
+    def __init__(self, codes: Array, sizes: Array) -> None:
+        self._sizes, self._starts = sizes, np.cumsum(sizes) - sizes
+        padded = np.pad(codes, ((0, 0), (0, -codes.shape[1] % _WORD)), constant_values=-1)
+        marks = [own == np.arange(size)[:, None] for own, size in zip(padded, sizes, strict=True)]
+        self._levels = np.packbits(np.concatenate(marks), axis=1).view(np.uint64)
+
+    def cells(self, sets: Array) -> tuple[Array, Array]:
+        """Return the words of the filled cells of some sets of columns, and each cell's set.
+
+        Each column of the words is one cell.
+        """
+        everyone = np.bitwise_or.reduce(self._levels)
+        bits, owners = np.tile(everyone, (len(sets), 1)), np.arange(len(sets))
+        for members in sets.T:
+            columns = members[owners]
+            sizes = self._sizes[columns]
+            cell = np.repeat(np.arange(len(owners)), sizes)
+            level = np.arange(len(cell)) + (self._starts[columns] - np.cumsum(sizes) + sizes)[cell]
+            bits = bits.take(cell, axis=0) & self._levels.take(level, axis=0)
+            filled = bits.any(axis=1)
+            bits, owners = bits[filled], owners[cell[filled]]
+        return np.ascontiguousarray(bits.T), owners
+
+    @staticmethod
+    def crossed(down: Array, across: Array) -> Array:
+        """Count the rows that each cell of one list shares with each of another."""
+        counts = np.zeros((down.shape[1], across.shape[1]), dtype=np.uint16)
+        for left, right in zip(down, across, strict=True):
+            counts += np.bitwise_count(left[:, None] & right)
+        return counts
+
+
 def pair_cells(
     codes: Array, sizes: Array, strata: Array, count: int, weights: Array | None = None
 ) -> Iterator[Cells]:
@@ -150,7 +204,13 @@ class PairCounter:
         for block in self.blocks(leading):
             yield self._filled(block) if isinstance(block, Crossed) else block
 
-    def blocks(self, leading: int | None = None) -> Iterator[Crossed | Cells]:
+    def tables(self) -> Iterator[Crossed]:
+        """Yield whole tables only, for a caller who knows that they are small."""
+        return cast(Iterator[Crossed], self.blocks(may_sort=False))
+
+    def blocks(
+        self, leading: int | None = None, may_sort: bool = True
+    ) -> Iterator[Crossed | Cells]:
         """Yield the same as `cells`, but as whole tables where most cells can be filled."""
         columns, rows = self._codes.shape
         end = columns - 1 if leading is None else min(leading, columns - 1)
@@ -158,7 +218,8 @@ class PairCounter:
         while first < end:
             breadth = (self.starts[-1] - self.starts[first + 1]) * max(self._count, 1)
             cells = int(self._sizes[first]) * breadth
-            if cells > _MOST_DENSE_CELLS or is_sparse(cells, rows * (columns - first - 1)):
+            is_thin = cells > _MOST_DENSE_CELLS or is_sparse(cells, rows * (columns - first - 1))
+            if is_thin and may_sort:
                 yield from self._by_sorting(first)
                 first += 1
                 continue

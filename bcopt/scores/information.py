@@ -1,14 +1,13 @@
 """Mutual information on bins and categories, as matrices over the nodes."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 import numpy as np
 from scipy.special import xlogy
 
 from bcopt.aliases import Array
 from bcopt.data.columns import GAP, Categorical, n_log_n_up_to
-from bcopt.data.counting import Cells, PairCounter, margins, totals
+from bcopt.data.counting import Cells, LevelSums, PairCounter, margins, totals
 from bcopt.data.table import Counts, EncodedTable
 
 _ROUNDING = 1e-13  # nats; differences of entropies leave this much where the truth is 0
@@ -58,7 +57,7 @@ def conditional_information(counts: Counts) -> Array:
                 np.add.at(rows, (block.u, block.v), block.rows)
                 continue
             pairs = np.s_[block.columns.start : block.columns.stop, block.columns.start + 1 :]
-            sums = _LevelSums(block.columns, counter.starts)
+            sums = LevelSums(block.columns, counter.starts)
             if margin_terms is None:
                 nats[pairs], rows[pairs] = _with_missing(block.rows, sums, n_log_n)
             else:
@@ -69,21 +68,6 @@ def conditional_information(counts: Counts) -> Array:
         return with_relevance(counts, information + information.T)
 
     return counts.cached("conditional information", compute)
-
-
-class _LevelSums:
-    """Adds up a crossed block over the levels of each column."""
-
-    def __init__(self, columns: range, starts: list[int]) -> None:
-        self._down = np.subtract(starts[columns.start : columns.stop + 1], starts[columns.start])
-        self._across = np.subtract(starts[columns.start + 1 : -1], starts[columns.start + 1])
-
-    def over_u(self, cells: Array) -> Array:
-        # On a first axis, plain sums of slices are several times faster than `reduceat`.
-        return np.array([cells[top:bottom].sum(axis=0) for top, bottom in pairwise(self._down)])
-
-    def over_v(self, cells: Array) -> Array:
-        return np.add.reduceat(cells, self._across, axis=1)
 
 
 def _margin_terms(counts: Counts) -> Array | None:
@@ -98,7 +82,7 @@ def _margin_terms(counts: Counts) -> Array | None:
 
 
 def _with_missing(
-    cells: Array, sums: _LevelSums, n_log_n: Callable[[Array], Array]
+    cells: Array, sums: LevelSums, n_log_n: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
     """Return each pair's information times its rows, and those rows."""
     by_row, by_column = sums.over_v(cells), sums.over_u(cells)

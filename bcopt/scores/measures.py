@@ -10,23 +10,23 @@ import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from itertools import combinations, permutations
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy.spatial import cKDTree
-from scipy.special import chdtrc, chdtri, digamma
+from scipy.special import chdtrc, digamma
 from sklearn.base import BaseEstimator
 
 from bcopt import limits
 from bcopt.aliases import Arc, Array, Name
 from bcopt.arguments import unknown_name, whole_number
-from bcopt.data.counting import configurations, margins, pair_cells, totals
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 from bcopt.network.densities import Kernel, distinct_rows
+from bcopt.scores.chi_square import ChiSquareTests
 from bcopt.scores.information import (
     class_information,
     conditional_information,
@@ -282,72 +282,20 @@ class ChiSquare(_BuiltInMeasure):
             `statistic`, `dof` and `p_value`.
         """
         pair = [data._nodes.position(u), data._nodes.position(v)]
-        statistic, dof = (
-            x[0, 1] for x in self._tests(data, pair, [*map(data._nodes.position, given)])
-        )
+        context = [*map(data._nodes.position, given)]
+        statistic, dof = (x[0, 1] for x in self._checked().of(data._counts.table, pair, context))
         return Test(float(statistic), int(dof), float(chdtrc(dof, statistic)) if dof else 1.0)
 
-    def _tests(self, data: Dataset, columns: list[int], given: list[int]) -> tuple[Array, Array]:
+    def _checked(self) -> ChiSquareTests:
         if self.statistic not in ("pearson", "g") or self.dof not in ("observed", "nominal"):
             raise ValueError(
                 f"{self!r}: statistic is 'pearson' or 'g', and dof is 'observed' or 'nominal'."
             )
-        statistic, dof = _statistics(data._counts.table, columns, given, self.statistic)
-        if self.dof == "nominal":
-            free = data._counts.table.sizes[columns] - 1.0
-            dof = np.outer(free, free) * data._counts.table.sizes[given].prod(dtype=float)
-        return statistic, dof
+        return ChiSquareTests(is_pearson=self.statistic == "pearson", nominal=self.dof == "nominal")
 
     def _compute(self, data: Dataset) -> Array:
         alpha = _check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
-        # A constant takes no part: its coefficients are 0, and to condition on it would bring
-        # in the unconditional test.
-        varied = np.flatnonzero(data._counts.table.sizes > 1).tolist()
-        conditions = [[w] for w in varied] if len(varied) > 2 else [[]]
-
-        def excess(given: list[int]) -> Array:
-            others = [v for v in varied if v not in given]
-            statistic, dof = self._tests(data, others, given)
-            distinct, place = np.unique(dof, return_inverse=True)
-            critical = chdtri(np.maximum(distinct, 1), alpha)[place].reshape(dof.shape)
-            result = np.full((len(data.nodes),) * 2, np.inf)
-            result[np.ix_(others, others)] = np.where(dof, statistic - critical, 0)
-            return result
-
-        matrix = np.zeros((len(data.nodes),) * 2)
-        if len(varied) > 1:
-            each = data._settings.each(excess, conditions, "chi-square tests")
-            matrix = np.nan_to_num(reduce(np.minimum, each), posinf=0)
-        np.fill_diagonal(matrix, 0)
-        return matrix
-
-
-def _statistics(
-    table: EncodedTable, columns: list[int], given: list[int], kind: str
-) -> tuple[Array, Array]:
-    """Cross all pairs of `columns` within the strata of `given`, where none is missing.
-
-    Returns two symmetric matrices: Pearson's or the G statistic, and its observed degrees of
-    freedom.
-    """
-    codes, context, weights = table.codes[columns], table.codes[given], table.uneven_weights
-    if (context < 0).any():
-        complete = (context >= 0).all(axis=0)
-        codes, context = codes[:, complete], context[:, complete]
-        weights = None if weights is None else weights[complete]
-    strata, count = configurations(list(context), table.sizes[given].tolist(), codes.shape[1])
-    n = len(columns)
-    statistic, dof = np.zeros(n * n), np.zeros(n * n)
-    for cells in pair_cells(codes, table.sizes[columns], strata, count, weights):
-        rows, pair = cells.rows, cells.u * n + cells.v
-        layer, (row_total, column_total, total) = pair * count + cells.stratum, margins(cells)
-        ratio = rows * total / (row_total * column_total)
-        np.add.at(statistic, pair, rows * (ratio - 1 if kind == "pearson" else 2 * np.log(ratio)))
-        # The shares of a row's cells add up to 1, so these sums count the rows seen.
-        height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
-        np.add.at(dof, pair, rows / total * (height - 1) * (width - 1))
-    upper, upper_dof = np.maximum(statistic, 0).reshape(n, n), np.rint(dof).reshape(n, n)
-    return upper + upper.T, upper_dof + upper_dof.T
+        return self._checked().least_excess(data, alpha)
 
 
 def _check_level(alpha: float) -> float:

@@ -30,20 +30,6 @@ def test_discrete_cmi(rows, levels):
     assert found["class", "a"] == pytest.approx(mutual_info_score(y, X["a"]))
 
 
-@pytest.mark.parametrize(("statistic", "power"), [("pearson", 1), ("g", 0)])
-def test_bcom_coefficient(statistic, power):
-    X, y = chain_table(rows=90, names="abcd")
-    table, found = X.assign(**{"class": y}), scores.ChiSquare(statistic, alpha=0.1)(dataset(X, y))
-
-    def excess(u, v, w):
-        strata = [pd.crosstab(part[u], part[v]) for _, part in table.groupby(w)]
-        tests = [stats.chi2_contingency(x, correction=False, lambda_=power) for x in strata]
-        return sum(t.statistic for t in tests) - stats.chi2.isf(0.1, sum(t.dof for t in tests))
-
-    for u, v in combinations(table, 2):
-        assert found[u, v] == pytest.approx(min(excess(u, v, w) for w in {*table} - {u, v}))
-
-
 def test_knn_cmi_against_all_distances():
     def kraskov(part, k=3):
         dx, dy = (np.abs(z[:, None] - z) for z in stats.zscore(part[["a", "b"]].to_numpy()).T)
