@@ -17,7 +17,10 @@ from bcopt.scores import Measure, Significant
 
 
 def bcom(
-    dependence: Measure | None = None, alpha: float = 0.05, *, acyclicity: Acyclicity = "auto"
+    dependence: Measure | None = None,
+    alpha: float = 0.05,
+    *,
+    acyclicity: Acyclicity = "prefer_powers",
 ) -> Formulation:
     """Return BC-OM: every pair that no third variable explains is joined.
 
@@ -28,7 +31,7 @@ def bcom(
     alpha : float
         The level of the tests.
     acyclicity : str or callable
-        As for `Formulation`.
+        As for `Formulation`. The default solves on the powers of the adjacency matrix.
 
     Returns
     -------

@@ -13,7 +13,7 @@ from bcopt.scores import Measure
 
 
 def forest(
-    arcs: int, dependence: Measure | None = None, *, acyclicity: Acyclicity = "auto"
+    arcs: int, dependence: Measure | None = None, *, acyclicity: Acyclicity = "prefer_powers"
 ) -> Formulation:
     """Return FAN: naive Bayes with the heaviest forest of a given size.
 
@@ -24,7 +24,7 @@ def forest(
     dependence : callable, optional
         A measure from `bcopt.scores`, or your own. The default fits the density.
     acyclicity : str or callable
-        As for `Formulation`.
+        As for `Formulation`. The default solves on the powers of the adjacency matrix.
 
     Returns
     -------

@@ -19,7 +19,7 @@ from bcopt.search import Incremental
 
 
 def itcan(
-    cv: Any = 5, dependence: Measure | None = None, *, acyclicity: Acyclicity = "auto"
+    cv: Any = 5, dependence: Measure | None = None, *, acyclicity: Acyclicity = "prefer_powers"
 ) -> Formulation:
     """Return ITCAN: as many of the TAN's arcs as cross-validation finds best.
 
@@ -30,7 +30,7 @@ def itcan(
     dependence : callable, optional
         A measure from `bcopt.scores`, or your own. The default fits the density.
     acyclicity : str or callable
-        As for `Formulation`.
+        As for `Formulation`. The default solves on the powers of the adjacency matrix.
 
     Returns
     -------

@@ -15,7 +15,10 @@ from bcopt.scores import Measure
 
 
 def tan(
-    dependence: Measure | None = None, root: Hashable = None, *, acyclicity: Acyclicity = "auto"
+    dependence: Measure | None = None,
+    root: Hashable = None,
+    *,
+    acyclicity: Acyclicity = "prefer_powers",
 ) -> Formulation:
     """Return TAN: naive Bayes with the heaviest tree among the attributes.
 
@@ -26,7 +29,7 @@ def tan(
     root : name, optional
         The attribute without a parent in the tree. The default is an end of its heaviest edge.
     acyclicity : str or callable
-        As for `Formulation`.
+        As for `Formulation`. The default solves on the powers of the adjacency matrix.
 
     Returns
     -------

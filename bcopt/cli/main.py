@@ -25,7 +25,7 @@ EXPORTS = ("xmlbif", "dot", "graphml")
 DENSITIES = ("auto", "discrete", "gaussian", "kde", "flexible", "student")
 DISCRETIZERS = ("mdlp", "quantile", "uniform")
 MISSING = ("category", "impute", "ignore")
-ENCODINGS = ("auto", "powers", "order", "cuts")
+ENCODINGS = ("auto", "powers", "order", "cuts", "prefer_powers")
 
 _LARGEST_SEED = 2**32 - 1  # that NumPy takes
 

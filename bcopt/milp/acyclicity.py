@@ -14,7 +14,7 @@ from bcopt.milp.columns import IndexedColumns
 from bcopt.milp.facts import Facts
 from bcopt.milp.program import ZERO, Constraints
 
-NAMES = ("auto", "powers", "order", "cuts")
+NAMES = ("auto", "powers", "order", "cuts", "prefer_powers")
 
 
 def check(encoding: Any, nodes: int) -> None:

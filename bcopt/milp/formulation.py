@@ -21,8 +21,9 @@ class Formulation(BaseEstimator):
         A function of the view `m` that returns a linear expression, which is maximised.
     constraints : sequence of callables
         Functions of `m` that yield relations.
-    acyclicity : {"auto", "powers", "order", "cuts"} or callable
-        The encoding. All give the same optimum. A callable is written like a constraint.
+    acyclicity : {"auto", "powers", "order", "cuts", "prefer_powers"} or callable
+        The encoding. All give the same optimum. "prefer_powers" is "powers" in a solve, and "auto"
+        in `build_model`, which must write everything out. A callable is written like a constraint.
     search : callable, optional
         ``search(formulation, task)``, for a method that takes several solves.
     then : callable, optional
@@ -120,13 +121,14 @@ def specification_of(formulation: Formulation, source: Dataset | Nodes) -> Speci
     objectives = [formulation.objective or no_objective]
     if formulation.then is not None:
         objectives.append(formulation.then)
-    return Specification(
-        nodes, data, objectives, formulation._constraints(), formulation.acyclicity
-    )
+    encoding = "powers" if formulation.acyclicity == "prefer_powers" else formulation.acyclicity
+    return Specification(nodes, data, objectives, formulation._constraints(), encoding)
 
 
 def complete_model(formulation: Formulation, data: Dataset, tighten: bool) -> Any:
     """Return the formulation's Pyomo model, with no constraint left to the solve."""
+    if formulation.acyclicity == "prefer_powers":
+        formulation = formulation._with(acyclicity="auto")
     written_out(formulation.acyclicity, len(data.nodes))  # refuses before any work is done
     return complete(Model(specification_of(formulation, data), complete=True), tighten)
 

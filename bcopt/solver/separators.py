@@ -73,6 +73,7 @@ class PathConstraints:
     """The constraints of the powers and of reachability, as `build_model` would write them.
 
     Holding R down takes up to n² of them for each node, so `with_cuts` leaves it to `ReachCuts`.
+    It also leaves a fractional cycle to the cycle cut, which is the sum of the powers' along it.
     """
 
     required = True
@@ -82,7 +83,7 @@ class PathConstraints:
 
     def separate(self, point: Point) -> Iterator[Cuts]:
         paths = self._paths
-        if paths.by_powers and not point.is_structure:
+        if paths.by_powers and not point.is_structure and (point.is_integer or not self._with_cuts):
             for nodes, arcs in _cyclic_parts(point.arcs):
                 for cycle in _violated_cycles(arcs):
                     first = int(np.argmin(cycle))  # so that cycles share their source's constraints

@@ -8,7 +8,7 @@ from oracle import chain_table, fit
 
 from bcopt import BayesNetClassifier, Formulation, InfeasibleError, scores
 from bcopt import constraints as c
-from bcopt.formulations import ban, tan
+from bcopt.formulations import ban, bcom, forest, itcan, tan
 
 
 def test_changes_make_copies():
@@ -190,3 +190,17 @@ def test_a_failed_fit_leaves_the_last_one_whole():
     with pytest.raises(InfeasibleError):
         clf.set_params(formulation=tan().subject_to(c.ArcCount(0))).fit(X[["a", "b"]], y)
     assert np.array_equal(clf.predict_proba(X), before)
+
+
+@pytest.mark.parametrize("method", [tan(), forest(1), itcan(), bcom()])
+def test_the_papers_methods_solve_on_the_powers(method):
+    solutions = fit(method).solutions_
+    assert {solution.acyclicity for solution in solutions} == {"powers"}
+
+
+def test_only_their_default_falls_back_in_a_complete_model(monkeypatch):
+    monkeypatch.setattr("bcopt.limits.MODEL_ROWS", 100)
+    model = BayesNetClassifier(tan()).build_model(*chain_table())
+    assert model.acyclic.component("before") is not None
+    with pytest.raises(ValueError, match="Too many constraints for a complete model"):
+        BayesNetClassifier(tan(acyclicity="powers")).build_model(*chain_table())
