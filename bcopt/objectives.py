@@ -5,6 +5,7 @@ A user's own function of `m` has the same standing. Every objective is maximised
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -125,26 +126,43 @@ class FamilyScore(BaseEstimator):
     ----------
     score : str or callable
         "loglik", "aic", "bic" (or "mdl"), "bdeu", "k2", "loo" (leave-one-out likelihood with
-        Laplace smoothing), "gaussian_bic", or ``function(data, child, parents)``. All but
-        "gaussian_bic" see numeric columns binned, and a missing value as a level.
+        Laplace smoothing), "gaussian_bic", "bge", or ``function(data, child, parents)``. "bge"
+        takes numeric columns only, and no class. The others, but for "gaussian_bic", see numeric
+        columns binned, and a missing value as a level.
     ess : float
         BDeu's equivalent sample size.
     candidates : int, optional
         Screen each attribute's parents to so many of its strongest partners. The solution then
         says that its proof covers only those.
+    alpha_mu, alpha_w : float
+        The weights, in rows, of BGe's priors on the means and on the precision matrix. `alpha_w`
+        must pass the number of columns + 1, and its default is that number + 2.
     """
 
-    def __init__(self, score: Score = "bic", ess: float = 1.0, candidates: int | None = None):
+    def __init__(
+        self,
+        score: Score = "bic",
+        ess: float = 1.0,
+        candidates: int | None = None,
+        *,
+        alpha_mu: float = 1.0,
+        alpha_w: float | None = None,
+    ) -> None:
         self.score = score
         self.ess = ess
         self.candidates = candidates
+        self.alpha_mu = alpha_mu
+        self.alpha_w = alpha_w
 
     def __call__(self, m: View) -> Any:
-        data = m.data
         return sum(
-            m.family_sum(child, sets, family_scores(data, child, sets, self.score, self.ess))
+            m.family_sum(child, sets, partial(self._scores, m.data, child))
             for child, sets in _screened_sets(m, self.candidates).items()
         )
+
+    def _scores(self, data: Dataset, child: Name, sets: Array, floor: Array) -> Array:
+        priors: dict[str, Any] = {"alpha_mu": self.alpha_mu, "alpha_w": self.alpha_w}
+        return family_scores(data, child, sets, self.score, self.ess, floor=floor, **priors)
 
 
 def _screened_sets(m: View, candidates: int | None) -> dict[Name, Array]:

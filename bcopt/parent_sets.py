@@ -1,7 +1,8 @@
 """Parent sets as arrays: a row for each set, of ascending positions, padded in front with -1."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from math import comb
 
 import numpy as np
@@ -11,6 +12,7 @@ from bcopt.aliases import Array
 NONE = -1
 POSITION = np.int16  # holds any node, and keeps millions of sets small
 _CACHED_SHAPES = 16  # most children choose among equally many candidates
+_TIE = 1e-9  # where ties are to be kept, a set must lose by this share of the gains too
 
 
 def from_lists(sets: Iterable[Sequence[int]]) -> Array:
@@ -35,7 +37,7 @@ def joined(parts: Sequence[Array]) -> Array:
 
 
 def sizes(sets: Array) -> Array:
-    return count_among(sets, np.ones(int(sets.max(initial=0)) + 1, dtype=bool))
+    return sum((column != NONE for column in sets.T), np.zeros(len(sets), dtype=POSITION))
 
 
 def count_among(sets: Array, nodes: Array) -> Array:
@@ -57,6 +59,15 @@ def without(sets: Array, place: int) -> Array:
     rest = np.full_like(sets, NONE)
     rest[:, 1 : place + 1], rest[:, place + 1 :] = sets[:, :place], sets[:, place + 1 :]
     return rest
+
+
+def including(sets: Array, node: int) -> Array:
+    """Add to each set a node that it lacks, several times faster than a sort would."""
+    result = np.full((sets.shape[1] + 1, len(sets)), node, dtype=POSITION)
+    for place, column in enumerate(sets.T):
+        np.minimum(result[place], column, out=result[place])
+        np.maximum(result[place + 1], column, out=result[place + 1])
+    return result.T
 
 
 @lru_cache(_CACHED_SHAPES)
@@ -115,11 +126,12 @@ class SetIndex:
         return keys
 
 
-def by_size(sets: Array) -> Iterator[Array]:
-    """Yield the rows of the sets of each size, from the empty set up."""
+def by_size(sets: Array) -> Iterator[tuple[int, Array]]:
+    """Yield each size that occurs, from the smallest, with the rows of its sets."""
     counts = sizes(sets)
     for size in range(sets.shape[1] + 1):
-        yield np.flatnonzero(counts == size)
+        if len(rows := np.flatnonzero(counts == size)):
+            yield size, rows
 
 
 def checked(sets: Array, nodes: int) -> Array:
@@ -130,8 +142,9 @@ def checked(sets: Array, nodes: int) -> Array:
             "with -1 where a set has fewer."
         )
     sets = sets.astype(POSITION, copy=False)
-    if (sets[:, 1:] < sets[:, :-1]).any():
-        sets = np.sort(sets, axis=1)
+    if all(((left < right) | (left == NONE)).all() for left, right in pairwise(sets.T)):
+        return sets
+    sets = np.sort(sets, axis=1)
     if ((sets[:, 1:] == sets[:, :-1]) & (sets[:, 1:] != NONE)).any():
         raise ValueError("A parent set holds the same position twice.")
     return sets
@@ -141,18 +154,59 @@ def count(pool: int, sizes: Iterable[int]) -> int:
     return sum(comb(pool, size) for size in sizes)
 
 
-def dominated(sets: Array, gain: Array, may_leave: Array, margin: float = 0.0) -> Array:
-    """Mark each set that a subset beats by at least `margin`, by losing nodes that may leave."""
-    index, may_leave = SetIndex(sets), np.append(may_leave, False)
+def dominated(sets: Array, gain: Array, may_leave: Array, margin: float | None = None) -> Array:
+    """Return `prune`'s marks for gains that are all known."""
+    return prune(sets, lambda rows, _: gain[rows], may_leave, margin)
+
+
+def prune(
+    sets: Array,
+    gain_of: Callable[[Array, Array], Array],
+    may_leave: Array,
+    margin: float | None,
+    pinned: Array | None = None,
+) -> Array:
+    """Mark each of a child's sets for which a subset gains as much, or over `margin` more.
+
+    The subset may lack only nodes that `may_leave`. A `pinned` set neither goes nor replaces one.
+    `gain_of(rows, floor)` is asked about the sets of each size in turn, from the smallest. A set
+    that gains no more than its floor is marked, so for that it may answer minus infinity.
+    """
+    is_free = np.ones(len(sets), dtype=bool) if pinned is None else ~pinned
+    gain, rival = np.full((2, len(sets)), -np.inf)
     # The highest gain of a set or of one that can replace it. The last entry is for absent sets.
-    best, result = np.append(gain, -np.inf), np.zeros(len(sets), dtype=bool)
-    for size, rows in enumerate(by_size(sets)):
-        own, below = sets[rows], np.full(len(rows), -np.inf)
-        for place in range(sets.shape[1] - size, sets.shape[1]):
-            subset = index.find(without(own, place))
-            below = np.maximum(below, best[np.where(may_leave[own[:, place]], subset, NONE)])
-        result[rows] = gain[rows] + margin <= below
-        best[rows] = np.maximum(best[rows], below)
+    best = np.full(len(sets) + 1, -np.inf)
+    largest = lead = 0.0
+    for rows, smaller in _subset_rows(sets):
+        if not may_leave.all():
+            members = sets[rows, sets.shape[1] - len(smaller) :].T
+            smaller = np.where(may_leave[members], smaller, NONE)
+        below, free = best.take(smaller).max(axis=0, initial=-np.inf), is_free[rows]
+        rival[rows] = np.where(free, below, -np.inf)
+        gain[rows] = own = gain_of(rows, rival[rows] - lead)
+        best[rows] = np.maximum(np.where(free, own, -np.inf), below)
+        if margin is not None:
+            largest = np.abs(own[own > -np.inf]).max(initial=largest)
+            lead = margin + _TIE * largest + np.finfo(float).tiny
+    return gain <= rival - lead
+
+
+def _subset_rows(sets: Array) -> list[tuple[Array, Array]]:
+    """For each size that occurs, give its rows, and for each member the rows that lack only it."""
+    # Most children's lists differ only in the nodes' numbers, so those are made alike.
+    present = np.bincount(sets.ravel() + 1, minlength=1)[1:] > 0
+    renumbered = np.append(np.cumsum(present) - 1, NONE).astype(POSITION).take(sets)
+    return _subset_rows_of(renumbered.tobytes(), sets.shape)
+
+
+@lru_cache(1)
+def _subset_rows_of(contents: bytes, shape: tuple[int, int]) -> list[tuple[Array, Array]]:
+    sets = np.frombuffer(contents, dtype=POSITION).reshape(shape)
+    index, result = SetIndex(sets), []
+    for size, rows in by_size(sets):
+        own = sets[rows, shape[1] - size :]
+        smaller = [index.find(without(own, place)) for place in range(size)]
+        result.append((rows, np.array(smaller, dtype=np.int32).reshape(size, len(rows))))
     return result
 
 

@@ -15,6 +15,8 @@ def exact_dag(
     max_parents: int | None = 2,
     *,
     ess: float = 1.0,
+    alpha_mu: float = 1.0,
+    alpha_w: float | None = None,
     acyclicity: Acyclicity = "auto",
 ) -> Formulation:
     """Return exact structure learning: the best-scoring network of any shape.
@@ -25,8 +27,8 @@ def exact_dag(
         As for `objectives.FamilyScore`.
     max_parents : int or None
         Of each node, the class counted. None sets no limit.
-    ess : float
-        BDeu's equivalent sample size.
+    ess, alpha_mu, alpha_w : float
+        The weights of BDeu's prior, and of BGe's two, as for `objectives.FamilyScore`.
     acyclicity : str or callable
         As for `Formulation`.
 
@@ -35,4 +37,5 @@ def exact_dag(
     Formulation
     """
     limit = () if max_parents is None else (MaxParents(max_parents, count_class=True),)
-    return Formulation(FamilyScore(score, ess), limit, acyclicity)
+    objective = FamilyScore(score, ess, alpha_mu=alpha_mu, alpha_w=alpha_w)
+    return Formulation(objective, limit, acyclicity)

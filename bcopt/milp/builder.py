@@ -1,6 +1,7 @@
 """The model under construction: its columns and constraints, by the nodes' positions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,3 +132,15 @@ class Builder:
 
     def _indexed(self, name: str) -> IndexedColumns:
         return IndexedColumns(self.register, self.pyomo, name, integer=True, eager=self.complete)
+
+
+@contextmanager
+def blamed_on(owner: str) -> Iterator[None]:
+    """Let any error name the component that was running."""
+    try:
+        yield
+    except Exception as error:
+        if type(error) in (ValueError, TypeError):
+            raise type(error)(f"In {owner}: {error}") from error
+        error.add_note(f"Raised by {owner}.")
+        raise

@@ -80,25 +80,25 @@ class IndexedColumns:
         self, register: ColumnRegister, block: Any, name: str, integer: bool, eager: bool
     ) -> None:
         self.columns: dict[Hashable, int] = {}
-        self._register, self._block, self._name = register, block, name
-        self._integer, self._eager = integer, eager
+        self.register, self._block, self._name = register, block, name
+        self._integer, self.eager = integer, eager
 
     def column(self, key: Hashable, upper: float = 1.0) -> int:
         if key not in self.columns:
-            self.columns[key] = self._register.add(1, upper, self._integer)
-            if self._eager:
+            self.columns[key] = self.register.add(1, upper, self._integer)
+            if self.eager:
                 self.variable(key).setub(upper)
         return self.columns[key]
 
     def variable(self, key: Hashable) -> Any:
         column = self.column(key)
-        if column not in self._register.variables:
+        if column not in self.register.variables:
             if self._block.component(self._name) is None:
                 domain = pyo.Binary if self._integer else pyo.Reals
                 variables = pyo.Var(pyo.Any, dense=False, domain=domain, bounds=(0, 1))
                 self._block.add_component(self._name, variables)
-            self._register.bind(self._block.component(self._name)[key], column)
-        return self._register.variables[column]
+            self.register.bind(self._block.component(self._name)[key], column)
+        return self.register.variables[column]
 
 
 def domain_of(variable: Any) -> tuple[float, float, bool]:

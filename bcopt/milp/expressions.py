@@ -18,7 +18,7 @@ from pyomo.core.base.var import VarData
 from bcopt import limits
 from bcopt.aliases import Array
 from bcopt.milp.columns import ColumnRegister, domain_of
-from bcopt.milp.families import FamilyBook, FamilySum
+from bcopt.milp.families import FamilyBook, FamilySum, SetCoefficients
 from bcopt.milp.program import ZERO, Constraints
 
 _Polynomial = dict[tuple[int, ...], float]  # a coefficient for each product of columns
@@ -45,6 +45,7 @@ class Linear:
     sums: list[ColumnSum] = field(default_factory=list)
     family_sums: list[FamilySum] = field(default_factory=list)
     plain: bool = True  # whether another solver could read the Pyomo expression as it is
+    owner: str = ""  # of an objective, for an error in the values that it has deferred
 
     def entries(self) -> ColumnSum:
         """Return every term but the family sums."""
@@ -82,7 +83,8 @@ class Compiler:
 
     def placeholder(self, terms: ColumnSum | FamilySum) -> Any:
         """Return a Pyomo variable that stands for a sum, and costs nothing for each term."""
-        _require_finite(terms.values.sum())
+        if not callable(terms.values):
+            _require_finite(terms.values.sum())
         variable = _Sum()
         self._placeholders[id(variable)] = variable, terms
         return variable
@@ -142,7 +144,7 @@ class Compiler:
         _require_finite(factor)
         terms, result.plain = self._placeholders[id(variable)][1], False
         if isinstance(terms, FamilySum):
-            result.family_sums.append(terms._replace(values=factor * terms.values, factor=factor))
+            result.family_sums.append(terms._replace(factor=factor))
         else:
             result.sums.append(terms._replace(values=factor * terms.values))
 
@@ -204,7 +206,8 @@ class Compiler:
     def _on_columns(self, terms: FamilySum) -> ColumnSum:
         # In a lazy rule, a set that has no column by now is one that no answer takes.
         find = self._families.existing if self._register.closed else self._families.columns
-        return ColumnSum(find(terms.child, terms.sets), terms.values)
+        values = SetCoefficients(terms, terms.sets).at(np.arange(len(terms.sets)))
+        return ColumnSum(find(terms.child, terms.sets), values)
 
 
 def gather(constraints: Iterable[tuple[float, Linear, float]]) -> Constraints:

@@ -1,7 +1,7 @@
 """The parent sets of each child, their variables, and the links from those to the arcs."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from math import comb
 from typing import Any, NamedTuple
 
@@ -21,12 +21,47 @@ _FEWER = (
 
 
 class FamilySum(NamedTuple):
-    """Σ values · family[child, set], kept as arrays until it is known which sets are needed."""
+    """factor · Σ values · family[child, set], held back until it is known which sets are needed."""
 
     child: int
     sets: Array
-    values: Array
-    factor: float = 1.0  # by which an expression has multiplied the values that were given
+    values: Array | Callable[[Array, Array], Any]  # as `View.family_sum` takes them
+    factor: float = 1.0  # by which an expression has multiplied it
+
+
+class SetCoefficients:
+    """What a family sum gives some sets. Deferred values are computed only when asked."""
+
+    def __init__(self, terms: FamilySum, sets: Array) -> None:
+        self._values, self._sets = terms.values, sets
+        given = np.ones(len(terms.sets)) if callable(terms.values) else terms.values
+        self._weights: Array = terms.factor * given
+        if sets is not terms.sets:
+            places = SetIndex(sets).find(terms.sets)
+            found = places != NONE
+            self._weights = np.bincount(places[found], self._weights[found], len(sets))
+
+    def at(self, rows: Array, floor: Array | float = -np.inf) -> Array:
+        """Return those of some rows. One that is at most its floor may be minus infinity."""
+        result = self._weights[rows].astype(float)
+        if not callable(self._values) or not (wanted := result != 0).any():
+            return result
+        # Under a negative weight, a high coefficient comes from a low value.
+        weights, sets = result[wanted], self._sets.take(rows[wanted], axis=0)
+        floor = np.where(weights > 0, np.broadcast_to(floor, len(rows))[wanted] / weights, -np.inf)
+        may_skip = floor > -np.inf
+        values = one_value_each(self._values(sets, floor), sets)
+        if not (np.isfinite(values) | (may_skip & (values == -np.inf))).all():
+            raise ValueError("it has a coefficient that is not finite (NaN or infinite).")
+        result[wanted] = weights * values
+        return result
+
+
+def one_value_each(values: Any, sets: Array) -> Array:
+    """Return a copy of the values that a component gave for some sets."""
+    if np.shape(values) != (len(sets),):
+        raise ValueError(f"m.family_sum needs {len(sets)} values, one for each parent set.")
+    return np.array(values, dtype=float)
 
 
 class FamilyBook:
@@ -42,6 +77,7 @@ class FamilyBook:
         self._read: set[tuple[int, tuple[int, ...]]] = set()  # those with a Pyomo variable
         self._summed: dict[int, list[Array]] = defaultdict(list)
         self._listed: dict[int, int] = {}  # how many sets were last listed for each child
+        self._settled: dict[int, tuple[Array, Array]] = {}  # the sets that remain, with columns
 
     @property
     def children(self) -> list[int]:
@@ -59,10 +95,22 @@ class FamilyBook:
         check_kept(len(sets))
         return np.array([self._column(child, x) for x in parent_sets.to_tuples(sets)], dtype=int)
 
+    def settle(self, child: int, sets: Array) -> Array:
+        """Give columns to a child's remaining sets, all at once unless each needs a variable."""
+        columns = self.columns(child, sets) if self._columns.eager else self.existing(child, sets)
+        new = np.flatnonzero(columns == ZERO)
+        columns[new] = self._columns.register.add(len(new)) + np.arange(len(new))
+        self._settled[child] = sets, columns
+        return columns
+
     def existing(self, child: int, sets: Array) -> Array:
         """Return each set's column, or ZERO where it has none."""
-        known, keys = self._columns.columns, parent_sets.to_tuples(sets)
-        return np.array([known.get((child, *parents), ZERO) for parents in keys], dtype=int)
+        if child in self._settled:
+            known, columns = self._settled[child]
+        else:
+            known = self.named(child)
+            columns = self.columns(child, known)
+        return np.append(columns, ZERO)[SetIndex(known).find(sets)]
 
     def named(self, child: int) -> Array:
         """Return the sets that have a column."""
@@ -101,10 +149,14 @@ class FamilyBook:
 
     def open_sets(self, facts: Facts, child: int) -> tuple[Array, bool]:
         """Return the sets that may need a variable, and whether the child can take no other."""
-        restricted = child in self.restricted
+        restricted, every = child in self.restricted, count(facts, child)
+        # Most often a component has summed over just what `listed` gave it.
+        for sets in [] if restricted else self._summed.get(child, []):
+            if len(sets) == every > 0 and np.array_equal(sets, possible(facts, child, None)):
+                return sets, True
         sets = self.restricted[child] if restricted else self.mentioned(child)
         sets = sets[consistent(facts, child, sets)]
-        return sets, restricted or len(sets) == count(facts, child)
+        return sets, restricted or len(sets) == every
 
     def _column(self, child: int, parents: tuple[int, ...]) -> int:
         if (child, *parents) not in self._columns.columns:
@@ -165,7 +217,8 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraint
         family[v, S] ≥ 1 − Σ_{u in S} (1 − A[u, v]) − Σ_{u not in S} A[u, v]
     """
     ones, tails = np.ones(len(columns)), np.unique(sets[sets != NONE])
-    holds = [(sets == u).any(axis=1) for u in tails]
+    holding = parent_sets.holding(sets, len(arcs))
+    holds = [holding[u] for u in tails]
     with_parent = [
         (np.append(columns[held], arcs[u]), np.append(ones[held], -1), 0.0)
         for u, held in zip(tails, holds, strict=True)
@@ -179,7 +232,8 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraint
         block = Constraints.at_most(constraints)
         return block._replace(lower=block.upper)
     for u, held in zip(tails, holds, strict=True):
-        constraints.append((np.append(columns[~held], arcs[u]), np.append(ones[~held], 1), 1.0))
+        others = np.delete(columns, held)
+        constraints.append((np.append(others, arcs[u]), np.ones(len(others) + 1), 1.0))
     constraints += [(np.append(columns, arc), np.append(ones, 1), 1.0) for arc in in_no_set]
     for column, parents in zip(columns, parent_sets.to_tuples(sets), strict=True):
         agreement = np.where(np.isin(np.arange(len(arcs)), parents), 1, -1)

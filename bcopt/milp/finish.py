@@ -14,7 +14,7 @@ from bcopt.aliases import Array
 from bcopt.milp import acyclicity, presolve
 from bcopt.milp.builder import Builder
 from bcopt.milp.facts import Facts
-from bcopt.milp.model import Model, describe
+from bcopt.milp.model import Model
 from bcopt.milp.paths import ACYCLIC
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Objective, Program, padded
 from bcopt.milp.sameness import Sameness
@@ -66,10 +66,9 @@ def finish(
         families=families,
         written_out=model.specification.acyclicity not in ("auto", "cuts", "powers"),
     )
-    components = zip(costs, model.objectives, model.specification.objectives, strict=True)
     return program, [
-        Objective(padded(cost, len(lower)), linear.constant, f"the objective {describe(component)}")
-        for cost, linear, component in components
+        Objective(padded(cost, len(lower)), linear.constant, linear.owner)
+        for cost, linear in zip(costs, model.objectives, strict=True)
     ]
 
 

@@ -18,7 +18,7 @@ from bcopt import limits
 from bcopt.aliases import Arc, Array
 from bcopt.data.dataset import Dataset, Nodes
 from bcopt.milp import acyclicity as encodings
-from bcopt.milp.builder import Builder
+from bcopt.milp.builder import Builder, blamed_on
 from bcopt.milp.columns import own_variables
 from bcopt.milp.expressions import Linear, gather, is_relation
 from bcopt.milp.to_pyomo import as_expression, as_relation, free_name
@@ -109,6 +109,7 @@ class Model:
             linear = builder.compiler.linear(expression)
             if builder.complete:
                 builder.compiler.with_columns(linear)
+        linear.owner = f"the objective {describe(objective)}"
         self.objectives.append(linear)
         if name == "objective":
             builder.gains = linear.dense(builder.register.count)[builder.arc]
@@ -209,18 +210,6 @@ def relations_in(result: Any) -> Iterator[Any]:
         stopwatch.check()
         if not (isinstance(relation, bool | np.bool_) and relation):
             yield relation
-
-
-@contextmanager
-def blamed_on(owner: str) -> Iterator[None]:
-    """Let any error name the component that was running."""
-    try:
-        yield
-    except Exception as error:
-        if type(error) in (ValueError, TypeError):
-            raise type(error)(f"In {owner}: {error}") from error
-        error.add_note(f"Raised by {owner}.")
-        raise
 
 
 def describe(component: Any) -> str:

@@ -1,4 +1,7 @@
-"""Removing the parent sets and arcs that no optimum needs, where the whole model proves it safe."""
+"""Removing the parent sets and arcs that no optimum needs, where the whole model proves it safe.
+
+Values that a component has deferred are computed here, once it is known which sets can matter.
+"""
 
 from typing import NamedTuple
 
@@ -6,15 +9,15 @@ import numpy as np
 
 from bcopt import limits, parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.builder import Builder
+from bcopt.milp.builder import Builder, blamed_on
 from bcopt.milp.expressions import ColumnSum, Linear
 from bcopt.milp.facts import Facts, removable
-from bcopt.milp.families import check_kept, links
-from bcopt.milp.program import Constraints, FamilyColumns
+from bcopt.milp.families import SetCoefficients, check_kept, links
+from bcopt.milp.paths import ANY_LENGTH
+from bcopt.milp.program import ZERO, Constraints, FamilyColumns
 from bcopt.parent_sets import NONE, SetIndex
 
-# Where ties are to be kept, a set must lose by this share of the scores too.
-_TIE = 1e-9
+_TIE = 1e-9  # under a margin, an arc must lose by this share of the largest weight too
 
 
 class _Kept(NamedTuple):
@@ -40,7 +43,7 @@ def settle_families(
         dropped = book.columns(v, named[SetIndex(own.sets).find(named) == NONE])
         if len(dropped):
             blocks.append(Constraints.of([len(dropped)], dropped, 1.0, 0, 0))
-        columns.append(book.columns(v, own.sets))
+        columns.append(book.settle(v, own.sets))
         blocks.append(links(columns[-1], own.sets, builder.arc[:, v], own.covered))
         covered[v] = own.covered
         for objective, values in zip(objectives, own.values, strict=True):
@@ -74,34 +77,59 @@ def _remaining_sets(
     for v in book.children:
         limits.running_stopwatch().check()
         sets, covered = book.open_sets(facts, v)
-        index = SetIndex(sets)
-        values = [_values(objective, v, index, len(sets)) for objective in objectives]
-        needed = np.ones(len(sets), dtype=bool)
+        first, *others = (_Values(objective, v, sets) for objective in objectives)
         if prune and covered:
-            named = book.named(v)
-            places = index.find(named)
-            is_open = places != NONE
-            places, columns = places[is_open], book.columns(v, named[is_open])
-            # A set gains what the family sums, its arcs and its own variable are worth.
-            arc_costs = np.append(costs[0][builder.arc[:, v]], 0)  # the last is for padding
-            gain = values[0] + sum(arc_costs.take(parents) for parents in sets.T)
-            gain[places] += costs[0][columns]
-            pinned = np.zeros(len(sets), dtype=bool)
-            pinned[places] = constrained[columns]
-            needed = ~dominated(sets, gain, loose[:, v], pinned, margin)
-        kept[v] = _Kept(sets[needed], [each[needed] for each in values], covered)
+            # Besides the family sums, a set gains what its arcs and its own variable are worth.
+            columns = book.existing(v, sets)
+            rest = np.where(columns != ZERO, costs[0][columns], 0.0)
+            if (arc_costs := np.append(costs[0][builder.arc[:, v]], 0)).any():  # 0 for padding
+                rest += sum(arc_costs.take(parents) for parents in sets.T)
+            pinned = constrained[columns] & (columns != ZERO)
+            rows, values = first.unbeaten(rest, loose[:, v], pinned, margin)
+        else:
+            rows = np.arange(len(sets))
+            values = first.at(rows)
+        kept[v] = _Kept(sets[rows], [values, *(each.at(rows) for each in others)], covered)
         check_kept(sum(len(own.sets) for own in kept.values()))
     return kept
 
 
-def _values(objective: Linear, child: int, index: SetIndex, count: int) -> Array:
-    """Add up what an objective's family sums give each of a child's open sets."""
-    total = np.zeros(count)
-    for terms in objective.family_sums:
-        if terms.child == child:
-            places = index.find(terms.sets)
-            total += np.bincount(places[places != NONE], terms.values[places != NONE], count)
-    return total
+class _Values:
+    """What an objective's family sums give one child's open sets, computed only when asked."""
+
+    def __init__(self, objective: Linear, child: int, sets: Array) -> None:
+        self._owner, self._sets = objective.owner, sets
+        own = [terms for terms in objective.family_sums if terms.child == child]
+        # Only the last sum can know what is left to beat, so that should be one that can skip.
+        own.sort(key=lambda terms: callable(terms.values) and terms.factor > 0)
+        self._sums = [SetCoefficients(terms, sets) for terms in own]
+
+    def at(self, rows: Array, floor: Array | float = -np.inf) -> Array:
+        """Return some rows' values. One that is at most its floor may be minus infinity."""
+        total = np.zeros(len(rows))
+        with blamed_on(self._owner):
+            for coefficients in self._sums[:-1]:
+                total += coefficients.at(rows)
+            if self._sums:
+                total += self._sums[-1].at(rows, floor - total)
+        return total
+
+    def unbeaten(
+        self, rest: Array, loose: Array, pinned: Array, margin: float | None
+    ) -> tuple[Array, Array]:
+        """Return the rows and values of the sets that no subset can replace.
+
+        A swap is safe if neither set is `pinned`, by standing in a constraint, and the parents
+        that it removes are all `loose`. Each set gains its `rest` on top of its value.
+        """
+        values = np.empty(len(rest))
+
+        def gain_of(rows: Array, floor: Array) -> Array:
+            values[rows] = own = self.at(rows, floor - rest[rows])
+            return own + rest[rows]
+
+        rows = np.flatnonzero(~parent_sets.prune(self._sets, gain_of, loose, margin, pinned))
+        return rows, values[rows]
 
 
 def loose_arcs(
@@ -111,7 +139,10 @@ def loose_arcs(
     none = np.zeros(builder.arc.shape, dtype=bool)
     if not all(rule.monotone for rule in builder.rules):
         return none
-    may_fall = removable(constraints, builder.register.count)
+    is_about_leaving, sources = _about_leaving(builder, constraints)
+    others = constraints.take(~is_about_leaving) if len(sources) else constraints
+    may_fall = removable(others, builder.register.count)
+    may_fall[builder.arc[sources]] = False
     # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
     paths = np.fromiter(builder.paths.read.values(), dtype=int)
     wanted = ~may_fall[paths] | (facts.lower[paths] > 0)
@@ -120,6 +151,23 @@ def loose_arcs(
     if (wanted & (facts.upper[paths] > 0)).any():
         return none
     return may_fall[builder.arc] & ~facts.required
+
+
+def _about_leaving(builder: Builder, constraints: Constraints) -> tuple[Array, Array]:
+    """Mark the constraints Σ_v R[u, v] ≥ 1 over every other node v, and return their sources u.
+
+    Such a constraint only asks that some arc leave u, so it needs none of the other arcs.
+    """
+    if not builder.paths.read:
+        return np.zeros(constraints.height, dtype=bool), np.empty(0, dtype=int)
+    source = np.full(builder.register.count, NONE, dtype=float)
+    for (k, u, _), column in builder.paths.read.items():
+        source[column] = u if k == ANY_LENGTH else NONE
+    entries = np.where(constraints.matrix.data == 1, source[constraints.matrix.indices], NONE)
+    lowest, highest = (constraints.per_row(entries, end, NONE) for end in (np.minimum, np.maximum))
+    marks = (lowest == highest) & (lowest != NONE) & (constraints.lengths == len(builder.nodes) - 1)
+    marks &= (constraints.lower == 1) & (constraints.upper == np.inf)
+    return marks, lowest[marks].astype(int)
 
 
 def useless_arcs(
@@ -135,15 +183,3 @@ def useless_arcs(
     if margin is not None:
         unwanted = first < -margin - _TIE * np.abs(first).max()
     return unwanted & loose_arcs(builder, constraints, facts, costs)
-
-
-def dominated(sets: Array, gain: Array, loose: Array, pinned: Array, margin: float | None) -> Array:
-    """Mark each of a child's sets for which a subset gains as much, or over `margin` more.
-
-    The subset must be one that can be swapped in. That is safe if neither set is `pinned`, by
-    standing in a constraint, and the parents that it removes are all `loose`.
-    """
-    rounding = _TIE * np.abs(gain).max(initial=0) + np.finfo(float).tiny
-    lead = 0.0 if margin is None else margin + rounding
-    gain = np.where(pinned, -np.inf, gain)
-    return parent_sets.dominated(sets, gain, loose, lead) & ~pinned

@@ -18,7 +18,7 @@ from bcopt.data.dataset import Dataset
 from bcopt.milp.builder import Builder, LazyRule
 from bcopt.milp.columns import too_late
 from bcopt.milp.expressions import is_relation
-from bcopt.milp.families import FamilySum
+from bcopt.milp.families import FamilySum, one_value_each
 from bcopt.milp.paths import ANY_LENGTH
 
 
@@ -200,15 +200,19 @@ class View:
         ----------
         child : name
         parent_sets : list of tuples of names, or an array like that of `parent_array`
-        values : sequence of float
+        values : sequence of float, or callable
+            A function ``values(sets, floor)`` defers the work until the model is complete. It is
+            then given arrays of some of the sets, and returns a value for each. A set whose value
+            is at most its entry in `floor` is sure to be pruned, so the function may answer minus
+            infinity for it without computing anything. Where pruning is not allowed, the floor is
+            minus infinity.
 
         Returns
         -------
         Pyomo expression
         """
-        sets, values = self._as_array(parent_sets), np.asarray(values, dtype=float)
-        if values.shape != (len(sets),):
-            raise ValueError(f"m.family_sum needs {len(sets)} values, one for each parent set.")
+        sets = self._as_array(parent_sets)
+        values = values if callable(values) else one_value_each(values, sets)
         self._builder.families.mention(self._position(child), sets)
         return self._builder.compiler.placeholder(FamilySum(self._position(child), sets, values))
 

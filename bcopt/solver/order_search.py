@@ -30,6 +30,7 @@ _ROUNDING = 1e-13  # of a constraint's coefficients, as in the recheck
 _LEAST_DUAL = 1e-9  # in the solver's units
 # A group's table doubles with each node: 16 take 0.04 s, and 20 take a second and 170 MB.
 GROUP, LARGE_GROUP = 16, 20
+_ENTRIES_PER_SET = 256  # of a table, which take as long as the cuts do for one parent set
 BEAMS = (100, 1_000, 10_000)  # the widths of the passes that look for a good incumbent
 WIDEST = 1_000_000  # states in one layer, which with their successors take about 300 MB
 # The share of the gap that the widest beam closes. Below the first, larger groups pay for
@@ -43,7 +44,7 @@ _ROUNDS, _STALL = 5, 0.01  # the duals suffice once so many rounds raise the cos
 class OrderProblem:
     """The parent sets that the constraints on each single child leave, with their costs.
 
-    A network's value, in the solver's units, is `top` less its cost. A set is left out if a
+    A network's value, in the solver's units, is `top` less its cost. A set may be left out if a
     subset beats it by more than `slack`.
     """
 
@@ -55,7 +56,8 @@ class OrderProblem:
         self._columns = np.concatenate([columns for _, columns in own])
         allowed, self.is_coupled = self._meeting_their_constraints()
         gains, every = self.gains(cost), np.ones(nodes, dtype=bool)
-        for v in range(nodes):
+        # One table settles any number of sets in less time than pruning them takes.
+        for v in range(0 if fits_one_table(program) else nodes):
             rows = np.flatnonzero(allowed & (self.children == v))
             allowed[rows] = ~parent_sets.dominated(self.sets[rows], gains[rows], every, slack)
         best, rows = np.full(nodes, -np.inf), np.flatnonzero(allowed)
@@ -171,7 +173,7 @@ class OrderSearch:
         """Say whether the cutting planes have done enough for this search."""
         if engine.journal.stage > 1:
             return self.applies(engine)
-        is_small = len(engine.program.arc) <= GROUP  # one table then holds the whole problem
+        is_small = fits_one_table(engine.program)
         if not ((is_small or len(bounds) > _ROUNDS) and self.applies(engine)):
             return False
         problem = self._problem_of(engine)
@@ -215,13 +217,13 @@ class OrderSearch:
         state, journal, prices = engine.state, engine.journal, prices_of(engine.duals)
         if problem.top == -np.inf:
             raise Stop("infeasible")
-        upper, size = problem.top - state.value, GROUP  # the cost of the best network so far
+        upper = problem.top - state.value  # the cost of the best network so far
 
         def tables_of(size: int) -> Tables:
             limit = upper + 4 * state.tolerance  # ties stay, for a second objective
             return Tables(problem.families, prices, limit, size, engine.time_left)
 
-        tables = tables_of(size)
+        tables = tables_of(LARGE_GROUP if fits_one_table(engine.program) else GROUP)
         for width in (*BEAMS, WIDEST):
             limit, is_last = upper - state.tolerance / 2, width == WIDEST
             families = tables.within(limit)
@@ -273,6 +275,12 @@ class OrderSearch:
             self._has_met_all = state.offer(problem.solution(rows)) is not None
         if not self._has_met_all:
             engine.try_out(Proposal("the best order", arcs_along(program, problem.children[rows])))
+
+
+def fits_one_table(program: Program) -> bool:
+    """Say whether one table of all the nodes is faster than cuts and smaller tables."""
+    nodes, sets = len(program.arc), len(program.families.columns)
+    return nodes <= GROUP or (nodes <= LARGE_GROUP and 2**nodes <= _ENTRIES_PER_SET * sets)
 
 
 def prices_of(duals: Duals | None) -> Prices:

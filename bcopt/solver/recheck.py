@@ -10,9 +10,9 @@ import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.graphs import is_acyclic
-from bcopt.milp.builder import Builder, LazyRule
+from bcopt.milp.builder import Builder, LazyRule, blamed_on
 from bcopt.milp.expressions import gather
-from bcopt.milp.model import Model, blamed_on, describe, lazy_relations_in, short_name
+from bcopt.milp.model import Model, describe, lazy_relations_in, short_name
 from bcopt.milp.program import NO_CONSTRAINTS, Constraints, Program, padded
 from bcopt.solver.backends import Backend, Outcome, Problem, Request
 from bcopt.solver.journal import Stop

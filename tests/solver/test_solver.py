@@ -92,7 +92,8 @@ def test_a_loosened_gap_is_declared():
 
 
 def test_the_record_of_a_solve(capsys, monkeypatch):
-    monkeypatch.setattr("bcopt.solver.order_search.GROUP", 4)  # or no cut would be needed
+    for name in ("GROUP", "LARGE_GROUP"):  # or no cut would be needed
+        monkeypatch.setattr(f"bcopt.solver.order_search.{name}", 4)
     table = chain_table(names="abcdefg")
     solution = fit(ban("loglik"), table, verbose=True).solution_
     assert capsys.readouterr().out == solution.log
