@@ -1,11 +1,10 @@
 """The standard instances of exact structure learning: CPU seconds, gaps and peak memory.
 
-FOLDER holds instances.csv, data/NAME.csv.gz and scores/INSTANCE.jkl.gz. This file uses only what
-release 0.1.0 had when an instance comes from data, so the same command measures that release.
+FOLDER holds instances.csv, data/NAME.csv.gz and scores/INSTANCE.jkl.gz. With --beside, each
+instance is also run on another release, which is unpacked in the given folder.
 """
 
 import argparse
-import gzip
 import time
 import warnings
 from pathlib import Path
@@ -18,41 +17,24 @@ import bcopt
 
 
 def from_data(folder, instance, score, max_parents, limit):
-    """Score the parent sets and solve. The last column stands in for the class."""
+    """Encode the table, score the parent sets and solve."""
     table = pd.read_csv(Path(folder, "data", f"{instance.split('_')[0]}.csv.gz"), header=None)
-    table = table.add_prefix("x")
     method = bcopt.formulations.exact_dag(score, max_parents)
-    return _timed(method, table.iloc[:, :-1], table.iloc[:, -1], limit)
+    return _timed(method, lambda: bcopt.Dataset.from_table(table, categorical="all"), limit)
 
 
 def from_scores(folder, instance, score, max_parents, limit):
-    """Solve over the listed parent sets, as a user of any release can state them."""
-    with gzip.open(Path(folder, "scores", f"{instance}.jkl.gz"), "rt") as file:
-        lines, table = (line.split() for line in file.read().splitlines()[1:] if line), {}
-    for child, count in lines:
-        sets = (next(lines) for _ in range(int(count)))
-        table[child] = {tuple(words[2:]): float(words[0]) for words in sets}
-
-    def listed(m):
-        return sum(x * m.family[v, s] for v, sets in table.items() for s, x in sets.items())
-
-    def only_listed(m):
-        return (sum(m.family[v, s] for s in sets) == 1 for v, sets in table.items())
-
-    if hasattr(bcopt.objectives, "ListedScores"):
-        method = bcopt.Formulation(bcopt.objectives.ListedScores(table))
-    else:
-        method = bcopt.Formulation(listed, [only_listed])
-    rows = pd.DataFrame([[0] * len(table), [1] * len(table)], columns=list(table))
-    return _timed(method, rows.iloc[:, :-1], rows.iloc[:, -1], limit)
+    """Solve over the listed parent sets."""
+    table = bcopt.read_scores(Path(folder, "scores", f"{instance}.jkl.gz"))
+    method = bcopt.Formulation(bcopt.objectives.ListedScores(table))
+    return _timed(method, lambda: list(table), limit)
 
 
-def _timed(method, X, y, limit):
+def _timed(method, source, limit):
     bcopt.BayesNetClassifier().fit(*bcopt.load_table("iris"))  # finishes the imports
-    model = bcopt.BayesNetClassifier(method, categorical="all", solver=bcopt.Highs(limit))
     start = time.process_time()
     with warnings.catch_warnings(action="ignore"):
-        solution = model.fit(X, y).solution_
+        solution = bcopt.solve(method, source(), solver=bcopt.Highs(limit))
     found = {key: getattr(solution, key) for key in ("status", "objective", "bound", "gap")}
     return found | {"seconds": time.process_time() - start}
 
@@ -65,22 +47,29 @@ def main():
         "names", nargs="*", help="of the instances, as in alarm; the default is all"
     )
     parser.add_argument("--limit", type=float, help="seconds, in place of each instance's cap")
+    parser.add_argument("--beside", type=Path, help="the folder of another release")
     options = parser.parse_args()
     import exact  # a fresh process finds the work by its module's name
 
     work = exact.from_data if options.source == "data" else exact.from_scores
-    header("instance", "status", "objective", "less the best known", "gap", "CPU s", "MB")
+    releases = {"this": None} | ({"other": options.beside} if options.beside else {})
+    totals = dict.fromkeys(releases, 0.0)
+    header("instance", "release", "status", "objective", "less the best", "gap", "CPU s", "MB")
     for each in pd.read_csv(Path(options.folder, "instances.csv")).itertuples():
-        if not options.names or each.instance.split("_")[0] in options.names:
-            problem = options.folder, each.instance, each.score, each.max_parents
+        if options.names and each.instance.split("_")[0] not in options.names:
+            continue
+        problem = options.folder, each.instance, each.score, each.max_parents
+        for name, release in releases.items():
             try:
-                found = fresh(work, *problem, options.limit or each.solve_cap_s)
+                found = fresh(work, *problem, options.limit or each.solve_cap_s, release=release)
             except RuntimeError as error:  # past a size limit, or the instance has no data
-                row(each.instance, cause(error))
+                row(each.instance, name, cause(error))
                 continue
+            totals[name] += found["seconds"]
             values = f"{found['objective']:.4f}", f"{found['objective'] - each.best_found:+.3f}"
             cost = f"{found['gap']:.3%}", found["seconds"], found["MB"]
-            row(each.instance, found["status"], *values, *cost)
+            row(each.instance, name, found["status"], *values, *cost)
+    print("\nIn total:", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in totals.items()))
 
 
 if __name__ == "__main__":

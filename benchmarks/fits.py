@@ -18,6 +18,14 @@ def timed(model, X, y):
     return result | ({"solution": model.solution_} if hasattr(model, "solution_") else {})
 
 
+def named(method, options, X, y):
+    """Time a fit that is given in plain values, and so suits any release."""
+    BayesNetClassifier().fit(*load_table("iris"))
+    model = BayesNetClassifier(method, **options)
+    seconds = cpu_seconds(lambda: model.fit(X, y))
+    return {"fit": seconds, "optimum": model.solution_.objective}
+
+
 def traced(model, X, y):
     """Also find the most memory that the work itself holds, without imports or the table."""
     result = timed(model, X, y)

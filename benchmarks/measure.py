@@ -15,19 +15,24 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
-def fresh(function, *args, **kwargs):
-    """Return the dict that `function` gives in a new process, with its peak memory as "MB"."""
+def fresh(function, *args, release=None):
+    """Return the dict that `function` gives in a new process, with its peak memory as "MB".
+
+    `release` is a folder that holds another bcopt, which that process then imports.
+    """
+    if release and not Path(release, "bcopt").is_dir():
+        raise FileNotFoundError(f"{release} holds no folder bcopt.")
     with TemporaryDirectory() as folder:
         path = Path(folder, "call.pickle")
-        with path.open("wb") as file:
-            pickle.dump((function, args, kwargs), file)
-        run([sys.executable, __file__, path])
+        path.write_bytes(pickle.dumps((function, args)))
+        run([sys.executable, __file__, path], {"PYTHONPATH": str(release)} if release else {})
         return pickle.loads(path.read_bytes())
 
 
-def run(command):
+def run(command, variables=None):
     """Return a command's output, and show its errors only if it fails."""
-    done = subprocess.run(command, env=os.environ | ONE_THREAD, capture_output=True, text=True)
+    environment = os.environ | ONE_THREAD | (variables or {})
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{command[0]} ended with code {done.returncode}:\n{done.stderr}")
     return done.stdout
@@ -57,6 +62,6 @@ def _peak_megabytes():
 
 if __name__ == "__main__":
     with open(sys.argv[1], "rb") as file:
-        function, args, kwargs = pickle.load(file)
-    result = function(*args, **kwargs) | {"MB": _peak_megabytes()}
+        function, args = pickle.load(file)
+    result = function(*args) | {"MB": _peak_megabytes()}
     Path(sys.argv[1]).write_bytes(pickle.dumps(result))

@@ -33,6 +33,8 @@ def _large(folder):
     ban, rules = formulations.ban("bdeu", 2), {"max_parents": 2, "augmented": True}
     for name in ("soybean", "splice", "kr-vs-kp"):
         yield "ban, BDeu, 2 parents", ban, name, uci(folder)[name], rules
+    ban, rules = formulations.ban("bdeu", 3), rules | {"max_parents": 3}
+    yield "ban, BDeu, 3 parents", ban, "kr-vs-kp", uci(folder)["kr-vs-kp"], rules
 
 
 def powers(folder):

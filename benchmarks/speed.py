@@ -1,11 +1,16 @@
-"""Time bcopt beside its peers, in CPU seconds on one thread, with each process's peak MB."""
+"""Time bcopt beside its peers, in CPU seconds on one thread, with each process's peak MB.
 
+The section `release` needs the variable BCOPT_RELEASE: a folder in which another release lies.
+"""
+
+import os
 from statistics import geometric_mean
 
+import dense
 import files
 import peers
 from command import header, main, row
-from fits import timed, traced
+from fits import named, timed, traced
 from measure import fresh
 from merging import merging_error
 from sklearn.ensemble import RandomForestClassifier
@@ -20,6 +25,7 @@ DAG_PROBLEMS = [
     for score in ("bdeu", "bic")
     for parents in (2, 3)
 ] + [("zoo", "bdeu", 3)]
+DENSE_PROBLEMS = [(11, None), (13, 6), (13, None), (15, None), (16, 5), (18, 3), (18, 4), (20, 4)]
 
 
 def tan(folder):
@@ -89,6 +95,42 @@ def exact_dag(folder):
     print("\nIn total:", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in totals.items()))
 
 
+def gaussian(folder):
+    """Dense synthetic Gaussian networks, scoring included, beside a plain dynamic programme."""
+    header("variables", "parents", "restricted", "programme s", "BIC s", "same optimum", "BGe s")
+    for variables, parents in DENSE_PROBLEMS:
+        for restricted in (False, True):
+            problem = variables, parents, restricted
+            plain = fresh(dense.by_dynamic_programme, *problem)
+            bic, bge = (fresh(dense.by_bcopt, *problem, x) for x in ("gaussian_bic", "bge"))
+            same = abs(bic["optimum"] - plain["optimum"]) < 1e-3
+            row(*problem, plain["seconds"], _proof(bic), same, _proof(bge))
+
+
+def _proof(result):
+    return result["seconds"] if result["status"] == "optimal" else "not proved"
+
+
+def release(folder):
+    """Whole fits beside another release's."""
+    if not (other := os.environ.get("BCOPT_RELEASE")):
+        print("Skipped, since BCOPT_RELEASE names no folder.")
+        return
+    wide = synthetic(5000, 150)
+    problems = {
+        "bcom, 150 synthetic attributes": ("bcom", {}, *wide),
+        "the same with plain tables": ("bcom", {"density": "discrete"}, *wide),
+        "tan, 1,000 synthetic attributes": ("tan", {"smoothing": 1}, *synthetic(5000, 1000)),
+    }
+    for table in SIX_TABLES:
+        problems[f"tan, {table}"] = "tan", {"smoothing": 1}, *as_categories(*uci(folder)[table])
+    header("problem", "s", "the other's s", "ratio", "same optimum")
+    for name, problem in problems.items():
+        ours, theirs = fresh(named, *problem), fresh(named, *problem, release=other)
+        same = abs(ours["optimum"] - theirs["optimum"]) <= 1e-9 * abs(ours["optimum"])
+        row(name, ours["fit"], theirs["fit"], ours["fit"] / theirs["fit"], same)
+
+
 def rows(folder):
     """Fit and predict TAN on 8 synthetic numeric attributes. Growth is over the line above."""
     header("density", "rows", "s", "growth", "MB held by the work", "growth", "MB")
@@ -130,4 +172,7 @@ def start(folder):
 
 
 if __name__ == "__main__":
-    main(__doc__, [tan, million, kernels, exact_dag, rows, merging, reading, start])
+    main(
+        __doc__,
+        [tan, million, kernels, exact_dag, gaussian, release, rows, merging, reading, start],
+    )

@@ -127,7 +127,7 @@ class MaxDepth:
             return
         pairs = np.argwhere(m.allowed[:n, :n])
         remedy = "Lower k, or use fewer attributes."
-        limits.check((k + 1) * len(pairs), limits.MODEL_ROWS, "constraints", remedy)
+        limits.check((k + 1) * len(pairs), limits.CONSTRAINTS, "constraints", remedy)
         m.block.deep = pyo.Var(range(1, k + 1), range(n), bounds=(0, 1))
         between = [[m.block.deep[d, v] for v in range(n)] for d in range(1, k + 1)]
         deep = [[1] * n, *between, [0] * n]

@@ -32,6 +32,10 @@ def is_sparse(span: int, keys: int) -> bool:
 
 def number(keys: Array, span: int) -> tuple[Array, Array]:
     """Return the distinct keys, all below `span`, and each key's place among them."""
+    if (keys[1:] >= keys[:-1]).all():  # as the contexts of a table's cells are
+        is_first = np.ones(len(keys), dtype=bool)
+        is_first[1:] = keys[1:] != keys[:-1]
+        return keys[is_first], np.cumsum(is_first) - 1
     if is_sparse(span, len(keys)):
         return np.unique(keys, return_inverse=True)
     seen = np.zeros(span, dtype=bool)

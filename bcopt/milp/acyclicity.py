@@ -24,7 +24,7 @@ def check(encoding: Any, nodes: int) -> None:
     if encoding == "order":
         what = f"constraints for acyclicity='order' on {nodes} nodes"
         remedy = "Fit with acyclicity='auto', 'cuts' or 'powers', which give the same optimum."
-        limits.check(_order_constraints(nodes), limits.MODEL_ROWS, what, remedy)
+        limits.check(_order_constraints(nodes), limits.CONSTRAINTS, what, remedy)
 
 
 def written_out(encoding: Any, nodes: int) -> Any:
@@ -33,11 +33,11 @@ def written_out(encoding: Any, nodes: int) -> Any:
         return encoding
     power_constraints = nodes**2 * (nodes - 1) ** 2
     by_powers = encoding == "powers" or (
-        encoding == "auto" and power_constraints <= limits.MODEL_ROWS
+        encoding == "auto" and power_constraints <= limits.CONSTRAINTS
     )
     limits.check(
         power_constraints if by_powers else _order_constraints(nodes),
-        limits.MODEL_ROWS,
+        limits.CONSTRAINTS,
         f"constraints for a complete model on {nodes - 1} attributes",
         "Use fewer attributes or acyclicity='auto', or call fit, which adds constraints as needed.",
     )

@@ -145,7 +145,7 @@ class Products:
             self._pending.append(([*factors, product], [1] * len(factors) + [-1], len(factors) - 1))
         return product
 
-    def take_rows(self) -> Constraints | None:
+    def take_constraints(self) -> Constraints | None:
         """Return the constraints of the products that are new since the last call."""
         constraints, self._pending = self._pending, []
         return Constraints.at_most(constraints) if constraints else None

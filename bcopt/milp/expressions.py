@@ -102,7 +102,7 @@ class Compiler:
         linear.family_sums = []
         return linear
 
-    def row(self, relation: Any) -> tuple[float, Linear, float]:
+    def constraint(self, relation: Any) -> tuple[float, Linear, float]:
         """Compile a relation to lower ≤ terms ≤ upper. False is a constraint that nothing meets."""
         if isinstance(relation, bool | np.bool_):
             return (-math.inf if relation else 1.0), Linear([ZERO], [1.0]), math.inf
@@ -186,7 +186,9 @@ class Compiler:
         return result
 
     def _multiply(self, left: _Polynomial, right: _Polynomial) -> _Polynomial:
-        limits.check(len(left) * len(right), limits.MODEL_ROWS, "products", "Multiply fewer terms.")
+        limits.check(
+            len(left) * len(right), limits.CONSTRAINTS, "products", "Multiply fewer terms."
+        )
         if any(left) and any(right):
             self._require_binary({c for side in (left, right) for key in side for c in key})
         result: _Polynomial = defaultdict(float)

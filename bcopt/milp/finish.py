@@ -89,7 +89,7 @@ def complete(model: Model, tighten: bool) -> Any:
     builder.paths.write_what_was_read()
     if encoding == "powers":
         builder.paths.write_acyclicity()
-    for name, constraints in builder.paths.take_rows().items():
+    for name, constraints in builder.paths.take_constraints().items():
         if name == ACYCLIC:
             write_constraints(builder, _new_block(builder, ACYCLIC), "rows", constraints)
         else:
@@ -138,7 +138,7 @@ def _has_scores_alone(model: Model) -> bool:
 def _link(model: Model, prune: bool, margin: float | None = None) -> FamilyColumns:
     """Tie the products, the used attributes and the parent sets to the arcs."""
     builder = model.builder
-    if (constraints := builder.products.take_rows()) is not None:
+    if (constraints := builder.products.take_constraints()) is not None:
         _add(builder, "products", constraints)
     if builder.droppable:
         _add(builder, "used_links", _used_links(builder))

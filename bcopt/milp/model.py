@@ -146,7 +146,7 @@ class Model:
     def _compiled(self, block: Any, relations: list[Any]) -> Iterator[tuple[float, Linear, float]]:
         builder, stopwatch = self.builder, limits.running_stopwatch()
         for constraint in list(block.component_data_objects(pyo.Constraint, active=True)):
-            lower, body, upper = compiled = builder.compiler.row(constraint.expr)
+            lower, body, upper = compiled = builder.compiler.constraint(constraint.expr)
             self._pyomo_constraints += 1
             if builder.complete and not body.plain:
                 constraint.set_value(as_relation(builder, lower, body, upper))
@@ -156,7 +156,7 @@ class Model:
             block.add_component(free_name(block, "rows"), written := pyo.ConstraintList())
         for relation in relations:
             stopwatch.check()
-            lower, body, upper = compiled = builder.compiler.row(relation)
+            lower, body, upper = compiled = builder.compiler.constraint(relation)
             if builder.complete:
                 as_given = body.plain and hasattr(relation, "args")
                 written.add(relation if as_given else as_relation(builder, lower, body, upper))
@@ -205,7 +205,7 @@ def relations_in(result: Any) -> Iterator[Any]:
         if not is_relation(relation):
             raise TypeError(f"it must yield relations (<=, >= or ==), not {relation}.")
         limits.check(
-            count, limits.MODEL_ROWS, "constraints", "Sum constraints together, or use m.lazy."
+            count, limits.CONSTRAINTS, "constraints", "Sum constraints together, or use m.lazy."
         )
         stopwatch.check()
         if not (isinstance(relation, bool | np.bool_) and relation):

@@ -62,7 +62,7 @@ class Paths:
                 matrices[k] = power > 0
         return np.array([matrices[k][u, v] for k, u, v in self.read], dtype=float)
 
-    def take_rows(self) -> dict[str, Constraints]:
+    def take_constraints(self) -> dict[str, Constraints]:
         """Return the constraints written since the last call, by their name in the model."""
         pending, self._pending = self._pending, defaultdict(list)
         blocks = {name: Constraints.at_most(constraints) for name, constraints in pending.items()}
@@ -204,7 +204,7 @@ class Paths:
     def _write(self, name: str, columns: list[int], coefficients: list[int], limit: int) -> None:
         self._count += 1
         remedy = "Read m.reach or m.power from fewer source nodes, or use acyclicity='auto'."
-        limits.check(self._count, limits.MODEL_ROWS, "constraints for paths", remedy)
+        limits.check(self._count, limits.CONSTRAINTS, "constraints for paths", remedy)
         self._pending[name].append((columns, coefficients, limit))
 
     def _is_new(self, key: Hashable) -> bool:

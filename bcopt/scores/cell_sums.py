@@ -191,12 +191,12 @@ class CellSums:
 
     @cached_property
     def _term_of_count(self) -> Array:
-        return self._term(np.arange(int(self._codes.shape[1]) + 1.0), 1.0)
+        return self._term(np.arange(self._codes.shape[1] + 1.0), 1.0)
 
     def _count_batch(self, stems: Array) -> Array:
         """Return what `_count_pairs` gives for each stem in turn."""
         bits, pair_words, pairs, pair_sizes = self._bits
-        count = _pair_place(0, self._below(stems)[0])
+        count = int(_pair_place(0, self._below(stems)[0]))
         end, (words, owners) = np.searchsorted(pairs, count), bits.cells(stems)
         counts = bits.crossed(words, pair_words[:, :end])
         if self._kind == "bdeu":

@@ -397,7 +397,8 @@ def _scatter(data: Dataset) -> tuple[Array, dict[int, str]]:
     points = np.zeros((len(data.attributes), len(data)))
     for v, column in enumerate(table.columns):
         if not isinstance(column, Numeric):
-            faults[v] = 'which is categorical. Drop it, give it as numbers, or use "gaussian_bic".'
+            kind = "left out as an identifier" if column.is_left_out else "categorical"
+            faults[v] = f'which is {kind}. Drop it, give it as numbers, or use "gaussian_bic".'
         # The encoded table has its outliers drawn in, so these come from the cells themselves.
         elif np.isnan(values := column.standardise(data.X.iloc[:, v])).any():
             faults[v] = 'which has missing values. Drop those rows, or pass missing="impute".'

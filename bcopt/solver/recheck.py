@@ -155,12 +155,14 @@ class LazyRules:
         self._view.block = rule.block
         point = Candidate(self, support(self._program, x), x * units)
         with blamed_on(f"the lazy rule {describe(rule.function)}"):
-            yielded = gather(map(builder.compiler.row, lazy_relations_in(rule.function(point))))
+            yielded = gather(
+                map(builder.compiler.constraint, lazy_relations_in(rule.function(point)))
+            )
         yielded = yielded.in_units(padded(units, yielded.width, 1))
         is_broken = (broken if is_structure else _clearly_broken)(yielded, self.with_products(x))
         is_new = [is_broken[i] and self._is_new(yielded, i) for i in range(yielded.height)]
         if any(is_new):
-            definitions = builder.products.take_rows()
+            definitions = builder.products.take_constraints()
             new = Constraints.stack([yielded.take(np.array(is_new)), *filter(None, [definitions])])
             self.pending.append((short_name(rule.function), new))
             self.constraints = Constraints.stack([self.constraints, new])

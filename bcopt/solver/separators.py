@@ -92,7 +92,7 @@ class PathConstraints:
             self._raise_what_is_too_low(point)
             if point.is_structure:
                 self._lower_what_is_invented(point)
-        for name, constraints in sorted(paths.take_rows().items(), reverse=True):
+        for name, constraints in sorted(paths.take_constraints().items(), reverse=True):
             self._builder.charge(ACYCLIC if name == ACYCLIC else "paths", constraints)
             yield Cuts("powers" if paths.by_powers else "paths", constraints)
 

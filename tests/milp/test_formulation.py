@@ -199,7 +199,7 @@ def test_the_papers_methods_solve_on_the_powers(method):
 
 
 def test_only_their_default_falls_back_in_a_complete_model(monkeypatch):
-    monkeypatch.setattr("bcopt.limits.MODEL_ROWS", 100)
+    monkeypatch.setattr("bcopt.limits.CONSTRAINTS", 100)
     model = BayesNetClassifier(tan()).build_model(*chain_table())
     assert model.acyclic.component("before") is not None
     with pytest.raises(ValueError, match="Too many constraints for a complete model"):

@@ -27,12 +27,12 @@ def dense_weights(nodes, seed=0, share=1.0):
 def generated(monkeypatch):
     """Return a function that lists the rows written for paths, by the names of their variables."""
     blocks, names = [], {}
-    take_rows, column = paths.Paths.take_rows, register.IndexedColumns.column
+    take_constraints, column = paths.Paths.take_constraints, register.IndexedColumns.column
     make_columns, make_builder = register.IndexedColumns.__init__, builder.Builder.__init__
     kinds = {}
 
     def taking(self):
-        blocks.extend((taken := take_rows(self)).values())
+        blocks.extend((taken := take_constraints(self)).values())
         return taken
 
     def making_columns(self, columns, block, name, *options, **more):
@@ -47,7 +47,7 @@ def generated(monkeypatch):
         make_builder(self, *arguments)
         names.update({number: ("arc", arc) for arc, number in np.ndenumerate(self.arc)})
 
-    monkeypatch.setattr(paths.Paths, "take_rows", taking)
+    monkeypatch.setattr(paths.Paths, "take_constraints", taking)
     monkeypatch.setattr(register.IndexedColumns, "__init__", making_columns)
     monkeypatch.setattr(register.IndexedColumns, "column", naming)
     monkeypatch.setattr(builder.Builder, "__init__", making_builder)
