@@ -28,7 +28,7 @@ Score: TypeAlias = str | Callable[[Dataset, Name, tuple[Name, ...]], float]
 NAMES = ("loglik", "aic", "bic", "mdl", "bdeu", "k2", "loo", "gaussian_bic", "bge")
 _RIDGE = 1e-10  # in units of a column's variance, so that copied columns leave a factorisation
 _RESOLVED = 1e-13  # of a column's scatter: a smaller prior would be lost in its rounding
-_ENTRIES_AT_ONCE = 2**20  # of the small matrices that are factorised together
+_ENTRIES_AT_ONCE = 2**16  # of the small matrices that are factorised together, in the cache
 
 
 def family_score(
@@ -296,6 +296,10 @@ def _by_context(data: Dataset, sets: Array) -> Iterator[tuple[list[int], Array, 
     Yields the former, the rows of the group, and the latter. A constant number is neither.
     """
     table, nodes = data._counts.table, np.arange(len(data.nodes))
+    if len(table.continuous) == len(nodes):
+        for size, rows in parent_sets.by_size(sets):
+            yield [], rows, sets[rows, sets.shape[1] - size :]
+        return
     # The last entry of each is for padding.
     is_numeric = np.append(np.isin(nodes, table.continuous), False)
     is_categorical = np.append(~np.isin(nodes, list(table.rows.values)), False)
@@ -345,13 +349,13 @@ def _pivots(matrix: Array, ridge: Array | float, families: Array) -> Array:
     """
     count, width = families.shape
     result, step = np.empty((count, width)), max(_ENTRIES_AT_ONCE // width**2, 1)
-    ridge, diagonal = np.broadcast_to(ridge, len(matrix)), np.arange(width)
+    entries = matrix.diagonal() + ridge
     for first in range(0, count, step):
         limits.running_stopwatch().check()
-        own = families[first : first + step]
-        blocks = matrix[own[:, :, None], own[:, None, :]]
-        blocks[:, diagonal, diagonal] += ridge[own]
-        result[first : first + step] = np.linalg.cholesky(blocks)[:, diagonal, diagonal] ** 2
+        own = families[first : first + step].astype(np.intp)
+        blocks = matrix.take(own[:, :, None] * len(matrix) + own[:, None, :])
+        np.einsum("nii->ni", blocks)[:] = entries.take(own)
+        result[first : first + step] = np.linalg.cholesky(blocks).diagonal(0, 1, 2) ** 2
     return result
 
 
