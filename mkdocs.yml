@@ -30,6 +30,7 @@ nav:
   - Research:
       - formulations.md
       - solving.md
+      - networks.md
       - solver-log.md
       - model.md
       - studies.md

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from bcopt import constraints, formulations, objectives, report, scores, search, study
     from bcopt.credible import NearOptimal, near_optimal
     from bcopt.data.dataset import Dataset
+    from bcopt.estimators.bayes_net import BayesNet
     from bcopt.estimators.classifier import BayesNetClassifier
     from bcopt.estimators.ensemble import BayesNetEnsemble
     from bcopt.io.datasets import load_folder, load_table
     from bcopt.io.export import export, write_model
     from bcopt.io.model_file import load, save
+    from bcopt.io.network_files import read_network
     from bcopt.io.score_files import read_scores, write_scores
     from bcopt.io.tables import read_table
     from bcopt.milp.formulation import Formulation
@@ -29,6 +31,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Acyclicity",
+    "BayesNet",
     "BayesNetClassifier",
     "BayesNetEnsemble",
     "Dataset",
@@ -49,6 +52,7 @@ __all__ = [
     "load_table",
     "near_optimal",
     "objectives",
+    "read_network",
     "read_scores",
     "read_table",
     "report",
@@ -65,6 +69,7 @@ __all__ = [
 # The module that defines each public name. The names that are modules need no entry.
 _MODULES = {
     "Acyclicity": "bcopt.milp.model",
+    "BayesNet": "bcopt.estimators.bayes_net",
     "BayesNetClassifier": "bcopt.estimators.classifier",
     "BayesNetEnsemble": "bcopt.estimators.ensemble",
     "Dataset": "bcopt.data.dataset",
@@ -82,6 +87,7 @@ _MODULES = {
     "load_folder": "bcopt.io.datasets",
     "load_table": "bcopt.io.datasets",
     "near_optimal": "bcopt.credible",
+    "read_network": "bcopt.io.network_files",
     "read_scores": "bcopt.io.score_files",
     "read_table": "bcopt.io.tables",
     "save": "bcopt.io.model_file",

@@ -17,10 +17,11 @@ from bcopt.aliases import Array, Name
 from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset
 from bcopt.milp.formulation import Formulation
-from bcopt.search.task import Task
+from bcopt.search.task import Task, completing_if_needed
 from bcopt.solver.backends import Solver, checked_solver
 from bcopt.solver.listing import Networks, near_optimum
 from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
+from bcopt.solver.solve import Solve
 from bcopt.solving import checked_source, resolve
 
 _LOG_SCORES = objectives.FamilyScore, objectives.ListedScores
@@ -167,7 +168,8 @@ def near_optimal(
     """List every network whose objective is at least the optimum less a margin, each once.
 
     A network's value is the best over the components' own variables. `then` plays no part, and
-    neither does the solver's `gap`.
+    neither does the solver's `gap`. Where `solve` would run structural EM, the list is that of its
+    last completed table, and a caveat says so.
 
     Parameters
     ----------
@@ -219,14 +221,23 @@ def near_optimal(
         )
     solver = copy(checked_solver(solver)).set_params(gap=0.0)
     task = Task(checked_source(data, target), solver, verbose, start)
-    specification = task._specification(formulation.maximize(formulation.objective), None, None)
+    first_only = formulation.maximize(formulation.objective)
+
+    def begin() -> Solve:
+        specification = task._specification(first_only, None, None)
+        return task._begin(specification._replace(margin=float(within)), "near the optimum")
+
     try:
-        solve = task._begin(specification._replace(margin=float(within)), "near the optimum")
+        solve = completing_if_needed(first_only, task, begin)
         status, found = near_optimum(solve, within, limit)
     except InfeasibleError:
         raise task._conflict() from None
     is_proved = solve.engines[0].state.closed
     solution = solve.solution("optimal" if is_proved else status)
+    if task._completed is not None:
+        solution.caveats += (
+            "the list takes the completed cells as observed, so its probabilities are too sure",
+        )
     if not isinstance(formulation.objective, _LOG_SCORES):
         solution.caveats += (
             "probabilities take exp(objective) as a network's weight, which means something only "

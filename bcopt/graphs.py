@@ -43,6 +43,25 @@ def markov_blanket(adjacency: Array, node: int) -> Array:
     return np.flatnonzero(blanket)
 
 
+def covered_arcs(adjacency: Array) -> Array:
+    """Mark the arcs whose ends share all other parents. Reversing one gives an equivalent graph."""
+    tails, heads = np.nonzero(adjacency)
+    covered = np.zeros_like(adjacency)
+    covered[tails, heads] = (adjacency[:, tails] != adjacency[:, heads]).sum(axis=0) == 1
+    return covered
+
+
+def are_equivalent(first: Array, second: Array) -> bool:
+    """Whether two acyclic graphs have the same edges, and the same unshielded colliders."""
+    edges = first | first.T
+    if (edges != second | second.T).any():
+        return False
+    apart = ~edges & ~np.eye(len(edges), dtype=bool)
+    # Such a collider's arcs are those from a node that is apart from another parent of their head.
+    colliding = [adjacency & _product(apart, adjacency) for adjacency in (first, second)]
+    return bool((colliding[0] == colliding[1]).all())
+
+
 def class_families(adjacency: Array) -> list[tuple[int, tuple[int, ...]]]:
     """List the families that hold the class, which is last: its children's, and its own."""
     children = np.append(adjacency[-1, :-1], adjacency[:, -1].any())

@@ -14,6 +14,7 @@ SCORED_SETS = 20_000_000  # parent sets held in arrays, at about 20 bytes each
 PARENT_SETS = 500_000  # those of them that become variables
 CONSTRAINTS = 1_000_000
 UNPACKED_BYTES = 2**30  # of a compressed file; a million rows of 100 numbers have about half
+ANSWER_CELLS = 2**27  # probabilities that one call of `query_rows` returns: a gigabyte
 SUMMED_CELLS = 65_536  # past this, missing values back off instead of being summed out
 PHASES = ("coefficients", "stating", "relaxation", "separation", "starts", "integer", "orders")
 # Seconds by which preparing a model may pass the limit, so that a small one still gets a start.

@@ -128,7 +128,8 @@ class FamilyScore(BaseEstimator):
         "loglik", "aic", "bic" (or "mdl"), "bdeu", "k2", "loo" (leave-one-out likelihood with
         Laplace smoothing), "gaussian_bic", "bge", or ``function(data, child, parents)``. "bge"
         takes numeric columns only, and no class. The others, but for "gaussian_bic", see numeric
-        columns binned, and a missing value as a level.
+        columns binned, and a missing value as a level. Under ``missing="ignore"`` it is completed
+        by structural EM instead, as a missing number always is for the two Gaussian scores.
     ess : float
         BDeu's equivalent sample size.
     candidates : int, optional

@@ -8,9 +8,9 @@ from bcopt import formulations, limits
 from bcopt.aliases import Name
 from bcopt.arguments import known_nodes, unknown_name
 from bcopt.data.dataset import Dataset, Nodes
-from bcopt.milp.formulation import Formulation
-from bcopt.search.task import Task, run
-from bcopt.solver.backends import Solver
+from bcopt.milp.formulation import Formulation, complete_model
+from bcopt.search.task import Task, completing_if_needed, run
+from bcopt.solver.backends import Solver, checked_solver
 from bcopt.solver.solution import Solution
 
 
@@ -24,6 +24,9 @@ def solve(
     verbose: bool = False,
 ) -> Solution:
     """Find a formulation's best structure, and fit no classifier.
+
+    Under a parent-set score, missing values that the table ignores are completed by structural EM.
+    The result is then the last round's, and `solve_all` returns them all.
 
     Parameters
     ----------
@@ -94,6 +97,14 @@ def solve_all(
     task = Task(checked_source(data, target), solver, verbose, start)
     run(resolve(formulation), task)
     return task.solutions
+
+
+def pyomo_model(formulation: Formulation, data: Dataset, solver: Solver | str | None) -> Any:
+    """Return what `build_model` does: if structural EM is needed, the model of its last round."""
+    task, tighten = Task(data, solver, verbose=False), checked_solver(solver).tighten
+    return completing_if_needed(
+        formulation, task, lambda: complete_model(formulation, task.data, tighten)
+    )
 
 
 def checked_source(data: Any, target: Name | None) -> Dataset | Nodes:

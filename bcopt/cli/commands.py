@@ -24,21 +24,22 @@ from bcopt.cli.console import (
     unfinished,
     warn,
 )
-from bcopt.cli.methods import estimators
+from bcopt.cli.methods import DEFAULT_NETWORK, estimators
 from bcopt.credible import NearOptimal, near_optimal
 from bcopt.data.cleaning import as_text, labelled_rows
 from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts
 from bcopt.data.encoding import is_empty
 from bcopt.estimators.base import pass_on_interrupt
-from bcopt.estimators.classifier import BayesNetClassifier
-from bcopt.io.datasets import load_folder, load_table, read_source, table_name
+from bcopt.estimators.bayes_net import BayesNet
+from bcopt.io import network_files
+from bcopt.io.datasets import load_folder, load_nodes, load_table, read_source, table_name
 from bcopt.io.export import export, graph_of, write_model
 from bcopt.io.model_file import load, save
 from bcopt.io.score_files import read_scores
-from bcopt.io.storage import write_text
+from bcopt.io.storage import inner_name, write_text
 from bcopt.io.table_layout import Options
 from bcopt.milp.formulation import Formulation
-from bcopt.network.fitted import Shown, overview
+from bcopt.network.fitted import FittedNetwork, Shown, overview
 from bcopt.objectives import ListedScores
 from bcopt.report.page import write_report
 from bcopt.report.style import short_number
@@ -52,6 +53,7 @@ def fit(
     data: str,
     formulation: str | None,
     ensemble: bool,
+    no_target: bool,
     output: Path | None,
     log: bool,
     cv: int | None,
@@ -63,23 +65,24 @@ def fit(
     """Fit one method to one table, and write what the options ask for."""
     if ensemble and formulation:
         raise click.UsageError("Give --formulation or --ensemble, not both.")
+    if no_target and (ensemble or cv or "target" in reading):
+        raise click.UsageError("--ensemble, --cv and --target need a class. Leave out --no-target.")
     refuse_overwriting(data if Path(data).is_file() else None, output, report, program)
-    method = "ensemble" if ensemble else formulation or "tan"
-    model = estimators([method], settings)[method]
+    method = "ensemble" if ensemble else formulation or (DEFAULT_NETWORK if no_target else "tan")
+    model = estimators([method], settings, has_class=not no_target)[method]
     with phase(f"Reading {data}"):
-        X, y = _loaded_table(data, reading)
+        X, y = (load_nodes(data, **reading), None) if no_target else _loaded_table(data, reading)
     _pass_keep([model], reading, [X])
     if program:
-        if not isinstance(model, BayesNetClassifier):
+        if not hasattr(model, "build_model"):
             raise click.UsageError("--write-model needs one formulation, not an ensemble.")
         with phase(f"Writing {program}"):
             legend = write_model(model.build_model(X, y), program)
         progress(f"Wrote {program} and {legend}")
 
-    progress(
-        f"Fitting {method} to {data}: {len(X):,} rows, {X.shape[1]:,} attributes, "
-        f"{y.nunique():,} classes in {y.name!r}"
-    )
+    size = f"{len(X):,} rows, {X.shape[1]:,} attributes"
+    classes = "no class" if y is None else f"{y.nunique():,} classes in {y.name!r}"
+    progress(f"Fitting {method} to {data}: {size}, {classes}")
     try:
         with phase("Fitting", hidden=log), stopping_at_ctrl_c():
             model.set_params(verbose=log).fit(X, y).set_params(verbose=False)
@@ -115,20 +118,24 @@ def _scores_text(scores: pd.DataFrame) -> str:
 
 
 def predict(model: str, data: str, output: Path | None, reading: dict[str, Any]) -> None:
-    """Write the label and the probabilities of each row of `data`."""
+    """Write the label and the probabilities of each row of `data`, or its completed cells."""
     refuse_overwriting(model, data, output)
     estimator = load(model)
+    if isinstance(estimator, FittedNetwork):
+        raise ValueError(f"{model} is a network by itself, and no estimator. Query it in Python.")
     fitted = estimator._fits[0]
     table = _read(data, fitted.columns, reading)
-    if not fitted.named:
-        probabilities = estimator.predict_proba(table.to_numpy(object))
+    names = pd.Index(fitted.names, dtype=object, tupleize_cols=False)
+    X = table.set_axis(names, axis=1) if fitted.named else table.to_numpy(object)
+    if isinstance(estimator, BayesNet):
+        header = distinct_texts([*names, "log_likelihood"])
+        result = pd.DataFrame(estimator.impute(X)).set_axis(header[:-1], axis=1).infer_objects()
+        result[header[-1]] = estimator.score_samples(X)
     else:
-        names = pd.Index(fitted.names, dtype=object, tupleize_cols=False)
-        probabilities = estimator.predict_proba(table.set_axis(names, axis=1))
-
-    header = distinct_texts([fitted.target, *(f"P({x})" for x in estimator.classes_)])
-    result = pd.DataFrame(probabilities, columns=header[1:])
-    result.insert(0, header[0], estimator.classes_[probabilities.argmax(axis=1)])
+        probabilities = estimator.predict_proba(X)
+        header = distinct_texts([fitted.target, *(f"P({x})" for x in estimator.classes_)])
+        result = pd.DataFrame(probabilities, columns=header[1:])
+        result.insert(0, header[0], estimator.classes_[probabilities.argmax(axis=1)])
     if output:
         write_text(output, _as_csv(result))
     else:
@@ -162,15 +169,15 @@ def _read(data: str, columns: list[Column], reading: dict[str, Any]) -> pd.DataF
 def show(model: str, log: bool, report: Path | None) -> None:
     """Print a saved model."""
     refuse_overwriting(model, report)
-    estimator = load(model)
+    estimator = _model(model)
     if report:
         write_report(estimator, report)
         progress(f"Wrote {report}")
-    for solution in estimator.solutions_ if log else ():
+    for solution in getattr(estimator, "solutions_", ()) if log else ():
         click.echo(f"=== {solution.label} ===\n{solution.log}")
     click.echo(_model_text(estimator))
     if not hasattr(estimator, "estimators_"):
-        for shown in overview(estimator._fits[0]):
+        for shown in overview(getattr(estimator, "network_", estimator)):
             click.echo(f"\n{_factor_text(shown)}")
 
 
@@ -184,7 +191,7 @@ def _factor_text(shown: Shown) -> str:
 def export_model(model: str, file: Path, format: str | None) -> None:
     """Write a saved model in another format."""
     refuse_overwriting(model, file)
-    export(load(model), file, format)
+    export(_model(model), file, format)
     progress(f"Wrote {file}")
 
 
@@ -370,6 +377,11 @@ def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]
 # Shared steps
 
 
+def _model(path: str) -> Any:
+    is_network_file = inner_name(Path(path)).suffix.lower() in network_files.SUFFIXES
+    return network_files.read_network(path) if is_network_file else load(path)
+
+
 def _model_text(model: Any) -> str:
     """Return the solve that gave the structure, or one line for each member, and the arcs."""
     if hasattr(model, "estimators_"):
@@ -380,18 +392,21 @@ def _model_text(model: Any) -> str:
             for number, s in enumerate(solves, 1)
         ]
         title = "Arcs of any member, with their mean strengths"
+    elif isinstance(model, FittedNetwork):
+        lines, title = [repr(model)], "Arcs"
     else:
         lines, title = [repr(model.solution_)], "Arcs, with their strengths"
         if len(model.solutions_) > 1:
             lines.append(f"{'solves':<10} {len(model.solutions_)}")
-        if (pooled := len(model.networks_)) > 1:
+        if (pooled := len(model._fits[0].networks)) > 1:
             title = f"Arcs of the first of {pooled} networks, with their strengths"
-    lines.append(f"{'selected':<10} {len(model.selected_features_)} of {model.n_features_in_}")
+    if hasattr(model, "selected_features_"):
+        lines.append(f"{'selected':<10} {len(model.selected_features_)} of {model.n_features_in_}")
     graph = graph_of(model)
     text = dict(zip(graph, distinct_texts(graph), strict=True))
     arcs = {f"{text[u]} -> {text[v]}": x for u, v, x in graph.edges(data="strength")}
     width = max(map(len, arcs), default=0)
-    rows = [f"  {arc:<{width}}  {strength:.4g}" for arc, strength in arcs.items()]
+    rows = [f"  {arc}" if x is None else f"  {arc:<{width}}  {x:.4g}" for arc, x in arcs.items()]
     return "\n".join([*lines, "", title, *(rows or ["  none"])])
 
 

@@ -156,6 +156,12 @@ def main(quiet: bool, debug: bool) -> None:
     "in brackets: 'forest(arcs=3)'.  [default: tan]",
 )
 @click.option("--ensemble", is_flag=True, help="Fit an ensemble of networks instead.")
+@click.option(
+    "--no-target",
+    is_flag=True,
+    help="Learn a network over all the columns, with no class. The method is then BIC with three "
+    "parents, and missing values are completed by EM.",
+)
 @click.option("--output", "-o", type=Output(), help="Save the model, as JSON.")
 @log_option
 @click.option("--cv", type=click.IntRange(2), metavar="K", help="Cross-validate on K folds.")
@@ -164,7 +170,7 @@ def main(quiet: bool, debug: bool) -> None:
 @estimator_options
 @table_options
 def fit(**arguments: Any) -> None:
-    """Learn a classifier, and print the solve's summary and the arcs.
+    """Learn a classifier or a network, and print the solve's summary and the arcs.
 
     DATA is a CSV, TSV, ARFF, Parquet or Excel file, or a bundled table: iris, wine,
     breast_cancer or digits.
@@ -181,7 +187,8 @@ def predict(**arguments: Any) -> None:
     """Write each row's label and class probabilities as CSV.
 
     DATA is a file or a bundled table. Its columns are matched to MODEL's by name, and any others
-    are ignored.
+    are ignored. For a network without a class, write each row with its missing cells filled, and
+    the log-likelihood of the others.
     """
     _commands().predict(**arguments)
 
@@ -191,7 +198,10 @@ def predict(**arguments: Any) -> None:
 @click.option("--log", is_flag=True, help="Also print the solver's log of every solve.")
 @report_option
 def show(**arguments: Any) -> None:
-    """Print a saved model's summary, arcs and tables."""
+    """Print a saved model's summary, arcs and tables.
+
+    MODEL may also be a BIF or XMLBIF file.
+    """
     _commands().show(**arguments)
 
 
@@ -203,6 +213,7 @@ def export(**arguments: Any) -> None:
     """Write a saved model as XMLBIF, or its graph as DOT or GraphML.
 
     FILE ends in .xmlbif, .bifxml, .dot or .graphml. XMLBIF needs one unweighted discrete network.
+    MODEL may also be a BIF or XMLBIF file.
     """
     _commands().export_model(**arguments)
 

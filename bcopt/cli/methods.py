@@ -23,12 +23,14 @@ from sklearn.svm import SVC
 from bcopt import formulations, scores
 from bcopt.arguments import unknown_name
 from bcopt.cli.console import describe, literal
+from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.milp.formulation import Formulation
 from bcopt.objectives import Dependence
 from bcopt.solver.backends import Highs
 
+DEFAULT_NETWORK = "a network"  # in place of a method's name, for the default of `BayesNet`
 BASELINES = {
     "gradient_boosting": HistGradientBoostingClassifier(early_stopping=False),
     "logistic": LogisticRegression(max_iter=1000),
@@ -55,7 +57,10 @@ _METHOD = re.compile(
 
 
 def estimators(
-    methods: Iterable[str], settings: dict[str, Any], baselines: bool = False
+    methods: Iterable[str],
+    settings: dict[str, Any],
+    baselines: bool = False,
+    has_class: bool = True,
 ) -> dict[str, Any]:
     """Make each method's estimator, with the settings that it takes. One that none takes raises."""
     settings = _parameters(settings)
@@ -64,7 +69,7 @@ def estimators(
         if baselines and method in BASELINES:
             made[method] = baseline(method)
         else:
-            made[method] = _estimator(method, BASELINES if baselines else ())
+            made[method] = _estimator(method, BASELINES if baselines else (), has_class)
             for name, value in settings.items():
                 if _apply(made[method], name, value):
                     unused.discard(name)
@@ -86,7 +91,9 @@ def _parameters(settings: dict[str, Any]) -> dict[str, Any]:
     return parameters
 
 
-def _estimator(method: str, others: Iterable[str]) -> Any:
+def _estimator(method: str, others: Iterable[str], has_class: bool) -> Any:
+    if not has_class:
+        return BayesNet(None if method == DEFAULT_NETWORK else _formulation(method), solver=Highs())
     if method == "ensemble":
         return BayesNetEnsemble(solver=Highs())
     return BayesNetClassifier(_formulation(method, others), solver=Highs())
@@ -94,6 +101,8 @@ def _estimator(method: str, others: Iterable[str]) -> Any:
 
 def _apply(estimator: Any, name: str, value: Any) -> bool:
     """Give an estimator a setting, and say whether it takes it."""
+    if _NESTED.get(name, name).startswith("formulation__") and isinstance(estimator, BayesNet):
+        estimator.formulation = estimator._resolve(estimator.formulation)
     known = estimator.get_params()
     if name == "dependence" and isinstance(known.get("formulation__objective"), Dependence):
         name, value = "formulation__objective__measure", NAMED_MEASURES[value]

@@ -22,7 +22,7 @@ from bcopt.aliases import Array, Name
 from bcopt.arguments import unknown_name
 from bcopt.data import cleaning
 
-GAP = -1
+UNOBSERVED = -1  # the code of a cell whose value is not known
 LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
 MOST_LEVELS = 10  # a rating scale has no more values
 
@@ -42,6 +42,7 @@ class Categorical:
     levels: list[Any]
     missing_code: int
     unused: int = 0
+    numeric: bool = False  # whether the labels came as a column of integers
 
     @property
     def size(self) -> int:
@@ -50,12 +51,12 @@ class Categorical:
     @property
     def is_left_out(self) -> bool:
         """Whether cleaning has left the column out. An empty one has the `missing_code` 0."""
-        return not self.levels and self.missing_code == GAP
+        return not self.levels and self.missing_code == UNOBSERVED
 
     def encode(self, series: pd.Series) -> Array:
         """Return codes; a value that is like none that training saw is unobserved."""
         if self.is_left_out:
-            return np.full(len(series), GAP, dtype=np.int16)
+            return np.full(len(series), UNOBSERVED, dtype=np.int16)
         places, labels = _factorize(series)
         known = cleaning.matches(labels, self.levels)
         if self.levels and labels and not known:
@@ -64,7 +65,7 @@ class Categorical:
 
     def _recode(self, places: Array, labels: list[Any]) -> Array:
         known = {level: code for code, level in enumerate(self.levels)}
-        codes = [self.missing_code, *(known.get(label, GAP) for label in labels)]
+        codes = [self.missing_code, *(known.get(label, UNOBSERVED) for label in labels)]
         return np.array(codes, dtype=np.int16).take(places)
 
     @classmethod
@@ -78,7 +79,7 @@ class Categorical:
         _check_size(name, len(seen))
         cleaning.warn_of_lookalikes(name, seen)
         levels = list(seen) if _is_ordered(series) else sorted(seen, key=_sort_key)
-        missing_code = GAP
+        missing_code = UNOBSERVED
         if (missing == "category" and missing_rows) or not levels:
             missing_code = len(levels)
         elif missing == "impute":
@@ -93,7 +94,7 @@ class Categorical:
         one that has not varied yet does not start to with near-unique text.
         """
         if self.is_left_out or (self.size == 1 and cleaning.is_near_unique(series)):
-            return self, np.array([*range(self.size), GAP], dtype=np.int16)
+            return self, np.array([*range(self.size), UNOBSERVED], dtype=np.int16)
         places, labels = _factorize(series)
         met = [labels[place - 1] for place in np.unique(places) if place]
         known = set(self.levels)
@@ -105,12 +106,14 @@ class Categorical:
         _check_size(self.name, len(levels))
         position = {level: code for code, level in enumerate(levels)}
         codes = [position[level] for level in self.levels]
-        missing_code = codes[self.missing_code] if 0 <= self.missing_code < len(codes) else GAP
+        missing_code = (
+            codes[self.missing_code] if 0 <= self.missing_code < len(codes) else UNOBSERVED
+        )
         has_missing = self.missing_code == len(self.levels) or not places.all()
         if (missing == "category" and has_missing) or not levels:
             missing_code = len(levels)
         return Categorical(self.name, levels, missing_code), np.array(
-            [*codes, missing_code, GAP], dtype=np.int16
+            [*codes, missing_code, UNOBSERVED], dtype=np.int16
         )
 
 
@@ -211,7 +214,7 @@ class Numeric:
         return z.clip(-_FARTHEST, _FARTHEST)
 
     def bin(self, z: Array) -> Array:
-        return np.where(np.isnan(z), GAP, np.searchsorted(self.cuts, z)).astype(np.int16)
+        return np.where(np.isnan(z), UNOBSERVED, np.searchsorted(self.cuts, z)).astype(np.int16)
 
     def clip_outliers(self, z: Array) -> Array:
         """Draw in the outliers among later training rows, as `fit` does among the first."""
@@ -282,8 +285,8 @@ class Numeric:
                     np.append(np.ones(len(old)), weights),
                 )
                 column._cut_again(counts)
-                codes = column.bin(column.standard(old)) if len(old) else np.array([GAP])
-        return column, np.append(codes, GAP).astype(np.int16)
+                codes = column.bin(column.standard(old)) if len(old) else np.array([UNOBSERVED])
+        return column, np.append(codes, UNOBSERVED).astype(np.int16)
 
     def _cut_again(self, counts: ValueCounts) -> None:
         bounds = _outlier_bounds(counts.values, counts.totals()) or (-np.inf, np.inf)
@@ -522,7 +525,9 @@ def distinct_texts(labels: Iterable[object]) -> list[str]:
     return texts
 
 
-def unknown_label(label: Any, known: list[Any], what: str) -> ValueError:
+def unknown_label(
+    label: Any, known: list[Any], what: str, source: str = "Training had"
+) -> ValueError:
     """Return the error for a label that is not `known`. It suggests only a like spelling.
 
     For True, or for 0, the nearest of "no" and "yes" would be a guess at the meaning.
@@ -531,4 +536,4 @@ def unknown_label(label: Any, known: list[Any], what: str) -> ValueError:
         return unknown_name(label, known, what)
     listed = ", ".join(map(repr, known[:_MOST_LISTED]))
     more = ", …" if len(known) > _MOST_LISTED else ""
-    return ValueError(f"Unknown {what} {label!r}. Training had {listed}{more}.")
+    return ValueError(f"Unknown {what} {label!r}. {source} {listed}{more}.")

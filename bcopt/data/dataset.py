@@ -14,7 +14,7 @@ from tqdm import tqdm
 from bcopt import limits
 from bcopt.aliases import Arc, Array, Name
 from bcopt.arguments import one_of, unknown_name
-from bcopt.data.columns import Numeric, ValueCounts, cut_points
+from bcopt.data.columns import Column, Numeric, ValueCounts, cut_points
 from bcopt.data.encoding import (
     ColumnOptions,
     WeightRule,
@@ -30,6 +30,7 @@ from bcopt.data.table import Counts, EncodedTable
 T = TypeVar("T")
 
 DENSITIES = ("auto", "discrete", "gaussian", "kde", "flexible", "student")
+KERNELS = ("kde", "flexible")
 QUIET_SECONDS = 1.0  # work that ends sooner needs no progress bar
 
 
@@ -41,6 +42,11 @@ class Nodes:
         self.target = target
         self.attributes = self.names if target is None else self.names[:-1]
         self._positions = {name: v for v, name in enumerate(self.names)}
+
+    @classmethod
+    def of(cls, columns: Iterable[Column], target: Name | None) -> "Nodes":
+        names = [column.name for column in columns]
+        return cls(names if target is None else [*names, target], target)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -65,13 +71,14 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Settings:
-    """The classifier's arguments of these names, and a seed drawn from its `random_state`."""
+    """An estimator's arguments of these names, and a seed drawn from its `random_state`."""
 
     density: str
     smoothing: str | float
     seed: int
     n_jobs: int | None
     verbose: bool = False
+    missing: str = "category"
     unused_classes: int = 0  # that the dtype of y declares, and no row has
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any], label: str = "") -> list[T]:
@@ -110,6 +117,14 @@ def checked_settings(
     return Settings(density, smoothing, seed, n_jobs, bool(verbose))
 
 
+class IncompleteTableError(ValueError):
+    """A parent-set score has met missing values. A solve answers this with structural EM."""
+
+    def __init__(self, message: str, reads_numbers: bool = False) -> None:
+        super().__init__(message)
+        self.reads_numbers = reads_numbers  # whether the score does, and not only their bins
+
+
 class Dataset:
     """The training rows of one fit: what `m.data` is, and what a measure or score receives.
 
@@ -135,10 +150,9 @@ class Dataset:
         self.X = X
         self.target = table.target
         self.classes = table.classes[:0] if table.target is None else table.classes
-        self.attributes = tuple(column.name for column in table.columns)
-        self.nodes = self.attributes if table.target is None else (*self.attributes, table.target)
+        self._nodes = Nodes.of(table.columns, table.target)
+        self.attributes, self.nodes = self._nodes.attributes, self._nodes.names
         self.seed = settings.seed
-        self._nodes = Nodes(self.nodes, self.target)
 
     @classmethod
     def from_table(
@@ -153,7 +167,7 @@ class Dataset:
         discretizer: str | Mapping[Name, Sequence[float]] = "mdlp",
         bins: int = 5,
         smoothing: str | float = "hierarchical",
-        missing: str = "category",
+        missing: str = "auto",
         n_jobs: int | None = None,
         verbose: bool = False,
         random_state: Any = 0,
@@ -172,9 +186,11 @@ class Dataset:
         sample_weight : array, optional
             How many rows each row counts as, fractions too: they are never scaled. Rows of weight
             0 are left out of the result.
-        class_weight, density, categorical, discretizer, bins, smoothing, missing
+        class_weight, density, categorical, discretizer, bins, smoothing
             As for `BayesNetClassifier`. MDLP needs a class, so without one its place is taken by
             quantile bins.
+        missing : {"auto", "category", "impute", "ignore"}
+            As for `BayesNetClassifier`. "auto" is "category" with a class, and "ignore" without.
         n_jobs, verbose, random_state, keep
             As for `BayesNetClassifier`.
 
@@ -195,6 +211,8 @@ class Dataset:
         """
         settings = checked_settings(density, smoothing, random_state, n_jobs, verbose)
         always_cut = density == "auto" or y is None
+        if missing == "auto":
+            missing = "ignore" if y is None else "category"
         options = ColumnOptions.checked(categorical, missing, discretizer, bins, always_cut, keep)
         return encode_dataset(X, y, sample_weight, class_weight, options, settings)[0]
 
@@ -242,6 +260,24 @@ class Dataset:
         """
         return Dataset(self.X.iloc[rows], self._counts.take(rows), self._settings)
 
+    def _require_complete(self, child: int, sets: Array, reads_numbers: bool) -> None:
+        """Refuse to score families with missing values, unless those count as a category.
+
+        A parent that is sometimes missing cannot screen off its own parents, so any score of the
+        table as it stands would invent arcs. So would the mean in place of a missing number.
+        """
+        table = self._counts.table
+        refused = np.flatnonzero(table.incomplete).tolist()
+        if self._settings.missing != "ignore":
+            refused = [v for v in refused if reads_numbers and v in table.continuous]
+        if (v := next((v for v in refused if v == child or (sets == v).any()), None)) is not None:
+            raise IncompleteTableError(
+                f"Column {self.nodes[v]!r} has missing values, and scores of such a table invent "
+                "arcs. Use bcopt.solve, near_optimal or BayesNet, which complete it by structural "
+                "EM, or score only the complete rows, as from X.dropna().",
+                reads_numbers,
+            )
+
 
 def encode_dataset(
     X: Any,
@@ -254,7 +290,7 @@ def encode_dataset(
     scale_up: bool = False,
 ) -> tuple[Dataset, WeightRule]:
     """Learn the columns and encode the rows. `all_classes` may hold classes that `y` lacks."""
-    frame = as_frame(X)
+    frame, settings = as_frame(X), replace(settings, missing=options.missing)
     target, classes, labels = encode_target(y, frame)
     if all_classes is not None:
         classes, labels = all_classes, class_positions(classes, all_classes)[labels]

@@ -15,7 +15,8 @@ from bcopt import limits
 from bcopt.aliases import Array, Name
 from bcopt.arguments import listed, one_of, unknown_name, whole_number
 from bcopt.data import cleaning
-from bcopt.data.columns import GAP, Categorical, Column, Numeric, unknown_label
+from bcopt.data.columns import UNOBSERVED, Categorical, Column, Numeric, unknown_label
+from bcopt.data.numerals import EXACT_INTEGERS
 from bcopt.data.table import EncodedRows
 
 DISCRETIZERS = ("mdlp", "quantile", "uniform")
@@ -25,7 +26,7 @@ _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 @dataclass(frozen=True)
 class ColumnOptions:
-    """The classifier's arguments about columns, checked."""
+    """An estimator's arguments about columns, checked."""
 
     categorical: str | Collection[Name]
     missing: str
@@ -33,6 +34,7 @@ class ColumnOptions:
     own_cuts: Mapping[Name, Any]
     bins: int
     keep: str | Collection[Name]
+    integers_as_labels: bool = False  # whether a column of a few integers is categorical
 
     @classmethod
     def checked(
@@ -237,18 +239,29 @@ def fit_columns(
     column: Column
     for v, (name, series) in enumerate(frame.items()):
         if name in left_out:
-            column, rows.codes[v] = Categorical(name, [], GAP), GAP
+            column, rows.codes[v] = Categorical(name, [], UNOBSERVED), UNOBSERVED
         elif name not in categorical and _is_numeric(name, series):
             discretizer = own_cuts.get(name, options.discretizer)
             column, rows.values[v], rows.codes[v] = Numeric.fit(
                 name, series, labels, uneven, options.missing, discretizer, options.bins
             )
+            if options.integers_as_labels and _has_few_integers(column):
+                integers = pd.to_numeric(series).astype("Int64")
+                column, rows.codes[v] = Categorical.fit(name, integers, uneven, options.missing)
+                column.numeric = True
+                del rows.values[v]
         elif name in own_cuts:
             raise ValueError(f"discretizer has cut points for {name!r}, which is categorical.")
         else:
             column, rows.codes[v] = Categorical.fit(name, series, uneven, options.missing)
         columns.append(column)
     return columns, rows
+
+
+def _has_few_integers(column: Numeric) -> bool:
+    if not (column.integer and column.levels) or column.own_cuts is not None:
+        return False
+    return max(map(abs, column.levels)) < EXACT_INTEGERS
 
 
 def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:
@@ -314,8 +327,10 @@ def with_fitted_types(columns: list[Column], frame: pd.DataFrame) -> pd.DataFram
     """Return new rows with numbers in place of text, in the columns that are numeric."""
     frame = frame.copy(deep=False)
     for v, (column, dtype) in enumerate(zip(columns, frame.dtypes, strict=True)):
-        if isinstance(column, Numeric) and not pd.api.types.is_numeric_dtype(dtype):
-            numbers = cleaning.as_numbers(frame.iloc[:, v], column.centre).to_numpy()
+        is_numeric = isinstance(column, Numeric) or column.numeric
+        if is_numeric and not pd.api.types.is_numeric_dtype(dtype):
+            centre = column.centre if isinstance(column, Numeric) else column.levels[0]
+            numbers = cleaning.as_numbers(frame.iloc[:, v], centre).to_numpy()
             frame.isetitem(
                 v, np.full(len(frame), np.nan) if _holds_labels(column, numbers) else numbers
             )

@@ -95,6 +95,12 @@ class EncodedTable:
         return [v for v in self.continuous if self.columns[v].levels is None]
 
     @cached_property
+    def incomplete(self) -> Array:
+        """Whether each attribute is unobserved in some of the rows, but not in all."""
+        unobserved = self.rows.codes < 0
+        return np.asarray(unobserved.any(axis=1) & ~unobserved.all(axis=1))
+
+    @cached_property
     def fingerprints(self) -> Array:
         """A number for each row, which rows share if their attributes are the same."""
         prints = np.zeros(len(self))

@@ -14,12 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bcopt.aliases import Array, Name
 from bcopt.data.cleaning import could_count_rows
 from bcopt.data.columns import Categorical, unknown_label
-from bcopt.data.dataset import Dataset
+from bcopt.data.dataset import KERNELS, Dataset
 from bcopt.data.encoding import WeightRule, as_frame, with_fitted_types
 from bcopt.data.table import Counts
+from bcopt.milp.formulation import Formulation
 from bcopt.network.discriminative import weighted_networks
 from bcopt.network.generative import Choice, choose, fit_network, with_steadier_weights
 from bcopt.network.network import Fit, UpdateRule, contrast_of, rival_classes
+from bcopt.network.sampling import completed_for
 from bcopt.scores.information import class_information, conditional_information
 from bcopt.solver.backends import checked_solver
 from bcopt.solver.solution import Solution
@@ -29,14 +31,12 @@ _REMAINDER = "(mixture)"  # the column of `explain` for what belongs to no one n
 
 # True where a fit is one of many, as in a study, so that Ctrl-C must end more than that fit.
 ONE_OF_MANY = ContextVar("ONE_OF_MANY", default=False)
-KERNELS = ("kde", "flexible")
 _IMPORTANCE_ROWS = 500  # enough for a mean, and quick to explain
 
 
-class Predictor(ClassifierMixin, BaseEstimator):
-    """The log-score of a class is the mean of those of one or more fits."""
+class NetworkEstimator(BaseEstimator):
+    """An estimator that holds one or more fits, and checks new rows against them."""
 
-    classes_: Array
     _fits: list[Fit]
 
     def __sklearn_tags__(self) -> Any:
@@ -56,12 +56,43 @@ class Predictor(ClassifierMixin, BaseEstimator):
         -------
         self
         """
-        for name, resolved in (("formulation", resolve), ("solver", checked_solver)):
+        for name, resolved in (("formulation", self._resolve), ("solver", checked_solver)):
             if hasattr(self, name) and any(key.startswith(f"{name}__") for key in params):
                 params[name] = resolved(params.get(name, getattr(self, name)))
         if hasattr(self, "formulation"):
             _check_formulation_arguments(params)
         return super().set_params(**params)
+
+    def _resolve(self, formulation: Any) -> Formulation:
+        return resolve(formulation)
+
+    def _set_fits(self, fits: list[Fit]) -> None:
+        """Keep these fits, which share their columns and classes."""
+        names = fits[0].names
+        self._fits, self.n_features_in_ = fits, len(names)
+        if fits[0].named and _all_text(names):
+            self.feature_names_in_ = np.array(names, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _checked_frame(self, X: Any, fit: Fit | None = None) -> pd.DataFrame:
+        """Check a table's columns as scikit-learn does, and also where the names are not text."""
+        check_is_fitted(self)
+        fit, frame = fit or self._fits[0], as_frame(X)
+        if hasattr(X, "columns") and fit.named and list(frame.columns) != fit.names:
+            frame = _apart_from_left_out(frame, fit)
+        names = list(frame.columns) if hasattr(X, "columns") else None
+        shown = frame if names and _all_text(names) else np.empty((0, frame.shape[1]))
+        validate_data(self, shown, reset=False, skip_check_array=True)
+        if names and fit.named and names != fit.names:
+            raise ValueError(f"The columns must be those of the fit, in order: {fit.names}.")
+        return with_fitted_types(fit.columns, frame)
+
+
+class Predictor(ClassifierMixin, NetworkEstimator):
+    """The log-score of a class is the mean of those of one or more fits."""
+
+    classes_: Array
 
     def predict(self, X: Any) -> Array:
         """Return the most probable class of each row.
@@ -154,26 +185,8 @@ class Predictor(ClassifierMixin, BaseEstimator):
         return np.mean([fit.importances() for fit in self._fits], axis=0)
 
     def _set_fits(self, fits: list[Fit]) -> None:
-        """Predict with these fits, which share their columns and classes."""
-        names = fits[0].names
-        self._fits, self.classes_, self.n_features_in_ = fits, fits[0].classes, len(names)
-        if fits[0].named and _all_text(names):
-            self.feature_names_in_ = np.array(names, dtype=object)
-        elif hasattr(self, "feature_names_in_"):
-            del self.feature_names_in_
-
-    def _checked_frame(self, X: Any, fit: Fit | None = None) -> pd.DataFrame:
-        """Check a table's columns as scikit-learn does, and also where the names are not text."""
-        check_is_fitted(self)
-        fit, frame = fit or self._fits[0], as_frame(X)
-        if hasattr(X, "columns") and fit.named and list(frame.columns) != fit.names:
-            frame = _apart_from_left_out(frame, fit)
-        names = list(frame.columns) if hasattr(X, "columns") else None
-        shown = frame if names and _all_text(names) else np.empty((0, frame.shape[1]))
-        validate_data(self, shown, reset=False, skip_check_array=True)
-        if names and fit.named and names != fit.names:
-            raise ValueError(f"The columns must be those of the fit, in order: {fit.names}.")
-        return with_fitted_types(fit.columns, frame)
+        super()._set_fits(fits)
+        self.classes_ = fits[0].classes
 
     def _class_code(self, label: Any) -> int | None:
         labels = self.classes_.tolist()
@@ -231,9 +244,9 @@ class Plan(NamedTuple):
     weighted: bool
     pooling: str
     named: bool
-    missing: str
     weight_rule: WeightRule
     local_factors: bool
+    em_deadline: float | None  # until which EM may fit the factors, if it chose the structure
 
 
 def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Plan) -> Fit:
@@ -250,8 +263,13 @@ def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Pla
             # Pooling tempers the networks already, and a fixed smoothing is kept as it is asked.
             may_dilute = len(structures) == 1 and isinstance(settings.smoothing, str)
             choice = choose(counts, settings, structures[0][0], may_dilute)
+        fitted_to = counts
+        if plan.em_deadline is not None:
+            fitted_to = completed_for(counts, settings, structures[0][0], choice, plan.em_deadline)
         networks = [
-            replace(fit_network(counts, settings, adjacency, choice), class_weights=class_weights)
+            replace(
+                fit_network(fitted_to, settings, adjacency, choice), class_weights=class_weights
+            )
             for adjacency, class_weights in structures
         ]
         density = choice.density
@@ -260,7 +278,9 @@ def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Pla
     if not plan.weighted and density not in KERNELS:
         copies = np.full(len(table.classes), counts.times_entered)
         auto = settings.density == "auto"
-        update_rule = UpdateRule(plan.weight_rule, settings.smoothing, plan.missing, copies, auto)
+        update_rule = UpdateRule(
+            plan.weight_rule, settings.smoothing, settings.missing, copies, auto
+        )
     # In a table of one column in which being missing is a category, a blank row is that category.
     first = table.columns[0]
     missing_is_all = isinstance(first, Categorical) and first.missing_code == len(first.levels)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bcopt.aliases import Array, Name
 from bcopt.arguments import one_of
-from bcopt.data.dataset import Dataset, checked_settings, encode_dataset
+from bcopt.data.dataset import KERNELS, Dataset, checked_settings, encode_dataset
 from bcopt.data.encoding import (
     ColumnOptions,
     WeightRule,
@@ -19,7 +19,6 @@ from bcopt.data.encoding import (
     with_late_labels,
 )
 from bcopt.estimators.base import (
-    KERNELS,
     Plan,
     Predictor,
     fit_networks,
@@ -27,14 +26,14 @@ from bcopt.estimators.base import (
     pass_on_interrupt,
 )
 from bcopt.graphs import markov_blanket
-from bcopt.milp.formulation import Formulation, complete_model
+from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.generative import updated
 from bcopt.network.network import POOLINGS
 from bcopt.search.budgets import run_for_a_classifier
 from bcopt.search.task import Task
 from bcopt.solver.backends import Solver, checked_solver
-from bcopt.solving import resolve
+from bcopt.solving import pyomo_model, resolve
 
 
 def _can_update(model: "BayesNetClassifier") -> bool:
@@ -79,7 +78,7 @@ class BayesNetClassifier(Predictor):
         A number is added to every count, the class prior's included.
     missing : {"category", "impute", "ignore"}
         A missing category is a value; or missing values become the mode or the mean; or they
-        are left out of the counts, and summed out at prediction.
+        are summed out at prediction, and a parent-set score is maximised by structural EM.
     weights : bool or "auto"
         Whether to weight the factors for the likelihood of the class. The network is then a
         conditional model and no joint distribution. "auto" does so if the search asks for it.
@@ -189,7 +188,7 @@ class BayesNetClassifier(Predictor):
         ValueError
             If an argument or a cell cannot be used. The message names it.
         """
-        return self._fit(X, y, sample_weight)
+        return self._fit_afresh(X, y, sample_weight)
 
     @available_if(_can_update)  # type: ignore[untyped-decorator]
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -226,7 +225,7 @@ class BayesNetClassifier(Predictor):
             )
         classes = None if classes is None else sorted_classes(classes)
         if not hasattr(self, "classes_"):
-            return self._fit(X, y, sample_weight, classes)
+            return self._fit_afresh(X, y, sample_weight, classes)
         if classes is not None and classes.tolist() != self.classes_.tolist():
             raise ValueError(
                 f"`classes={classes.tolist()}` is not the same as on the first call to "
@@ -238,7 +237,7 @@ class BayesNetClassifier(Predictor):
         self._set_fits([updated(fit, frame, _required(y), sample_weight)])
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:
+    def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:
         formulation = resolve(self.formulation)
         solver, started = checked_solver(self.solver), perf_counter()
         weighted = _is_weighted(self.weights, formulation)
@@ -255,9 +254,9 @@ class BayesNetClassifier(Predictor):
         found = run_for_a_classifier(formulation, task)
 
         structures = [(data._nodes.adjacency(each.arcs), weight) for each, weight in found]
-        plan = Plan(
-            weighted, pooling, hasattr(X, "columns"), self.missing, weight_rule, self.local_factors
-        )
+        em_deadline = None if task._completed is None else task._deadline
+        named = hasattr(X, "columns")
+        plan = Plan(weighted, pooling, named, weight_rule, self.local_factors, em_deadline)
         fit, graph = fit_networks(data, structures, plan), graph_of_solution(data, found[0][0])
         blanket = sorted({v for arcs, _ in structures for v in markov_blanket(arcs, -1).tolist()})
 
@@ -286,7 +285,8 @@ class BayesNetClassifier(Predictor):
 
         No cut is left implicit and no parent set is dropped. Variables are indexed by position,
         and ``model.legend`` gives each position's name. A second objective is there as
-        ``model.then``, deactivated. A search's own additions are not.
+        ``model.then``, deactivated. A search's own additions are not. Where a fit would run
+        structural EM, so does this, and the model is the last round's.
 
         Parameters
         ----------
@@ -303,7 +303,7 @@ class BayesNetClassifier(Predictor):
             If the complete model would pass a size limit.
         """
         data, _ = self._dataset(X, y)
-        return complete_model(resolve(self.formulation), data, checked_solver(self.solver).tighten)
+        return pyomo_model(resolve(self.formulation), data, self.solver)
 
     def _dataset(
         self, X: Any, y: Any, sample_weight: Any = None, classes: Array | None = None

@@ -3,13 +3,14 @@
 `strict_json` has checked each value's type. What is left are shapes, ranges and references.
 """
 
+import math
 from typing import Any
 
 import networkx as nx
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.data.columns import GAP, Categorical, Column, Numeric
+from bcopt.data.columns import UNOBSERVED, Categorical, Column, Numeric
 from bcopt.data.dataset import DENSITIES
 from bcopt.data.encoding import MISSING
 from bcopt.data.table import EncodedRows
@@ -31,8 +32,9 @@ def require(condition: Any, fault: str) -> None:
 
 def check(record: records.Fit, fit: Fit) -> None:
     """Raise ValueError, naming the first fault."""
-    nodes, classes = [*fit.names, record.target], record.classes.size
-    require(len(set(nodes)) == len(nodes) > 1, "columns are missing or share a name")
+    nodes, classes = list(fit.nodes.names), record.classes.size
+    require(len(set(nodes)) == len(nodes) and fit.columns, "columns are missing or share a name")
+    require(fit.target is not None or classes == 1, "it has classes, and no target")
     require(
         record.classes.ndim == 1 and len(set(record.classes)) == classes > 0, "classes must differ"
     )
@@ -41,7 +43,6 @@ def check(record: records.Fit, fit: Fit) -> None:
     )
     mentioned = {*record.selected_features, *(v for a in record.arcs for v in (a.parent, a.child))}
     require(mentioned <= set(nodes), "an arc or a selected feature is no column")
-    require(0 <= record.chosen_solution < len(record.solutions), "the chosen solution is missing")
     require(record.networks, "it has no network")
     require(record.density in DENSITIES, "the density is unknown")
     require(record.pooling in POOLINGS, "the pooling is unknown")
@@ -77,7 +78,9 @@ def _codes(array: Array, sizes: list[int], count: int, least: int = 0) -> bool:
 
 def _sound_column(column: Column) -> bool:
     if isinstance(column, Categorical):
-        return GAP <= column.missing_code <= len(set(column.levels)) == len(column.levels)
+        if column.numeric and {type(level) for level in column.levels} != {int}:
+            return False
+        return UNOBSERVED <= column.missing_code <= len(set(column.levels)) == len(column.levels)
     scalars = np.array([column.centre, column.scale, column.fill or 0, *(column.extent or ())])
     levels = np.array(column.levels or [], dtype=float)
     return (
@@ -151,7 +154,8 @@ def _check_network(network: Network, columns: list[Column], classes: int) -> Non
     row = EncodedRows(np.zeros((len(columns), 1), np.int16), values)
     with np.errstate(all="ignore"):
         scores = network.log_scores(row, joint=True)
-    require(np.isfinite(scores).all(), "a network gives no probabilities")
+    is_ruled_out = np.isneginf(scores) & any(map(_is_declared, network.factors))
+    require((np.isfinite(scores) | is_ruled_out).all(), "a network gives no probabilities")
 
 
 def _sound_factor(factor: Factor, columns: list[Column], classes: int) -> bool:
@@ -175,16 +179,24 @@ def _sound_factor(factor: Factor, columns: list[Column], classes: int) -> bool:
     return _sound_groups(factor, contexts, width)
 
 
+def _is_declared(factor: Factor) -> bool:
+    """Whether a factor is a table without smoothing, which must then fill every context."""
+    if not isinstance(factor, ProbabilityTable) or factor.strength or factor.hierarchical:
+        return False
+    filled = {tuple(cell) for cell in factor.cells[:-1, factor.counts > 0].T.tolist()}
+    return len(filled) == math.prod(factor.sizes[:-1]) and bool((factor.cells >= 0).all())
+
+
 def _sound_table(table: ProbabilityTable, sizes: list[int]) -> bool:
     count = table.counts.size
     return (
         list(table.sizes) == sizes
-        and _codes(table.cells, sizes, count, least=GAP)
+        and _codes(table.cells, sizes, count, least=UNOBSERVED)
         and bool((table.cells[-1] >= 0).all())
         and _codes(table.labels[None], [table.width], count)
         and _numbers(table.counts, count, least=0)
         and (table.squares is None or _numbers(table.squares, count, least=_LEAST_POSITIVE))
-        and 0 < table.strength < np.inf
+        and (0 < table.strength < np.inf or _is_declared(table))
         and 0 < (table.class_strength or 1) < np.inf
         and 0 <= table.blur <= _MOST_BLUR
         and 0 <= table.dilution <= 1
@@ -195,7 +207,7 @@ def _sound_rows(rows: FamilyRows, dimension: int, contexts: list[int], width: in
     count = rows.weights.size
     return (
         _numbers(np.nan_to_num(rows.points, posinf=np.inf, neginf=np.inf), count, dimension)
-        and _codes(rows.codes, contexts, count, least=GAP)
+        and _codes(rows.codes, contexts, count, least=UNOBSERVED)
         and _codes(rows.labels[None], [width], count)
         and _numbers(rows.weights, count, least=_LEAST_POSITIVE)
     )

@@ -1,6 +1,7 @@
 """Between the objects that predict and the model file's records: each part there, and back."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from inspect import signature
 from typing import Any, TypeVar
@@ -11,9 +12,12 @@ import numpy as np
 from bcopt.aliases import Name
 from bcopt.data.columns import Categorical, Column, Numeric
 from bcopt.data.encoding import WeightRule
+from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.io import consistency, records, strict_json
+from bcopt.io.consistency import require
 from bcopt.network.densities import Continuous, FamilyRows, Gaussian, Group, Kernel, Student
+from bcopt.network.fitted import FittedNetwork
 from bcopt.network.local_factors import Bumps, LocalFactors, Scope, Vote, Warp
 from bcopt.network.network import Factor, Fit, Network, Tallies, UpdateRule
 from bcopt.network.tables import ProbabilityTable
@@ -42,26 +46,32 @@ def _copy(source: Any, cls: Callable[..., T], /, **others: Any) -> T:
     return cls(**{name: getattr(source, name) for name in alike}, **others)
 
 
-def fit_record(model: BayesNetClassifier) -> records.Fit:
-    (fit,) = model._fits
-    strengths = model.graph_.edges(data="strength")
+def fit_record(model: BayesNet | BayesNetClassifier | FittedNetwork) -> records.Fit:
+    """A network by itself has no solves, and its arcs have no strengths."""
+    if isinstance(model, FittedNetwork):
+        alone = replace(model._network, class_weights=np.ones(len(model._fit.classes)))
+        fit = replace(model._fit, networks=[alone], update_rule=None)
+        strengths, solutions, chosen = [], [], 0
+    else:
+        (fit,), strengths = model._fits, model.graph_.edges(data="strength")
+        solutions, chosen = model.solutions_, model.solutions_.index(model.solution_)
     return _copy(
         fit,
         records.Fit,
         named_columns=fit.named,
         columns=[_column_record(column) for column in fit.columns],
         arcs=[records.Arc(parent=u, child=v, strength=x) for u, v, x in strengths],
-        selected_features=model.selected_features_,
+        selected_features=getattr(model, "selected_features_", []),
         feature_importances=fit.importances(),
         networks=[_network_record(network) for network in fit.networks],
         updating=_updating_record(fit.update_rule) if fit.update_rule else None,
-        chosen_solution=model.solutions_.index(model.solution_),
-        solutions=[_solution_record(solution) for solution in model.solutions_],
+        chosen_solution=chosen,
+        solutions=[_solution_record(solution) for solution in solutions],
     )
 
 
-def restore(model: BayesNetClassifier, record: records.Fit) -> None:
-    """Give `model` the fit of a file, or raise ValueError if that is inconsistent."""
+def restored_fit(record: records.Fit) -> Fit:
+    """Return the fit of a file, or raise ValueError if that is inconsistent."""
     fit = Fit(
         columns=[_column(column) for column in record.columns],
         named=record.named_columns,
@@ -75,12 +85,21 @@ def restore(model: BayesNetClassifier, record: records.Fit) -> None:
         shares=record.feature_importances,
     )
     consistency.check(record, fit)
+    return fit
+
+
+def restore(model: BayesNet | BayesNetClassifier, record: records.Fit) -> None:
+    """Give an estimator the fit of a file, and its solves."""
+    fit, is_classifier = restored_fit(record), isinstance(model, BayesNetClassifier)
+    require(is_classifier == (fit.target is not None), "the class does not fit the estimator")
+    require(0 <= record.chosen_solution < len(record.solutions), "the chosen solution is missing")
     model._set_fits([fit])
     model.solutions_ = [_solution(solution, record.target) for solution in record.solutions]
     model.solution_ = model.solutions_[record.chosen_solution]
-    model.selected_features_ = record.selected_features
+    if is_classifier:
+        model.selected_features_ = record.selected_features
     model.graph_ = nx.DiGraph(target=record.target)
-    model.graph_.add_nodes_from([*fit.names, record.target])
+    model.graph_.add_nodes_from(fit.nodes.names)
     model.graph_.add_edges_from((a.parent, a.child, {"strength": a.strength}) for a in record.arcs)
 
 
@@ -92,7 +111,7 @@ def _column_record(column: Column) -> records.Categorical | records.Numeric:
 
 def _column(r: records.Categorical | records.Numeric) -> Column:
     if isinstance(r, records.Categorical):
-        return Categorical(r.name, r.levels, r.gap_code)
+        return Categorical(r.name, r.levels, r.gap_code, numeric=r.numeric)
     return _copy(r, Numeric, fill=r.gap_value)
 
 

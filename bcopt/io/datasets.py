@@ -73,6 +73,14 @@ def load_table(
     return X.reset_index(drop=True), y.reset_index(drop=True)
 
 
+def load_nodes(source: str, keep: str | Collection[str] = (), **options: Any) -> pd.DataFrame:
+    """Load a table without a class, and leave out what `load_table` does."""
+    table, _ = read_source(source, Options(**options))
+    kept = list(table) if isinstance(keep, str) and keep == "all" else listed(keep)
+    require_columns(list(table), kept)
+    return table.drop(columns=cleaning.row_counters(table, kept)).reset_index(drop=True)
+
+
 def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd.Series]]:
     """Load every table in a folder, with its last column as the target.
 

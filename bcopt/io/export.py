@@ -20,7 +20,7 @@ from pyomo.repn.plugins.mps import ProblemWriter_mps
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt.data.columns import distinct_texts
-from bcopt.estimators.classifier import BayesNetClassifier
+from bcopt.estimators.base import NetworkEstimator
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io import strict_json
 from bcopt.io.storage import replacing, write_text
@@ -29,7 +29,7 @@ from bcopt.network.inference import Joint
 
 
 def export(
-    model: BayesNetClassifier | BayesNetEnsemble | FittedNetwork | nx.DiGraph,
+    model: NetworkEstimator | FittedNetwork | nx.DiGraph,
     path: str | PathLike[str],
     format: str | None = None,
 ) -> None:
@@ -37,7 +37,7 @@ def export(
 
     Parameters
     ----------
-    model : BayesNetClassifier, BayesNetEnsemble, FittedNetwork or networkx.DiGraph
+    model : BayesNet, BayesNetClassifier, BayesNetEnsemble, FittedNetwork or networkx.DiGraph
         XMLBIF needs one unweighted network. It takes a density as its table on the model's bins,
         with a warning. An ensemble's graph has every member's arcs, with their mean strength.
     path : path
@@ -66,7 +66,7 @@ def export(
             f"Cannot export as {name!r}.{why} "
             "End the path in .xmlbif, .bifxml, .dot or .graphml, or give the format."
         )
-    if isinstance(model, BayesNetClassifier | BayesNetEnsemble):
+    if isinstance(model, NetworkEstimator):
         check_is_fitted(model)
     elif not isinstance(model, FittedNetwork | nx.DiGraph):
         raise TypeError(
@@ -77,7 +77,7 @@ def export(
 
 
 def graph_of(model: Any) -> nx.DiGraph:
-    """Return the graph of a classifier or a network, or the union of an ensemble's."""
+    """Return the graph of an estimator or a network, or the union of an ensemble's."""
     if isinstance(model, FittedNetwork):
         return model.graph
     if not isinstance(model, BayesNetEnsemble):
@@ -158,7 +158,7 @@ def _one_joint(model: Any) -> Joint:
     if isinstance(model, FittedNetwork):
         return model._joint
     fault = "is not a single fitted network"
-    if isinstance(model, BayesNetClassifier):
+    if isinstance(model, NetworkEstimator) and not isinstance(model, BayesNetEnsemble):
         (fit,) = model._fits
         first, *others = fit.networks
         if not others and first.weights is None:

@@ -9,33 +9,35 @@ import json
 from inspect import signature
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt import __version__, constraints, objectives, scores, search
+from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io import records, strict_json
 from bcopt.io.consistency import require
-from bcopt.io.conversion import fit_record, restore
+from bcopt.io.conversion import fit_record, restore, restored_fit
 from bcopt.io.storage import write_text
 from bcopt.milp.formulation import Formulation
 from bcopt.milp.model import describe
+from bcopt.network.fitted import FittedNetwork
 from bcopt.solver.backends import Highs, PyomoSolver
 
-Estimator = BayesNetClassifier | BayesNetEnsemble
+Savable = BayesNet | BayesNetClassifier | BayesNetEnsemble | FittedNetwork
 FORMAT, VERSION = "bcopt-model", 3
 # What reading a damaged file may raise.
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
-def save(model: Estimator, path: str | PathLike[str]) -> None:
-    """Write a fitted estimator to a JSON file, whole or not at all.
+def save(model: Savable, path: str | PathLike[str]) -> None:
+    """Write a fitted estimator, or one network, to a JSON file, whole or not at all.
 
     Parameters
     ----------
-    model : BayesNetClassifier or BayesNetEnsemble
+    model : BayesNet, BayesNetClassifier, BayesNetEnsemble or FittedNetwork
         Of your own functions in its formulation, only the names are kept.
     path : path
 
@@ -54,12 +56,13 @@ def save(model: Estimator, path: str | PathLike[str]) -> None:
     ...     bcopt.load(f"{folder}/iris.json").predict(X[:1]).tolist()
     ['setosa']
     """
-    if type(model) not in (BayesNetClassifier, BayesNetEnsemble):
+    if type(model) not in get_args(Savable):
         raise TypeError(
-            f"save takes a BayesNetClassifier or a BayesNetEnsemble, not {type(model).__name__}. "
+            f"save takes one of bcopt's estimators or networks, not {type(model).__name__}. "
             "Of a Pipeline or a search, save the estimator inside."
         )
-    check_is_fitted(model)
+    if not isinstance(model, FittedNetwork):
+        check_is_fitted(model)
     stored = _encode(model)
     document = {
         "format": FORMAT,
@@ -72,7 +75,7 @@ def save(model: Estimator, path: str | PathLike[str]) -> None:
     write_text(path, text + "\n")
 
 
-def load(path: str | PathLike[str]) -> Estimator:
+def load(path: str | PathLike[str]) -> Savable:
     """Read an estimator that `save` wrote. No code from the file is run.
 
     Parameters
@@ -81,7 +84,7 @@ def load(path: str | PathLike[str]) -> Estimator:
 
     Returns
     -------
-    BayesNetClassifier or BayesNetEnsemble
+    BayesNet, BayesNetClassifier, BayesNetEnsemble or FittedNetwork
         It gives the probabilities that the saved one gave.
 
     Raises
@@ -122,17 +125,23 @@ def _digest(stored: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _encode(model: Estimator) -> dict[str, Any]:
-    head = {"estimator": type(model).__name__, "parameters": _encode_arguments(model)}
+def _encode(model: Savable) -> dict[str, Any]:
+    parameters = {} if isinstance(model, FittedNetwork) else _encode_arguments(model)
+    head = {"estimator": type(model).__name__, "parameters": parameters}
     if isinstance(model, BayesNetEnsemble):
         return head | {"members": [_encode(member) for member in model.estimators_]}
     return head | {"fit": strict_json.encode_typed(fit_record(model), records.Fit)}
 
 
-def _decode(stored: dict[str, Any], version: int) -> Estimator:
+def _decode(stored: dict[str, Any], version: int) -> Savable:
+    if stored["estimator"] == "FittedNetwork":
+        fit = restored_fit(_record(stored, version))
+        return FittedNetwork(fit, fit.networks[0])
+    if stored["estimator"] == "BayesNet":
+        return _decode_as(BayesNet, stored, version)
     if stored["estimator"] != "BayesNetEnsemble":
-        return _decode_classifier(stored, version)
-    members = [_decode_classifier(member, version) for member in stored["members"]]
+        return _decode_as(BayesNetClassifier, stored, version)
+    members = [_decode_as(BayesNetClassifier, member, version) for member in stored["members"]]
     layouts = {(tuple(m.graph_), tuple(m.classes_), m._fits[0].named) for m in members}
     require(len(layouts) == 1, "an ensemble needs members with the same columns and classes")
     model = _construct(BayesNetEnsemble, stored["parameters"])
@@ -140,15 +149,17 @@ def _decode(stored: dict[str, Any], version: int) -> Estimator:
     return model
 
 
-def _decode_classifier(stored: dict[str, Any], version: int) -> BayesNetClassifier:
-    require(stored["estimator"] == "BayesNetClassifier", "the estimator is of an unknown kind")
-    if version == 1:
-        fit = records.migrated(strict_json.decode_typed(stored["fit"], records.FitV1, "fit"))
-    else:
-        fit = strict_json.decode_typed(stored["fit"], records.Fit, "fit")
-    model = _construct(BayesNetClassifier, stored["parameters"])
-    restore(model, fit)
+def _decode_as(cls: type, stored: dict[str, Any], version: int) -> Any:
+    require(stored["estimator"] == cls.__name__, "the estimator is of an unknown kind")
+    record, model = _record(stored, version), _construct(cls, stored["parameters"])
+    restore(model, record)
     return model
+
+
+def _record(stored: dict[str, Any], version: int) -> records.Fit:
+    if version == 1:
+        return records.migrated(strict_json.decode_typed(stored["fit"], records.FitV1, "fit"))
+    return strict_json.decode_typed(stored["fit"], records.Fit, "fit")
 
 
 # An estimator's arguments. Only bcopt's own parts are rebuilt, by name, from this list.

@@ -32,6 +32,7 @@ class Categorical(Record, kind="categorical"):
     name: Name
     levels: list[Any]
     gap_code: int
+    numeric: bool = False  # since version 3
 
 
 class Numeric(Record, kind="numeric"):
@@ -209,7 +210,7 @@ class Solution(Record, kind="solution"):
 
 
 class Fit(Record, kind="fit"):
-    target: Name
+    target: Name  # None if there is no class, since version 3
     classes: Array
     named_columns: bool
     columns: list[Categorical | Numeric]

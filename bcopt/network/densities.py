@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.data.columns import GAP, degrees_of_freedom
+from bcopt.data.columns import UNOBSERVED, degrees_of_freedom
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 
 # The rows of one family
@@ -98,7 +98,9 @@ class FamilyRows:
         """
         rows = self
         if (is_training_row := ~np.isnan(self.fingerprints)).any():
-            rows = replace(self, codes=np.where(is_training_row, GAP, self.codes)).condensed()
+            rows = replace(
+                self, codes=np.where(is_training_row, UNOBSERVED, self.codes)
+            ).condensed()
         return rows.take(np.isnan(rows.fingerprints))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -179,10 +181,15 @@ class Gaussian:
         expected = self.mean[-1] + (points[:, parents] - self.mean[parents]) @ slopes
         return -0.5 * (np.log(2 * np.pi * variance) + (points[:, -1] - expected) ** 2 / variance)
 
+    def full_line(self) -> tuple[float, Array, float]:
+        """Return the last coordinate's intercept, slopes and deviation, given all the others."""
+        slopes, variance = self.line(list(range(len(self.mean) - 1)))
+        return self.mean[-1] - slopes @ self.mean[:-1], slopes, variance**0.5
+
     def draw(self, parents: Array, rng: np.random.Generator) -> Array:
         """Draw the last coordinate for each row of the others."""
-        slopes, variance = self.line(list(range(parents.shape[1])))
-        return rng.normal(self.mean[-1] + (parents - self.mean[:-1]) @ slopes, np.sqrt(variance))
+        intercept, slopes, scale = self.full_line()
+        return rng.normal(intercept + parents @ slopes, scale)
 
 
 # Kernel densities
@@ -368,6 +375,16 @@ class Continuous:
         groups = _groups(rows, len(self.groups[0].components), Gaussian.fit)
         return replace(self, groups=groups, condensed=rows.condensed())
 
+    def lines_of(self, rows: EncodedRows, labels: Array) -> tuple[Array, Array, Array]:
+        """Return each row's intercept, slopes and standard deviation, under Gaussian components."""
+        intercept, scale = np.zeros(len(rows)), np.ones(len(rows))
+        slopes = np.zeros((len(rows), len(self.numeric)))
+        for k, gaussian, members in self._in_force(rows.codes[list(self.categorical)]):
+            assert isinstance(gaussian, Gaussian)
+            chosen = members & (labels == k) if self.by_class else members
+            intercept[chosen], slopes[chosen], scale[chosen] = gaussian.full_line()
+        return intercept, slopes, scale
+
     def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
         """Draw the child for rows that have its parents."""
         parents = np.array([rows.values[v] for v in self.numeric]).reshape(-1, len(rows)).T
@@ -466,6 +483,11 @@ class Student:
     by_class: bool = True  # if not, all rows are of one class
     condensed: FamilyRows | None = None  # what `partial_fit` adds to
 
+    @property
+    def numeric(self) -> tuple[int, ...]:
+        """The numeric parents, which are all of them."""
+        return self.parents
+
     @classmethod
     def fit(cls, counts: Counts, child: int, parents: Sequence[int], shared: bool) -> "Student":
         moments = Moments.of(counts, [*parents, child])
@@ -496,13 +518,18 @@ class Student:
         scale = np.broadcast_to(np.sqrt(variance), len(self.means))
         return (line * self.means).sum(axis=1), -line[:, :-1], scale
 
-    def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
-        """Draw the child for rows that have its parents."""
+    def lines_of(self, rows: EncodedRows, labels: Array) -> tuple[Array, Array, Array]:
+        """Return the same for each row."""
         k = labels if self.by_class else np.zeros_like(labels)
         intercept, slopes, scale = self.lines()
-        drawn = intercept[k] + scale[k] * rng.standard_t(_DOF, len(rows))
+        return intercept[k], slopes[k], scale[k]
+
+    def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
+        """Draw the child for rows that have its parents."""
+        intercept, slopes, scale = self.lines_of(rows, labels)
+        drawn = intercept + scale * rng.standard_t(_DOF, len(rows))
         for i, v in enumerate(self.parents):
-            drawn += slopes[k, i] * rows.values[v]
+            drawn += slopes[:, i] * rows.values[v]
         return drawn
 
     def log_likelihood(self, rows: EncodedRows) -> Array:

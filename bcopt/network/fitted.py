@@ -9,21 +9,25 @@ from typing import Any, NamedTuple
 import networkx as nx
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 from sklearn.utils import check_random_state
 
 from bcopt.aliases import Array, Name
 from bcopt.arguments import require, whole_number
-from bcopt.data.columns import Numeric, cuts_in_units, distinct_texts
-from bcopt.data.dataset import Nodes
-from bcopt.data.encoding import as_frame
+from bcopt.data.columns import Categorical, Numeric, cuts_in_units, distinct_texts
+from bcopt.data.encoding import as_frame, encode, with_fitted_types
+from bcopt.data.table import EncodedRows
+from bcopt.network import inference
 from bcopt.network.densities import Continuous, Gaussian, Student
-from bcopt.network.inference import Evidence, Joint, draw, posterior
+from bcopt.network.inference import Joint, is_regression
 from bcopt.network.network import Fit, Network
+from bcopt.network.sampling import draw
+
+_LISTS = list, np.ndarray, pd.Index  # of nodes; a tuple may be one node's name
 
 
 class FittedNetwork:
-    """One network of a fitted classifier, to read and to question: ``clf.network_``.
+    """One network, to read and to question: an estimator's ``network_``, or from `read_network`.
 
     Where a classifier pools several networks, each answers by itself, so a query about the class
     can differ from `predict_proba`.
@@ -55,7 +59,7 @@ class FittedNetwork:
 
     def __init__(self, fit: Fit, network: Network) -> None:
         self._fit, self._network = fit, network
-        self._nodes = Nodes([*fit.names, fit.target], fit.target)
+        self._nodes = fit.nodes
         self.density = fit.density
 
     def __repr__(self) -> str:
@@ -126,8 +130,10 @@ class FittedNetwork:
         """
         return regression_frame(self._joint, self._nodes.position(node))
 
-    def query(self, node: Name, evidence: Mapping[Name, Any] | None = None) -> pd.Series:
-        """Return the distribution of a node, given the values of any others.
+    def query(
+        self, node: Name | list[Name], evidence: Mapping[Name, Any] | None = None
+    ) -> pd.Series:
+        """Return the distribution of a node, or the joint one of several, given any others.
 
         The class, given labels and numbers, gets what `predict_proba` gives for such a row. Any
         other answer is exact; where a density would have to be integrated out, the tables on the
@@ -135,7 +141,7 @@ class FittedNetwork:
 
         Parameters
         ----------
-        node : column name
+        node : column name, or list of them
             An attribute, or the target. A numeric attribute answers by bin.
         evidence : dict, Series or DataFrame of one row, optional
             A label, number or bin for each observed node. The others are unobserved. None
@@ -144,27 +150,110 @@ class FittedNetwork:
         Returns
         -------
         Series
-            The probability of each value.
+            The probability of each value, or for a list of each combination, on a MultiIndex.
 
         Raises
         ------
         ValueError
-            If a name or a label is unknown, or the answer would need too large a table.
+            If a name or a label is unknown, the evidence is impossible, or the answer would need
+            too large a table.
         """
-        if isinstance(node, list):
-            raise ValueError(f"A query asks for one node, not the list {node!r}.")
-        v = self._nodes.position(node)
-        known = Evidence.read(self._fit, self._nodes, {} if evidence is None else evidence)
-        if v in known.codes:
-            raise ValueError(f"{node!r} is both asked for and given. Leave it out of the evidence.")
-        network = self._network
-        as_predicted = network.weights is not None or not known.binned(self._fit)
-        if v == len(self._nodes.attributes) and as_predicted:
-            p = softmax(network.log_scores(known.as_rows(self._fit))[0])
-            labels = self._fit.classes.tolist()
+        asked = self._asked(node)
+        known = inference.read_evidence(self._fit, {} if evidence is None else evidence)
+        if given := [self._nodes.names[v] for v in asked if known.codes[v, 0] >= 0]:
+            raise ValueError(
+                f"{given[0]!r} is both asked for and given. Leave it out of the evidence."
+            )
+        (p,) = self._posteriors(asked, known)
+        if np.isnan(p).any():
+            raise ValueError("The evidence is impossible: the network gives it probability 0.")
+        return pd.Series(p, self._values_of(node), name="probability")
+
+    def query_rows(self, node: Name | list[Name], X: Any) -> pd.DataFrame:
+        """Return what `query` does for each row of a table, given the row's other cells.
+
+        Parameters
+        ----------
+        node : column name, or list of them
+            Its own cells in `X` are not used.
+        X : table
+            Any of the nodes, by name; or an array of all the attributes. A missing value is read
+            as by `predict`, and so is a category that training did not see.
+
+        Returns
+        -------
+        DataFrame
+            With the index of `X`, and a column for each value, or combination of values.
+
+        Raises
+        ------
+        ValueError
+            As `query` does. A network from a file refuses a state that it does not declare.
+        """
+        asked, frame = self._asked(node), as_frame(X)
+        if self._has_names(X):
+            given = {self._nodes.position(name): cells for name, cells in frame.items()}
         else:
-            p, labels = posterior(self._joint, v, known), self._joint.states(v)
-        return pd.Series(p, labels_index(labels, node), name="probability")
+            given = dict(enumerate(cells for _, cells in self._attributes(X).items()))
+        evidence = self._evidence(
+            {v: cells for v, cells in given.items() if v not in asked}, len(frame)
+        )
+        p = self._posteriors(asked, evidence)
+        if (impossible := np.isnan(p).any(axis=1)).any():
+            raise ValueError(
+                f"The evidence in row {impossible.argmax()} is impossible: the network gives it "
+                f"probability 0. That is so for {impossible.sum():,} of {len(p):,} rows."
+            )
+        return pd.DataFrame(p, frame.index, self._values_of(node))
+
+    def _asked(self, node: Any) -> list[int]:
+        names = list(node) if isinstance(node, _LISTS) else [node]
+        asked = list(map(self._nodes.position, names))
+        if not asked or len(set(asked)) < len(asked):
+            raise ValueError(f"A query asks for at least one node, and each once, not {names!r}.")
+        return asked
+
+    def _values_of(self, node: Any) -> pd.Index:
+        """Return the values of a node, or the combinations of those of a list."""
+        target, classes = len(self._fit.columns), self._fit.classes.tolist()
+        levels = [
+            labels_index(classes if v == target else self._joint.states(v), self._nodes.names[v])
+            for v in self._asked(node)
+        ]
+        return _combinations(levels) if isinstance(node, _LISTS) else levels[0]
+
+    def _posteriors(self, asked: list[int], evidence: EncodedRows) -> Array:
+        if asked != [len(self._fit.columns)]:
+            return inference.posteriors(self._joint, asked, evidence)
+        for v, z in evidence.values.items():
+            if (np.isnan(z) & (evidence.codes[v] >= 0)).any():
+                if self._network.weights is None:
+                    return inference.posteriors(self._joint, asked, evidence)
+                name = self._nodes.names[v]
+                raise ValueError(f"A weighted network needs a number for {name!r}, and not a bin.")
+        return softmax(self._network.log_scores(inference.without_class(evidence)), axis=1)
+
+    def _evidence(self, given: dict[int, pd.Series], rows: int) -> EncodedRows:
+        """Encode the columns of some nodes. The others are unobserved."""
+        fit, empty = self._fit, pd.Series(np.full(rows, np.nan))
+        cells = {v: given.get(v, empty).reset_index(drop=True) for v in range(len(fit.columns))}
+        frame = with_fitted_types(fit.columns, pd.DataFrame(cells))
+        if self._network.weights is None and self._joint.is_declared:
+            for v, column in enumerate(fit.columns):
+                assert isinstance(column, Categorical)
+                for state in frame[v].dropna().unique().tolist():
+                    inference.category_code(column, state)
+        is_whole_row = given.keys() >= cells.keys()
+        evidence = inference.with_class(
+            fit.encode(frame) if is_whole_row else encode(fit.columns, frame)
+        )
+        for v in cells.keys() - given.keys():
+            inference.forget(evidence, v)
+        if (labels := given.get(len(fit.columns))) is not None:
+            places, distinct = pd.factorize(labels, use_na_sentinel=False)
+            codes = [inference.class_code(fit, label) for label in distinct.tolist()]
+            evidence.codes[-1] = np.take(codes, places)
+        return evidence
 
     def sample(self, n: int = 1, random_state: Any = None) -> pd.DataFrame:
         """Draw synthetic rows.
@@ -179,6 +268,7 @@ class FittedNetwork:
         DataFrame
             The attributes, and then the class. A binned number is drawn evenly within its bin. A
             column of at most ten values takes only those, and one of integers only integers.
+            Without a class, categorical nodes have the dtype ``category``.
         """
         if not isinstance(random_state, np.random.Generator):
             seed = check_random_state(random_state).randint(np.iinfo(np.int32).max)
@@ -189,8 +279,8 @@ class FittedNetwork:
         """Return log P(x) for each row, with the class summed out.
 
         A numeric attribute counts by its bin's probability, or by its density in its own units.
-        Missing values and unseen categories are summed out. Where they cannot be, as before a
-        density, their children back off to their other parents, with a warning.
+        Missing values and unseen categories are summed or integrated out. Where they cannot be,
+        their children back off to their other parents, with a warning.
 
         Parameters
         ----------
@@ -201,16 +291,17 @@ class FittedNetwork:
         -------
         ndarray
         """
-        joint, network = self._joint, self._network
+        joint = self._joint
         for v in range(joint.target):
             if v not in joint.factors:
                 joint.require_table(v)
-        rows = self._fit.encode(self._attributes(X))
-        scores = logsumexp(network.log_scores(rows, joint=True), axis=1)
+        frame = self._attributes(X)
+        rows = self._evidence(dict(enumerate(cells for _, cells in frame.items())), len(frame))
+        scores, approximate = inference.log_likelihoods(joint, rows)
         for v, column in enumerate(joint.columns):
             if v in joint.densities and isinstance(column, Numeric):
                 scores -= np.log(column.scale) * (rows.codes[v] >= 0)
-        if (approximate := network.backs_off(rows)).any():
+        if approximate.any():
             warnings.warn(
                 f"The missing values of {approximate.sum():,} rows, such as row "
                 f"{approximate.argmax()}, cannot be summed out exactly, so their scores are "
@@ -218,6 +309,11 @@ class FittedNetwork:
                 stacklevel=2,
             )
         return scores
+
+    def _has_names(self, X: Any) -> bool:
+        if not hasattr(X, "columns"):
+            return False
+        return self._fit.named or set(as_frame(X).columns) <= set(self._nodes.names)
 
     def _attributes(self, X: Any) -> pd.DataFrame:
         frame, names = as_frame(X), self._fit.names
@@ -304,13 +400,15 @@ def labels_index(labels: Sequence[Any], name: Any = None) -> pd.Index:
     return pd.Index(labels, dtype=object, name=name, tupleize_cols=False)
 
 
+def _combinations(levels: list[pd.Index]) -> pd.MultiIndex:
+    codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+    return pd.MultiIndex(levels, codes, names=[level.name for level in levels])
+
+
 def table_frame(joint: Joint, v: int) -> pd.DataFrame:
     joint.check_writable([v], "`table`")
     levels = [labels_index(joint.states(u), joint.nodes.names[u]) for u in joint.table_parents(v)]
-    index = levels[0] if levels else None
-    if len(levels) > 1:
-        codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
-        index = pd.MultiIndex(levels, codes, names=[level.name for level in levels])
+    index = _combinations(levels) if len(levels) > 1 else next(iter(levels), None)
     values = joint.full_table(v).reshape(-1, joint.sizes[v])
     return pd.DataFrame(values, index, labels_index(joint.states(v), joint.nodes.names[v]))
 
@@ -324,7 +422,7 @@ def regression_frame(joint: Joint, v: int) -> pd.DataFrame:
             'density="student" or "gaussian" if the column is numeric.'
         )
     assert isinstance(factor, Student | Continuous)
-    numeric = factor.parents if isinstance(factor, Student) else factor.numeric
+    numeric = factor.numeric
     discrete = [u for u in joint.parents(v, factor) if u not in numeric]
     columns = [c for u in (*numeric, v) if isinstance(c := joint.columns[u], Numeric)]
     contexts, rows = [], []
@@ -340,12 +438,6 @@ def regression_frame(joint: Joint, v: int) -> pd.DataFrame:
     return pd.DataFrame(rows, index, labels_index(header))
 
 
-def is_regression(factor: object) -> bool:
-    if isinstance(factor, Continuous):
-        return isinstance(factor.groups[0].components[0], Gaussian)
-    return isinstance(factor, Student)
-
-
 def _lines(factor: Student | Continuous) -> Iterator[tuple[tuple[int, ...], float, Array, float]]:
     """Yield the codes of the discrete parents, an intercept, slopes and a scale."""
     if isinstance(factor, Student):
@@ -355,9 +447,7 @@ def _lines(factor: Student | Continuous) -> Iterator[tuple[tuple[int, ...], floa
     for group in factor.groups:
         for k, gaussian in enumerate(group.components):
             if isinstance(gaussian, Gaussian):
-                slopes, variance = gaussian.line(list(range(len(factor.numeric))))
-                intercept = gaussian.mean[-1] - slopes @ gaussian.mean[:-1]
-                yield (*[k] * factor.by_class, *group.codes), intercept, slopes, variance**0.5
+                yield (*[k] * factor.by_class, *group.codes), *gaussian.full_line()
 
 
 def _in_units(columns: list[Numeric], intercept: float, slopes: Array, scale: float) -> list[float]:
@@ -383,16 +473,18 @@ class Shown(NamedTuple):
     labels: int = 0  # how many of the first columns hold the parents' values
 
 
-def overview(fit: Fit) -> list[Shown]:
-    """Describe the factors of the first network, the class's first."""
-    if fit.networks[0].weights is not None:
+def overview(network: FittedNetwork) -> list[Shown]:
+    """Describe the factors of a network, the class's first."""
+    if network._network.weights is not None:
         return [Shown("Weighted factors", "They are no probability tables. See `explain`.")]
-    joint = Joint(fit, fit.networks[0])
+    joint = network._joint
     names = distinct_texts(joint.nodes.names)
-    factors = [_shown(joint, v, names) for v in (joint.target, *range(joint.target))]
-    if (count := len(fit.networks)) > 1:
+    class_first = sorted(range(len(names)), key=lambda v: v != joint.target)
+    factors = [_shown(joint, v, names) for v in class_first]
+    if (count := len(network._fit.networks)) > 1:
+        which = "The first" if network._network is network._fit.networks[0] else "One"
         note = "Predictions pool them all, so these factors alone do not give them."
-        return [Shown(f"The first of {count} networks", note), *factors]
+        return [Shown(f"{which} of {count} networks", note), *factors]
     return factors
 
 

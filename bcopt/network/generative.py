@@ -53,6 +53,7 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
     """`choice` holds the density of the settings, or the one that "auto" has chosen."""
     table, target = counts.table, len(counts.table.columns)
     parents = [np.flatnonzero(column).tolist() for column in adjacency.T]
+    parents += [[]] * (target + 1 - len(parents))  # for a dummy class
     numeric = choice.densities(table)
 
     def diluted(factor: ProbabilityTable) -> ProbabilityTable:

@@ -1,7 +1,8 @@
 """A network as a product of factors, and the log-score that it gives each class.
 
-Nodes are positions, and the class is the last. This file goes from one factor, through summing
-missing values out of several, to a `Network`, and to the `Fit` that pools networks and predicts.
+Nodes are positions, and the class is the last. A network without a class has a dummy one, with one
+value and no arcs. This file goes from one factor, through summing missing values out of several, to
+a `Network`, and to the `Fit` that pools networks and predicts.
 """
 
 import math
@@ -18,8 +19,8 @@ from scipy.special import logsumexp, softmax
 
 from bcopt import graphs, limits
 from bcopt.aliases import Array, Name
-from bcopt.data.columns import GAP, Categorical, Column
-from bcopt.data.dataset import Settings
+from bcopt.data.columns import UNOBSERVED, Categorical, Column
+from bcopt.data.dataset import Nodes, Settings
 from bcopt.data.encoding import WeightRule, encode
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 from bcopt.network.densities import Continuous, Student, contexts
@@ -158,42 +159,55 @@ def elimination_order(
 ) -> tuple[list[int], int]:
     """Take next the node that makes the smallest table, and return the largest one's cells.
 
-    A scope gives the size of each node of one potential. The search stops once past `limit`.
+    A scope gives the size of each node of one potential, and `nodes` are those to eliminate. The
+    search stops once past `limit`.
     """
     size: dict[int, int] = {}
     around: dict[int, set[int]] = defaultdict(set)
     for scope in scopes:
         size.update(scope)
-        free = {v for v in scope if v in nodes}
-        for v in free:
-            around[v] |= free
+        for v in scope.keys() & nodes:
+            around[v].update(scope)
     cells = {v: math.prod(size[u] for u in near) for v, near in around.items()}
     order, largest = [], 1
     while cells and largest <= limit:
         v = min(cells, key=lambda u: (cells[u], u))
         order.append(v)
         largest, near = max(largest, cells.pop(v)), around.pop(v)
-        for u in near - {v}:
+        for u in near & cells.keys():
             around[u] = (around[u] | near) - {v}
             cells[u] = math.prod(size[w] for w in around[u])
     return order, largest
 
 
-def eliminate(potentials: list[Potential], order: list[int]) -> Array:
-    """Sum every node out of the product of the potentials, and return the logs of what is left."""
+def eliminate(
+    potentials: list[Potential], order: list[int], products: list[Potential] | None = None
+) -> Array:
+    """Sum some nodes out of the product of the potentials, and return the logs of what is left.
+
+    `products`, if given, collects the table out of which each node was summed.
+    """
     for v in order:
-        bucket = [p for p in potentials if v in p[0]]
+        scope, product = _multiply([p for p in potentials if v in p[0]])
         potentials = [p for p in potentials if v not in p[0]]
-        scope = sorted({u for nodes, _ in bucket for u in nodes})
-        product = sum(
-            np.expand_dims(logs, [i for i, u in enumerate(scope) if u not in nodes])
-            for nodes, logs in bucket
-        )
+        if products is not None:
+            products.append((scope, product))
         axis = scope.index(v)
         peak = np.max(product, axis=axis, keepdims=True)
-        summed = np.log(np.exp(product - peak).sum(axis=axis)) + peak.squeeze(axis)
+        peak[np.isneginf(peak)] = 0  # what is impossible stays so
+        with np.errstate(divide="ignore"):
+            summed = np.log(np.exp(product - peak).sum(axis=axis)) + peak.squeeze(axis)
         potentials.append((tuple(u for u in scope if u != v), summed))
-    return np.asarray(sum(logs for _, logs in potentials))
+    return _multiply(potentials)[1]
+
+
+def _multiply(potentials: list[Potential]) -> Potential:
+    scope = tuple(sorted({u for nodes, _ in potentials for u in nodes}))
+    product = sum(
+        np.expand_dims(logs, [i for i, u in enumerate(scope) if u not in nodes])
+        for nodes, logs in sorted(potentials, key=lambda p: p[1].size)
+    )
+    return scope, np.asarray(product)
 
 
 class _EliminationPlan(NamedTuple):
@@ -234,11 +248,9 @@ def sum_out(
         tables = [table for i in joined if isinstance(table := source[i], ProbabilityTable)]
         if len(tables) < len(joined) or not group <= {table.child for table in tables}:
             return None
-        order, largest = elimination_order(
-            [dict(zip((*t.parents, t.child), t.sizes, strict=True)) for t in tables],
-            group,
-            limits.SUMMED_CELLS,
-        )
+        sizes = [zip((*t.parents, t.child), t.sizes, strict=True) for t in tables]
+        scopes = [{v: size for v, size in family if v in group} for family in sizes]
+        order, largest = elimination_order(scopes, group, limits.SUMMED_CELLS)
         return _EliminationPlan(tables, order, largest) if largest <= limits.SUMMED_CELLS else None
 
     def summed(plan: _EliminationPlan, members: Array) -> Iterator[tuple[Array, Array]]:
@@ -303,7 +315,7 @@ def _potential(
             columns.append(np.arange(size) if v == len(codes) else np.maximum(codes[v], 0)[:, None])
     logs = table.log_probability(columns)
     logs = logs[..., 0] if table.child == len(codes) else logs[..., 0, :]
-    return free, logs if counted.all() else logs * counted[:, None]
+    return free, logs if counted.all() else np.where(counted[:, None], logs, 0)
 
 
 # One network
@@ -366,7 +378,10 @@ class Network:
         target = len(rows.codes)
         pending = np.ones((len(self.factors), len(rows)), dtype=bool)
         # A bin's probability is no density, so a stand-in would spoil a joint likelihood.
-        for joined, incomplete, values in self._summed_out(rows, [] if joint else self.stand_ins):
+        stand_ins = [] if joint else self.stand_ins
+        may_sum = self.weights is None and rows.codes.min() < 0
+        summed = sum_out(self.factors, rows, len(self.prior), stand_ins) if may_sum else ()
+        for joined, incomplete, values in summed:
             pending[np.array(joined)[:, None], incomplete] = False
             factors = [self.factors[i] for i in joined]
             has_class = any(factor.child == target for factor in factors)
@@ -383,22 +398,6 @@ class Network:
             yield ScoreTerm(self._owners(factor, target), members, weighted)
         for (child, columns), values in self.local.log_scores(rows) if self.local else ():
             yield ScoreTerm(columns if child == target else (child,), slice(None), values)
-
-    def backs_off(self, rows: EncodedRows) -> Array:
-        """Mark the rows in which a missing value is not summed out of the joint likelihood."""
-        missing = np.vstack([rows.codes < 0, np.zeros(len(rows), dtype=bool)])
-        lacking = np.zeros((len(self.factors), len(rows)), dtype=bool)
-        for i, factor in enumerate(self.factors):
-            lacking[i] = missing[list(factor.parents)].any(axis=0) & ~missing[factor.child]
-        for joined, incomplete, _ in self._summed_out(rows, []):
-            lacking[np.array(joined)[:, None], incomplete] = False
-        return lacking.sum(axis=0) > 0
-
-    def _summed_out(
-        self, rows: EncodedRows, stand_ins: list[ProbabilityTable]
-    ) -> Iterator[tuple[list[int], Array, Array]]:
-        if self.weights is None and rows.codes.min() < 0:
-            yield from sum_out(self.factors, rows, len(self.prior), stand_ins)
 
     @staticmethod
     def _owners(factor: Factor, target: int) -> tuple[int, ...]:
@@ -433,8 +432,8 @@ class Fit:
 
     columns: list[Column]
     named: bool  # whether the training table had column names
-    target: Name
-    classes: Array
+    target: Name | None
+    classes: Array  # one dummy if there is no target
     networks: list[Network]
     pooling: str
     density: str
@@ -446,9 +445,31 @@ class Fit:
         """Keep training rows out of a pickle."""
         return vars(self) | {"shares": self.importances()}
 
+    @classmethod
+    def without_class(
+        cls, columns: list[Column], named: bool, network: Network, density: str
+    ) -> "Fit":
+        """Return the fit of one network that has no class, and so nothing to pool or explain."""
+        return cls(
+            columns,
+            named,
+            target=None,
+            classes=np.zeros(1),
+            networks=[network],
+            pooling="sum",
+            density=density,
+            blank_is_unobserved=False,
+            update_rule=None,
+            shares=np.zeros(len(columns)),
+        )
+
     @property
     def names(self) -> list[Name]:
         return [column.name for column in self.columns]
+
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes.of(self.columns, self.target)
 
     @property
     def left_out_columns(self) -> set[Name]:
@@ -460,7 +481,7 @@ class Fit:
         rows = encode(self.columns, frame)
         if self.blank_is_unobserved and any(map(_reads_missing, self.columns)):
             blank = blank_rows(frame)
-            rows.codes[:, blank] = GAP
+            rows.codes[:, blank] = UNOBSERVED
             for z in rows.values.values():
                 z[blank] = np.nan
         return rows
@@ -546,5 +567,7 @@ def blank_rows(frame: pd.DataFrame) -> Array:
 
 def _reads_missing(column: Column) -> bool:
     return (
-        column.missing_code != GAP if isinstance(column, Categorical) else column.fill is not None
+        column.missing_code != UNOBSERVED
+        if isinstance(column, Categorical)
+        else column.fill is not None
     )

@@ -58,7 +58,7 @@ class ProbabilityTable:
     labels: Array  # each cell's class if `by_class`, or else 0
     counts: Array  # the weight of each cell's rows
     hierarchical: bool
-    strength: float  # m, or else the number added to every count
+    strength: float  # m, or else the number added to every count; 0 only if `declared`
     class_strength: float | None = None  # m for P(x | class), if that differs
     blur: float = 0.0  # the share of a bin's probability that each neighbouring bin gets
     dilution: float = 0.0  # the share that comes from the mean over the classes
@@ -96,6 +96,25 @@ class ProbabilityTable:
             hierarchical=hierarchical,
             strength=strength,
             **counted,
+        )
+
+    @classmethod
+    def declared(
+        cls, child: int, parents: Sequence[int], probabilities: Array
+    ) -> "ProbabilityTable":
+        """Take probabilities as they are, zeros too. They have an axis for each of the family."""
+        cells = np.array(np.nonzero(probabilities), dtype=np.int16)
+        return cls(
+            child,
+            tuple(parents),
+            by_class=False,
+            sizes=probabilities.shape,
+            width=1,
+            cells=cells,
+            labels=np.zeros(cells.shape[1], dtype=np.int16),
+            counts=probabilities[tuple(cells)],
+            hierarchical=False,
+            strength=0.0,
         )
 
     def recounted(self) -> "ProbabilityTable":
@@ -183,7 +202,8 @@ class ProbabilityTable:
                 neighbour = (child + shift).clip(0, self.sizes[-1] - 1)
                 piece += blur * self._probability(parents, neighbour)
             p[first : first + step] = self.diluted(piece, self.dilution)
-        return np.log(np.maximum(p, _LEAST_PROBABILITY, out=p), out=p)
+        with np.errstate(divide="ignore"):  # a declared 0 stays impossible
+            return np.log(np.maximum(p, _LEAST_PROBABILITY if self.strength else 0, out=p), out=p)
 
     def _probability(self, parents: list[Array], child: Array) -> Array:
         size = self.sizes[-1]

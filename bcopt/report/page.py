@@ -8,22 +8,22 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
-from bcopt.estimators.classifier import BayesNetClassifier
+from bcopt.estimators.base import NetworkEstimator
 from bcopt.estimators.ensemble import BayesNetEnsemble
+from bcopt.io.export import graph_of
 from bcopt.io.storage import write_text
 from bcopt.milp.formulation import Formulation
-from bcopt.network.fitted import overview
+from bcopt.network.fitted import FittedNetwork, overview
 from bcopt.report.network import FONT, lay_out
 from bcopt.report.plots import progress_steps
 from bcopt.report.style import BLUE, ORANGE
 from bcopt.solver.solution import Solution
-from bcopt.solving import resolve
 
 _CHART = {"width": 480, "height": 160}  # of the progress chart, in pixels
 
 
 def write_report(
-    model: BayesNetClassifier | BayesNetEnsemble,
+    model: NetworkEstimator | FittedNetwork,
     path: str | PathLike[str],
     scores: pd.DataFrame | None = None,
 ) -> None:
@@ -33,8 +33,9 @@ def write_report(
 
     Parameters
     ----------
-    model : BayesNetClassifier or BayesNetEnsemble
-        Fitted or loaded. An ensemble gets a section for each member.
+    model : BayesNet, BayesNetClassifier, BayesNetEnsemble or FittedNetwork
+        Fitted or loaded. An ensemble gets a section for each member. A network by itself has only
+        its graph and tables to show.
     path : path
         The file, which is replaced if it exists.
     scores : DataFrame, optional
@@ -51,20 +52,22 @@ def write_report(
     --------
     >>> from pathlib import Path
     >>> from tempfile import TemporaryDirectory
-    >>> from bcopt import load_table
+    >>> from bcopt import BayesNetClassifier, load_table
     >>> model = BayesNetClassifier().fit(*load_table("iris"))
     >>> with TemporaryDirectory() as folder:
     ...     write_report(model, Path(folder, "iris.html"))
     ...     "Proved optimal" in Path(folder, "iris.html").read_text(encoding="utf-8")
     True
     """
-    if not isinstance(model, BayesNetClassifier | BayesNetEnsemble):
+    if not isinstance(model, NetworkEstimator | FittedNetwork):
         raise TypeError(
-            "write_report needs a BayesNetClassifier or a BayesNetEnsemble, not a "
+            "write_report needs one of bcopt's estimators or networks, not a "
             f"{type(model).__name__}. For a pipeline, give its last step."
         )
-    check_is_fitted(model)
+    if not isinstance(model, FittedNetwork):
+        check_is_fitted(model)
     members = model.estimators_ if isinstance(model, BayesNetEnsemble) else [model]
+    graph = graph_of(members[0])
     templates = Environment(
         loader=PackageLoader("bcopt.report", "."),
         autoescape=True,
@@ -75,8 +78,8 @@ def write_report(
     page = templates.get_template("page.html").render(
         model=model,
         settings=repr(model),
-        target=members[0].graph_.graph["target"],
-        attributes=len(members[0].graph_) - 1,
+        is_classifier=hasattr(model, "classes_"),
+        graph=graph,
         members=[_section(member) for member in members],
         scores=None if scores is None else _score_rows(scores),
         font=FONT,
@@ -85,15 +88,20 @@ def write_report(
     write_text(path, page)
 
 
-def _section(member: BayesNetClassifier) -> dict[str, Any]:
+def _section(member: Any) -> dict[str, Any]:
+    if isinstance(member, FittedNetwork):
+        drawing = {"layout": lay_out(member.graph), "arcs": list(member.graph.edges)}
+        return drawing | {"factors": overview(member), "solution": None, "solutions": []}
     formulation = member.formulation
     name = formulation if isinstance(formulation, str) else None
     return {
         "name": name,
-        "formulation": _formulation_text(resolve(name) if name else formulation),
+        "formulation": _formulation_text(
+            member._resolve(formulation) if name or formulation is None else formulation
+        ),
         "layout": lay_out(member.graph_),
         "arcs": sorted(member.graph_.edges(data="strength"), key=lambda arc: -arc[2]),
-        "factors": overview(member._fits[0]),
+        "factors": overview(member.network_),
         "solution": member.solution_,
         "solutions": member.solutions_,
         "progress": _progress(member.solution_),

@@ -29,7 +29,7 @@ def plot_coefficients(coefficients: Any, ax: "Axes | None" = None) -> "Axes":
 
     Parameters
     ----------
-    coefficients : BayesNetClassifier, Solution, DataFrame, array or a measure's result
+    coefficients : BayesNet, BayesNetClassifier, Solution, DataFrame, array or a measure's result
         For a classifier or a Solution, a dot marks each chosen arc.
     ax : matplotlib Axes, optional
         Where to draw. By default, on a new figure.

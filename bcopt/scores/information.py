@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import xlogy
 
 from bcopt.aliases import Array
-from bcopt.data.columns import GAP, Categorical, n_log_n_up_to
+from bcopt.data.columns import UNOBSERVED, Categorical, n_log_n_up_to
 from bcopt.data.counting import Cells, LevelSums, PairCounter, margins, totals
 from bcopt.data.table import Counts, EncodedTable
 
@@ -75,7 +75,7 @@ def _margin_terms(counts: Counts) -> Array | None:
 
     All pairs then share their rows, and so their margins.
     """
-    if any(GAP in cells[0] for cells, _ in counts.by_class):
+    if any(UNOBSERVED in cells[0] for cells, _ in counts.by_class):
         return None
     own = np.array([xlogy(rows, rows).sum() for _, rows in counts.by_class])
     return own[:, None] + own - xlogy(counts.table.class_totals, counts.table.class_totals).sum()

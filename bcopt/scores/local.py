@@ -96,7 +96,8 @@ def family_scores(
     Raises
     ------
     ValueError
-        If the score is unknown, or does not suit a column, or a set holds the child.
+        If the score is unknown, or does not suit a column, or a set holds the child. Also if a
+        family has missing values that the table ignores: `bcopt.solve` completes those.
     """
     v, sets = data._nodes.position(child), parent_sets.checked(np.asarray(sets), len(data.nodes))
     if (sets == v).any():
@@ -105,6 +106,10 @@ def family_scores(
         raise unknown_name(score, NAMES, "score")
     if not ess > 0:
         raise ValueError(f"ess must be positive, not {ess!r}.")
+    reads_numbers = score in ("gaussian_bic", "bge")
+    if callable(score) and data._settings.missing == "ignore":
+        reads_numbers = data._settings.density != "discrete"
+    data._require_complete(v, sets, reads_numbers)
     with limits.running_stopwatch().phase("coefficients"):
         if callable(score):
             return _own_scores(data, child, sets, score)
@@ -150,7 +155,8 @@ def local_scores(
     Raises
     ------
     ValueError
-        If there are too many sets, or `within` is negative.
+        If there are too many sets, or `within` is negative. Also if the table ignores missing
+        values, since its scores would invent arcs.
 
     Examples
     --------
@@ -266,7 +272,7 @@ def _sunk_by_filled_cells(data: Dataset, child: int, sets: Array, floor: Array) 
 def _gaussian_bic(data: Dataset, child: int, sets: Array) -> Array:
     """Regress the child on its numeric parents, within the strata of its categorical ones.
 
-    The likelihood is in the child's own units. A missing value counts as the mean.
+    The likelihood is in the child's own units.
     """
     table, (codes, sizes, _) = data._counts.table, levels_of(data)
     result = np.zeros(len(sets))
@@ -275,7 +281,7 @@ def _gaussian_bic(data: Dataset, child: int, sets: Array) -> Array:
         widths = sizes[context]
         if context or table.total <= families.shape[1] + 1:
             needed, places = np.unique(families, return_inverse=True)
-            points = np.nan_to_num([table.rows.values[v] for v in needed])
+            points = np.array([table.rows.values[v] for v in needed])
             strata, count = configurations(list(codes[context]), widths.tolist(), len(table))
             for own in (strata == stratum for stratum in range(count)):
                 stratum = points[:, own], table.weights[own], places.reshape(families.shape)
@@ -318,7 +324,7 @@ def _covariance_of_all(data: Dataset) -> Array:
     table = data._counts.table
 
     def compute() -> Array:
-        points = np.nan_to_num([table.rows.values[v] for v in table.continuous])
+        points = np.array([table.rows.values[v] for v in table.continuous])
         return _covariance(points, table.weights)
 
     return data._counts.cached("covariance", compute)
@@ -403,9 +409,11 @@ def _scatter(data: Dataset) -> tuple[Array, dict[int, str]]:
         if not isinstance(column, Numeric):
             kind = "left out as an identifier" if column.is_left_out else "categorical"
             faults[v] = f'which is {kind}. Drop it, give it as numbers, or use "gaussian_bic".'
+            if column.numeric:
+                faults[v] = 'whose few integers BayesNet takes for labels. Pass density="gaussian".'
         # The encoded table has its outliers drawn in, so these come from the cells themselves.
         elif np.isnan(values := column.standardise(data.X.iloc[:, v])).any():
-            faults[v] = 'which has missing values. Drop those rows, or pass missing="impute".'
+            faults[v] = "which has missing values, and does not vary. Drop it."
         else:
             points[v] = values * column.scale
     return _covariance(points, table.weights) * table.total, faults

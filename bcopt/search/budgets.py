@@ -5,6 +5,7 @@ they buy the ones that predict each other, and not the class.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,7 +16,7 @@ from bcopt.milp.formulation import Formulation
 from bcopt.milp.view import AttributesMayDrop, View
 from bcopt.scores import family_score
 from bcopt.search.searches import near_naive_bayes
-from bcopt.search.task import Task, one_solve, run
+from bcopt.search.task import Task, run, run_search
 from bcopt.solver.solution import Solution
 
 _PUBLISHED = (
@@ -32,15 +33,17 @@ def run_for_a_classifier(formulation: Formulation, task: Task) -> list[tuple[Sol
     try:
         return run(formulation, task)
     except AttributesMayDrop:
-        task._looks_for_a_budget = False
-    search = partial(_attributes_first, formulation.search or one_solve)
+        task._looks_for_a_budget, task._completed = False, None
+    search = partial(_attributes_first, formulation.search)
     return run(formulation._with(search=search), task)
 
 
 def _attributes_first(search: Any, formulation: Formulation, task: Task) -> Any:
     # Among ties, the method is offered all that the budget still allows.
     informative = formulation.maximize(objectives.ClassInformation(), then=near_naive_bayes)
-    bought, data = task.solve(informative, "attributes within the budget"), task.data
+    # What an attribute tells about the class is no structure's score, and needs no completed table.
+    data = Dataset(task.data.X, task.data._counts, replace(task.data._settings, missing="category"))
+    bought = task.solve(informative, "attributes within the budget", data=data)
     kept = {v for arc in bought.arcs for v in arc}
     needed = [v for v in data.attributes if v in kept and _predicts(data, v)]
 
@@ -54,7 +57,7 @@ def _attributes_first(search: Any, formulation: Formulation, task: Task) -> Any:
         yield from (m.used[v] == 1 for v in needed)
 
     task.start = bought.arcs
-    return search(formulation.subject_to(bought_attributes), task)
+    return run_search(formulation._with(search=search).subject_to(bought_attributes), task)
 
 
 def _has_a_published_objective(formulation: Formulation) -> bool:

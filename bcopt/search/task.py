@@ -1,21 +1,26 @@
-"""What a search may ask for, and running one: solves that share a solver and a deadline."""
+"""What a search may ask for, and running one: solves that share a solver and a deadline.
+
+Where a parent-set score meets missing values, structural EM runs first, and the search then sees
+the completed table.
+"""
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from time import perf_counter
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import networkx as nx
 import numpy as np
 
 from bcopt.aliases import Arc, Array
 from bcopt.arguments import whole_number
-from bcopt.data.dataset import Dataset, Nodes
+from bcopt.data.dataset import Dataset, IncompleteTableError, Nodes
 from bcopt.limits import Stopwatch, announce
 from bcopt.milp.formulation import Formulation, no_objective, specification_of
 from bcopt.milp.model import Model, Specification, describe
 from bcopt.network.generative import CrossValidation, folds_of
+from bcopt.network.sampling import Completion
 from bcopt.solver.backends import Solver, backend_of, checked_solver
 from bcopt.solver.journal import Journal
 from bcopt.solver.listing import best_structures
@@ -30,7 +35,12 @@ from bcopt.solver.solution import (
 from bcopt.solver.solve import Solve
 
 _FOR_A_CONFLICT = 1.0  # seconds that finding one may take, even if the time is up
+T = TypeVar("T")
 Structure: TypeAlias = Solution | nx.DiGraph | Iterable[Arc]
+_COMPLETED = (  # a caveat
+    "missing cells were completed by structural EM: a proof covers one round's completed table, "
+    "and the sequence of rounds is not proved"
+)
 
 
 class Task:
@@ -60,6 +70,7 @@ class Task:
         limit = math.inf if solver.time_limit is None else solver.time_limit
         self._deadline = perf_counter() - spent + limit
         self._source, self._backend, self._verbose = source, backend_of(solver), verbose
+        self._completed: Dataset | None = None  # by structural EM, which solves then see
         self._looks_for_a_budget = False  # whether the next solve is to raise AttributesMayDrop
         self._latest: Specification | None = None
         self._starts: set[frozenset[Arc]] = set()  # from which a finished solve has gone on
@@ -68,10 +79,10 @@ class Task:
 
     @property
     def data(self) -> Dataset:
-        """The training rows. Reading them raises ValueError in a solve on bare nodes."""
+        """The training rows, completed if structural EM has run. Bare nodes raise ValueError."""
         if not isinstance(self._source, Dataset):
             raise ValueError("The search needs a table. Solve on a Dataset, not a list of nodes.")
-        return self._source
+        return self._source if self._completed is None else self._completed
 
     @property
     def remaining(self) -> float:
@@ -168,7 +179,8 @@ class Task:
         -------
         float
         """
-        data = self.data
+        # Completed cells were drawn given the class, and would give it away.
+        data = self._source if isinstance(self._source, Dataset) else self.data
         if data.target is None:
             raise ValueError("Cross-validation needs a class. Give y to Dataset.from_table.")
         if (key := repr(cv)) not in self._validations:
@@ -185,7 +197,8 @@ class Task:
         if "interrupted" in {*self._stopped, *(each.status for each in self.solutions[-1:])}:
             raise KeyboardInterrupt
         default = None if self.solutions else self.start
-        specification = specification_of(formulation, self._source if data is None else data)
+        source = next(x for x in (data, self._completed, self._source) if x is not None)
+        specification = specification_of(formulation, source)
         return specification._replace(start=default if start is None else _arcs_of(start))
 
     def _begin(
@@ -196,6 +209,8 @@ class Task:
         announce(f"{label}: computing the coefficients and building the model")
         with stopwatch.phase("stating"):
             model = Model(specification, may_drop=not self._looks_for_a_budget)
+        if self._completed is not None:
+            model.view.caveat(_COMPLETED)
         self._looks_for_a_budget, self._latest = False, model.specification
         return Solve(model, self._backend, Journal(stopwatch, self._verbose), label, unlike)
 
@@ -264,7 +279,7 @@ def run(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
     """
     source, status = task._source, "optimal"
     try:
-        found = list((formulation.search or one_solve)(formulation, task))
+        found = run_search(formulation, task)
     except InfeasibleError:
         raise task._conflict() from None
     except (KeyboardInterrupt, TimeoutError) as error:
@@ -284,12 +299,23 @@ def run(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
     return [(each, share) for (each, _), share in zip(found, shares, strict=True)]
 
 
-def one_solve(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
-    return [(task.solve(formulation, "structure"), 1.0)]
+def run_search(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
+    """Return what a formulation's search does, or else its one solve."""
+
+    def search() -> list[tuple[Solution, Any]]:
+        if formulation.search:
+            return list(formulation.search(formulation, task))
+        if task._completed is not None:  # the last round of EM has answered it
+            return [(task.solutions[-1], 1.0)]
+        return [(task.solve(formulation, "structure"), 1.0)]
+
+    return completing_if_needed(formulation, task, search)
 
 
 def _best_so_far(task: Task) -> Solution:
     """Return the best validated structure, or else the first that no later solve went on from."""
+    if task._completed is not None and not any(x.validation for x in task.solutions):
+        return task.solutions[-1]  # an earlier round saw a table that was completed less well
     return max(
         task.solutions, key=lambda x: (x.validation or 0, frozenset(x.arcs) not in task._starts)
     )
@@ -306,3 +332,43 @@ def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
         outcome = f"the best structure found is kept, unproved (gap {chosen.gap:.2%})"
     chosen.status = status
     warnings.warn(f"{UNPROVED_CAUSES[status]}: {outcome}.", UnprovedWarning, stacklevel=4)
+
+
+# Structural EM (Friedman, 1998)
+
+_MOST_ROUNDS = 10
+
+
+def completing_if_needed(formulation: Formulation, task: Task, work: Callable[[], T]) -> T:
+    """Do some `work` on a task. If a score meets missing values, complete them and do it again."""
+    try:
+        return work()
+    except IncompleteTableError as error:
+        reads_numbers = error.reads_numbers
+    _structural_em(formulation, task, reads_numbers)
+    return work()
+
+
+def _structural_em(formulation: Formulation, task: Task, reads_numbers: bool) -> None:
+    """Complete the table under the last structure and solve, until the structure stands.
+
+    The first round draws each missing cell from its own column. Such noise invents arcs, which
+    later rounds drop. That is the easy way round: an absent arc leaves no trace in the draws.
+    """
+    data, start, before = task.data, task.start, None
+    completion = Completion(data._counts, data._settings, regressions=reads_numbers)
+    for number in range(1, _MOST_ROUNDS + 1):
+        task._completed = completion.dataset(data)
+        solution = task.solve(formulation, f"EM round {number}", start=start)
+        adjacency = data._nodes.adjacency(solution.arcs)
+        if solution.status != "optimal" or (
+            before is not None and completion.is_same(before, adjacency)
+        ):
+            return
+        if number == _MOST_ROUNDS:
+            solution.caveats += (f"the structure still changed in round {number}, the last",)
+        elif task.remaining <= 0:
+            raise TimeoutError("The time ran out while the missing cells were completed.")
+        else:
+            completion.improve(completion.supported(adjacency), deadline=task._deadline)
+        start, before = solution.arcs, adjacency

@@ -22,8 +22,9 @@ from bcopt.data.table import Counts
 from bcopt.estimators.base import pass_on_interrupt
 from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import FittedNetwork
+from bcopt.search.task import Task, run
 from bcopt.solver.solution import InfeasibleError, Solution
-from bcopt.solving import solve
+from bcopt.solving import checked_source, solve
 from bcopt.study.comparison import as_problem, check_instance, formulation_for, proof_of
 from bcopt.study.runner import REMARKS, Findings, Runner, Trial, stopping_at_ctrl_c, trial_seed
 
@@ -354,7 +355,10 @@ def arc_regrets(
             "Use arc_frequencies, or remove the search with set_params(search=None)."
         )
     with stopping_at_ctrl_c():
-        best = solve(method, problem, solver=solver)
+        task = Task(checked_source(problem, None), solver, verbose=False)
+        best = run(method, task)[0][0]
+        if task._completed is not None:  # objectives compare only on one completed table
+            problem = task._completed
         pass_on_interrupt(best.status)
         first_only = method.maximize(method.objective)  # breaking ties would change no value
         rows = [

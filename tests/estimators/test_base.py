@@ -1,4 +1,4 @@
-"""Both estimators as scikit-learn sees them."""
+"""The estimators as scikit-learn sees them."""
 
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +12,19 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from bcopt import BayesNetClassifier, BayesNetEnsemble, formulations, scores
+from bcopt import BayesNet, BayesNetClassifier, BayesNetEnsemble, formulations, scores
 from bcopt.constraints import Forbid, MaxParents
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
 
 
 @parametrize_with_checks(
-    [BayesNetClassifier(), BayesNetClassifier("bcom", density="kde"), BayesNetEnsemble(2)]
+    [
+        BayesNetClassifier(),
+        BayesNetClassifier("bcom", density="kde"),
+        BayesNetEnsemble(2),
+        BayesNet(),
+    ]
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)

@@ -272,7 +272,22 @@ def test_evidence_is_one_row_in_any_form():
         ("class", rows, "one row"),
         ("class", {"dose": [1, 2]}, "one value"),
         ("class", ["a"], "is a dict"),
-        (["a", "b"], None, "one node"),
+        ([], None, "at least one node"),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             net.query(node, evidence)
+
+
+@pytest.mark.filterwarnings("ignore:Since this query")
+@pytest.mark.parametrize("density", ["discrete", "gaussian", "student"])
+def test_a_classifiers_network_answers_many_rows_as_it_does_each(density):
+    X, y = bcopt.load_table("iris")
+    X = X.assign(long=np.where(X.iloc[:, 0] > 5.8, "yes", "no"))
+    clf = bcopt.BayesNetClassifier(density=density, missing="ignore").fit(X, y)
+    rows = X.assign(**{y.name: y})[::10]
+    rows = rows.mask(np.random.default_rng(0).random(rows.shape) < 0.25)
+    found = clf.network_.query_rows(y.name, rows)
+    assert found.to_numpy() == pytest.approx(clf.predict_proba(rows[X.columns]))
+    for asked in ["long"], [y.name, "long"], [X.columns[2]]:
+        alone = [clf.network_.query(asked, row.drop(asked)) for _, row in rows.iterrows()]
+        assert clf.network_.query_rows(asked, rows).to_numpy() == pytest.approx(np.array(alone))

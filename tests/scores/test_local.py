@@ -71,7 +71,7 @@ def tied(data, child, parents):
 
 @pytest.mark.parametrize("score", ["bdeu", tied])
 def test_pruning_keeps_exactly_the_sets_that_beat_all_their_subsets(score):
-    data = Dataset.from_table(X)
+    data = Dataset.from_table(X, missing="category")
     whole, pruned = (scores.local_scores(data, score, 4, prune=prune) for prune in (False, True))
     for child, own in whole.items():
         assert pruned[child] == {
@@ -147,7 +147,7 @@ def test_a_set_is_skipped_only_if_it_cannot_beat_its_floor(score, weights):
     rng, skipped = np.random.default_rng(0), 0
     shrink = 0.1 if weights == "fractional" else 1  # light rows would break BDeu's bound
     table = X.assign(copy=X.a)  # its scores as a child of a come close to the bounds
-    data = Dataset.from_table(table, sample_weight=WEIGHTS[weights] * shrink)
+    data = Dataset.from_table(table, sample_weight=WEIGHTS[weights] * shrink, missing="category")
     sets = np.array([[-1] * (5 - k) + list(s) for k in range(6) for s in combinations(range(5), k)])
     true = scores.family_scores(data, "copy", sets, score)
     for floor in (true - 1e-6, true + rng.normal(0, 5, len(true)), true.max(), 0):
@@ -160,8 +160,8 @@ def test_a_set_is_skipped_only_if_it_cannot_beat_its_floor(score, weights):
 @pytest.mark.parametrize("within", [0, 1, 12.5])
 @pytest.mark.parametrize("score", ["bic", "bdeu", tied])
 def test_under_a_margin_a_subset_must_win_by_more(score, within):
-    every = scores.local_scores(Dataset.from_table(X), score, 4)
-    pruned = scores.local_scores(Dataset.from_table(X), score, 4, within=within)
+    every = scores.local_scores(Dataset.from_table(X, missing="category"), score, 4)
+    pruned = scores.local_scores(Dataset.from_table(X, missing="category"), score, 4, within=within)
     for child, own in every.items():
         rivals = {x: [own[s] for k in range(len(x)) for s in combinations(x, k)] for x in own}
         kept = {x: own[x] for x in own if all(own[x] >= each - within for each in rivals[x])}
@@ -279,7 +279,7 @@ def test_bge_takes_constants_and_huge_copies():
     [
         ({"kind": list("xy") * 20}, None, {}, "'kind', which is categorical.*gaussian_bic"),
         ({}, [0, 1] * 20, {}, "'class', the class. Leave y out"),
-        ({"e": [np.nan, *range(39)]}, None, {}, "'e', which has missing values.*impute"),
+        ({"e": [np.nan, *range(39)]}, None, {}, "'e' has missing values.*structural EM"),
         ({}, None, {"alpha_mu": 0}, "alpha_mu must be positive"),
         ({}, None, {"alpha_w": 6}, "alpha_w must be above 6"),
     ],

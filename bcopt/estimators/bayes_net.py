@@ -1,0 +1,263 @@
+"""A network without a class, as a density estimator."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import DensityMixin
+from sklearn.utils.validation import check_is_fitted
+
+from bcopt import formulations
+from bcopt.aliases import Array, Name
+from bcopt.data.dataset import Dataset, checked_settings, encode_dataset
+from bcopt.data.encoding import ColumnOptions, as_frame, encode
+from bcopt.estimators.base import NetworkEstimator, graph_of_solution, pass_on_interrupt
+from bcopt.milp.formulation import Formulation
+from bcopt.network.fitted import FittedNetwork
+from bcopt.network.generative import Choice, fit_network
+from bcopt.network.inference import forget, with_class
+from bcopt.network.network import Fit
+from bcopt.network.sampling import best_guesses, completed_for, filled
+from bcopt.search.task import Task, run
+from bcopt.solver.backends import Solver, checked_solver
+from bcopt.solving import pyomo_model, resolve
+
+_MAX_PARENTS = 3  # enough for most known networks, and few enough to score for 100 columns
+
+
+class BayesNet(DensityMixin, NetworkEstimator):
+    """A Bayesian network over all the columns of a table, with a structure proved optimal.
+
+    Parameters
+    ----------
+    formulation : str or Formulation, optional
+        A method that needs no class. The default is BIC with at most three parents:
+        ``exact_dag("gaussian_bic", 3)``, or ``exact_dag("bic", 3)`` under the "discrete" density.
+        If a search returns several structures, the first is fitted.
+    density : {"auto", "discrete", "gaussian", "kde", "flexible", "student"}
+        How numeric columns are modelled. "auto" takes a column of at most ten integers for
+        categories, and makes any other a linear regression, as "gaussian" does.
+    categorical, discretizer, bins, smoothing
+        As for `BayesNetClassifier`. MDLP needs a class, so quantile bins take its place.
+    missing : {"ignore", "category", "impute"}
+        With "ignore", the structure and the factors are fitted by EM. The others are as for
+        `BayesNetClassifier`, and can invent arcs.
+    solver, n_jobs, verbose, keep
+        As for `BayesNetClassifier`.
+    random_state : int, RandomState or None
+        Seeds the draws of EM.
+
+    Attributes
+    ----------
+    graph_ : networkx.DiGraph
+        The structure. An arc's `strength` is its coefficient in the objective, or else its mutual
+        information.
+    network_ : FittedNetwork
+        Its tables, regressions and queries.
+    solution_ : Solution
+        The solve that gave `graph_`.
+    solutions_ : list of Solution
+        Every solve, such as each round of structural EM.
+
+    Examples
+    --------
+    >>> import bcopt
+    >>> X, y = bcopt.load_table("iris")
+    >>> model = bcopt.BayesNet().fit(X.assign(species=y))
+    >>> model.solution_.status, model.sample(3, random_state=0).shape
+    ('optimal', (3, 5))
+    >>> model.impute(X[:1].assign(species=None))["species"].item()
+    'setosa'
+    """
+
+    def __init__(
+        self,
+        formulation: str | Formulation | None = None,
+        *,
+        density: str = "auto",
+        categorical: str | Collection[Name] = "auto",
+        discretizer: str | Mapping[Name, Sequence[float]] = "mdlp",
+        bins: int = 5,
+        smoothing: str | float = "hierarchical",
+        missing: str = "ignore",
+        solver: Solver | str | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+        random_state: Any = 0,
+        keep: str | Collection[Name] = (),
+    ) -> None:
+        self.formulation = formulation
+        self.density = density
+        self.categorical = categorical
+        self.discretizer = discretizer
+        self.bins = bins
+        self.smoothing = smoothing
+        self.missing = missing
+        self.solver = solver
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.random_state = random_state
+        self.keep = keep
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the structure, then the factors.
+
+        Parameters
+        ----------
+        X : table
+            A pandas, polars or Arrow table, an array, a sparse matrix or a list of rows.
+        y
+            Ignored. To model a class, make it a column of `X`.
+        sample_weight : array, optional
+            How many rows each row counts as, fractions too: they are never scaled.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        InfeasibleError
+            If no structure meets the constraints.
+        ValueError
+            If an argument or a cell cannot be used. The message names it.
+        """
+        formulation = self._resolve(self.formulation)
+        solver, started = checked_solver(self.solver), perf_counter()
+        data = self._dataset(X, sample_weight)
+        task = Task(data, solver, bool(self.verbose), spent=perf_counter() - started)
+        solution = run(formulation, task)[0][0]
+
+        counts, settings = data._counts, data._settings
+        adjacency, choice = data._nodes.adjacency(solution.arcs), Choice(settings.density)
+        if self.density == "auto" and not counts.table.continuous:
+            choice = Choice("discrete")
+        counts = completed_for(counts, settings, adjacency, choice, task._deadline)
+        network = fit_network(counts, settings, adjacency, choice)
+        graph, named = graph_of_solution(data, solution), hasattr(X, "columns")
+
+        # Nothing is kept until all has gone well, so a failed fit leaves the last one whole.
+        self._set_fits([Fit.without_class(counts.table.columns, named, network, choice.density)])
+        self.graph_, self.solution_, self.solutions_ = graph, solution, task.solutions
+        pass_on_interrupt(solution.status)
+        return self
+
+    @property
+    def network_(self) -> FittedNetwork:
+        """The network of `graph_`."""
+        check_is_fitted(self)
+        return FittedNetwork(self._fits[0], self._fits[0].networks[0])
+
+    def score_samples(self, X: Any) -> Array:
+        """Return the log-likelihood of each row, as `FittedNetwork.score_samples` does.
+
+        Parameters
+        ----------
+        X : table
+            The columns of the fit, in the same order.
+
+        Returns
+        -------
+        ndarray
+        """
+        frame = self._named_frame(X)
+        return self.network_.score_samples(frame)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Return the mean of `score_samples`.
+
+        Parameters
+        ----------
+        X : table
+        y
+            Ignored.
+
+        Returns
+        -------
+        float
+        """
+        return float(self.score_samples(X).mean())
+
+    def sample(self, n: int = 1, random_state: Any = None) -> pd.DataFrame:
+        """Draw synthetic rows. Categorical nodes have the dtype ``category``.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int, RandomState, Generator or None
+
+        Returns
+        -------
+        DataFrame
+        """
+        return self.network_.sample(n, random_state)
+
+    def impute(self, X: Any) -> Any:
+        """Fill each missing cell with its most probable category, or its expected number.
+
+        A column of integers gets the nearest integer. The guesses are exact for a row that lacks
+        only categories, or only numbers that are no parent of a category. Others are sampled, with
+        a fixed seed. A column that training left out, or saw empty, stays as it is.
+
+        Parameters
+        ----------
+        X : table
+            The columns of the fit, in the same order.
+
+        Returns
+        -------
+        DataFrame or ndarray
+            A copy of `X`. It is an array if `X` has no column names.
+        """
+        frame, columns = self._checked_frame(X), self._fits[0].columns
+        missing, rows = frame.isna().to_numpy().T, with_class(encode(columns, frame), 0)
+        for v, cells in enumerate(missing):
+            forget(rows, v, cells)  # also where the fit read such a cell as a value
+        guesses = best_guesses(self.network_._joint, rows, np.random.default_rng(0))
+        frame = filled(frame, columns, guesses, missing)
+        if not hasattr(X, "columns"):
+            return frame.to_numpy()
+        result = as_frame(X).copy()  # which may differ from the fit in columns that were left out
+        for name in frame.columns[missing.any(axis=1)].intersection(result.columns):
+            result[name] = frame[name]
+        return result
+
+    def build_model(self, X: Any, y: Any = None) -> Any:
+        """Return a complete Pyomo model of the formulation, as `BayesNetClassifier` does.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+
+        Returns
+        -------
+        pyomo.core.ConcreteModel
+        """
+        return pyomo_model(self._resolve(self.formulation), self._dataset(X), self.solver)
+
+    def _resolve(self, formulation: Any) -> Formulation:
+        if formulation is not None:
+            return resolve(formulation)
+        score = "bic" if self.density == "discrete" else "gaussian_bic"
+        return formulations.exact_dag(score, _MAX_PARENTS)
+
+    def _dataset(self, X: Any, sample_weight: Any = None) -> Dataset:
+        settings = checked_settings(
+            self.density, self.smoothing, self.random_state, self.n_jobs, self.verbose
+        )
+        options = ColumnOptions.checked(
+            self.categorical, self.missing, self.discretizer, self.bins, True, self.keep
+        )
+        if self.density == "auto":
+            settings = replace(settings, density="gaussian")
+            options = replace(options, integers_as_labels=True)
+        return encode_dataset(X, None, sample_weight, None, options, settings)[0]
+
+    def _named_frame(self, X: Any) -> pd.DataFrame:
+        frame = self._checked_frame(X)
+        names = pd.Index(self._fits[0].names, dtype=object, tupleize_cols=False)
+        return frame.set_axis(names, axis=1)
