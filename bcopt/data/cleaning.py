@@ -83,8 +83,11 @@ def _text_of_numbers(cells: pd.Series) -> pd.Series | None:
 def with_numbers(frame: pd.DataFrame, categorical: Collection[Name]) -> pd.DataFrame:
     """Convert the columns of numbers that are held as text, by the rules of a file."""
     found = {}
-    for position, (name, cells) in enumerate(frame.items()):
-        if name in categorical or _is_numeric(cells) or not numerals.has_number(_sample(cells)):
+    for position, (name, dtype) in enumerate(frame.dtypes.items()):
+        if name in categorical or isinstance(dtype, pd.CategoricalDtype):
+            continue
+        cells = frame.iloc[:, position]
+        if _is_numeric(cells) or not numerals.has_number(_sample(cells)):
             continue
         text = _text_of_numbers(cells)
         if text is not None and text.count() and numerals.holds_numbers(text, False):
@@ -175,6 +178,10 @@ def _copies_target(name: Name, cells: pd.Series, target: Name, labels: Array) ->
 
 def _distinct_names(name: Name, cells: pd.Series, width: int) -> int:
     """Count the values of a column that could name its rows, or return 0 for any other."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        most = len(cells.dtype.categories)
+        if most < _TELLING_ROWS or most * _MOST_COPIES <= cells.count():
+            return 0
     is_id = width > 1 and _has_id_name(name)
     if _is_numeric(cells) and not (is_id and _are_integers(cells)):
         return 0

@@ -449,7 +449,11 @@ def _like_rows_weigh_alike(merged: EncodedTable, log_weights: Array) -> bool:
     every = [np.empty((2, 0), dtype=np.intp)]
     for v in nodes:
         others = keys - factors[v] * cells[v].astype(np.int64)
-        order = np.lexsort([cells[v], others])
+        # Most rows have no like, and a sort on one key finds that many times faster than on two.
+        order = np.argsort(others)
+        repeats = np.diff(others[order]) == 0
+        order = np.sort(order[np.append(repeats, False) | np.append(False, repeats)])
+        order = order[np.lexsort([cells[v][order], others[order]])]
         alike = np.flatnonzero(np.diff(others[order]) == 0)
         every.append(np.array([order[alike], order[alike + 1]]))
         if correlate(every[-1]):

@@ -153,17 +153,32 @@ class ProbabilityTable:
         others = self._marginal[self.cells[-1]] - one
         p = (others + 1 / self.sizes[-1]) / (self.counts.sum() - one + 1)
         best, kept, strength, class_strength = -np.inf, len(self.parents), self.strength, None
+        # A cell that is alone in its context stays so, and more parents leave it as it is.
+        shared, of_the_alone = np.arange(len(self.counts)), 0.0
         for depth, (_, context, counts) in enumerate(self._contexts()):
-            group = context * self.width + self.labels
-            count = np.maximum(totals(group * self.sizes[-1] + self.cells[-1], counts) - one, 0)
-            total = np.maximum(totals(group, counts) - one, 0)
-            p = (count + strengths[:, None] * p) / (total + strengths[:, None])
-            likelihood = np.log(np.maximum(p, _LEAST_PROBABILITY)) @ self.counts
+            group, counts = context[shared] * self.width + self.labels[shared], counts[shared]
+            cell = group * self.sizes[-1] + self.cells[-1].take(shared)
+            count = np.maximum(totals(cell, counts) - one[shared], 0)
+            total = np.maximum(totals(group, counts) - one[shared], 0)
+            p = strengths[:, None] * p
+            p += count
+            p /= total + strengths[:, None]
+            may_be_last = depth >= min(len(self.parents), _ALWAYS_KEPT)
+            if depth and not may_be_last:
+                continue
+            logs = np.log(np.maximum(p, _LEAST_PROBABILITY))
+            likelihood = of_the_alone + logs @ self.counts[shared]
             choice = int(np.argmax(likelihood > likelihood.max() - _TIE))
             if separately and not depth:
                 class_strength, p = float(strengths[choice]), p[choice]
-            if depth >= min(len(self.parents), _ALWAYS_KEPT) and likelihood.max() > best + _TIE:
+            if may_be_last and likelihood.max() > best + _TIE:
                 best, kept, strength = likelihood.max(), depth, float(strengths[choice])
+            if depth >= _ALWAYS_KEPT:
+                is_alone = total == 0
+                if is_alone.all():
+                    break
+                of_the_alone = of_the_alone + logs @ (self.counts[shared] * is_alone)
+                shared, p = shared[~is_alone], p.compress(~is_alone, axis=1)
         table = replace(self, strength=strength, class_strength=class_strength)
         if kept == len(self.parents):
             return table
@@ -290,12 +305,11 @@ def _counted(
 
 def _counts_at(level: _Level, context: Array, cell_keys: Array) -> tuple[Array, Array]:
     """Return the counts of some cells, and those of their contexts, by class."""
-    count, total = level.counts[_find(level.cell_keys, cell_keys)], level.totals[context]
-    return _dense(count), _dense(total)
+    return _rows(level.counts, _find(level.cell_keys, cell_keys)), _rows(level.totals, context)
 
 
-def _dense(matrix: Any) -> Array:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+def _rows(matrix: Any, rows: Array) -> Array:
+    return matrix.take(rows, axis=0) if isinstance(matrix, np.ndarray) else matrix[rows].toarray()
 
 
 def _find(sorted_keys: Array, keys: Array) -> Array:
