@@ -279,7 +279,7 @@ def test_bge_takes_constants_and_huge_copies():
     [
         ({"kind": list("xy") * 20}, None, {}, "'kind', which is categorical.*gaussian_bic"),
         ({}, [0, 1] * 20, {}, "'class', the class. Leave y out"),
-        ({"e": [np.nan, *range(39)]}, None, {}, "'e' has missing values.*structural EM"),
+        ({"e": [np.nan] * 40}, None, {}, "'e', which has missing values, and does not vary"),
         ({}, None, {"alpha_mu": 0}, "alpha_mu must be positive"),
         ({}, None, {"alpha_w": 6}, "alpha_w must be above 6"),
     ],
