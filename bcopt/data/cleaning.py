@@ -54,8 +54,8 @@ def _is_numeric(cells: pd.Series) -> bool:
 
 def _sample(cells: pd.Series) -> list[Any]:
     """Return some filled cells, evenly spread, which show most columns to need no closer look."""
-    filled = cells.dropna()
-    return [*filled.array[:: max(len(filled) // _SAMPLED_CELLS, 1)].to_numpy(object)]
+    sample = np.asarray(cells.array[:: max(len(cells) // _SAMPLED_CELLS, 1)], dtype=object)
+    return _sample(cells.dropna()) if pd.isna(sample).any() else sample.tolist()
 
 
 def _are_integers(cells: pd.Series) -> bool:
@@ -180,7 +180,7 @@ def _distinct_names(name: Name, cells: pd.Series, width: int) -> int:
     """Count the values of a column that could name its rows, or return 0 for any other."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         most = len(cells.dtype.categories)
-        if most < _TELLING_ROWS or most * _MOST_COPIES <= cells.count():
+        if most < _TELLING_ROWS or most * _MOST_COPIES <= (cells.array.codes >= 0).sum():
             return 0
     is_id = width > 1 and _has_id_name(name)
     if _is_numeric(cells) and not (is_id and _are_integers(cells)):

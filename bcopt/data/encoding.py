@@ -214,11 +214,17 @@ def cleaned(
     categorical = _named(frame, options.categorical)
     frame = cleaning.with_numbers(frame, categorical)
     typed = frame.copy(deep=False)
-    for v, (name, series) in enumerate(frame.items()):
-        if name in categorical:
-            typed.isetitem(v, series.astype(object))
-        elif _is_numeric(name, series) and series.dtype == object:
-            typed.isetitem(v, pd.to_numeric(series))
+    for v, (name, dtype) in enumerate(frame.dtypes.items()):
+        if isinstance(dtype, pd.CategoricalDtype):
+            continue
+        if name in categorical and pd.api.types.is_numeric_dtype(dtype):
+            typed.isetitem(v, frame.iloc[:, v].astype(object))
+        elif (
+            name not in categorical
+            and dtype == np.dtype(object)
+            and _is_numeric(name, frame.iloc[:, v])
+        ):
+            typed.isetitem(v, pd.to_numeric(frame.iloc[:, v]))
     target = None if y is None else _target_name(y)
     keep = _named(frame, options.keep) | _cuts(frame, options).keys()
     return frame, cleaning.left_out_columns(typed, target, labels, weights, keep)

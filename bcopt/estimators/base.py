@@ -276,7 +276,8 @@ def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Pla
 
     update_rule = None
     if not plan.weighted and density not in KERNELS:
-        copies = np.full(len(table.classes), counts.times_entered)
+        is_tuned = isinstance(settings.smoothing, str)  # a fixed smoothing counts every copy
+        copies = np.full(len(table.classes), counts.times_entered if is_tuned else 1.0)
         auto = settings.density == "auto"
         update_rule = UpdateRule(
             plan.weight_rule, settings.smoothing, settings.missing, copies, auto

@@ -86,7 +86,7 @@ def count_family(
         by_class,
         settings.smoothing,
         table.uneven_weights,
-        counts.squares,
+        counts.squares if isinstance(settings.smoothing, str) else None,  # only tuning reads them
     )
     factor.blur = _BLUR if auto and _is_measurement(table, child) else 0.0
     return factor
