@@ -188,14 +188,18 @@ def read_evidence(fit: Fit, given: Any) -> EncodedRows:
 
 
 def class_code(fit: Fit, value: Any) -> int:
-    return UNOBSERVED if _is_missing(value) else _position(value, fit.classes.tolist(), "class")
+    return (
+        UNOBSERVED
+        if _is_missing(value)
+        else _position(value, fit.classes.tolist(), "class", "Training had")
+    )
 
 
 def category_code(column: Categorical, value: Any) -> int:
     if _is_missing(value) or not column.levels:
         return column.missing_code
     value = cleaning.matches([value], column.levels).get(value, value)
-    return _position(value, states(column), f"value of {column.name!r}:")
+    return _position(value, states(column), f"value of {column.name!r}:", "The network has")
 
 
 def _cells(given: Any) -> dict[Name, Any]:
@@ -216,9 +220,9 @@ def _is_missing(value: Any) -> bool:
     return pd.isna(value) is True
 
 
-def _position(value: Any, known: list[Any], what: str) -> int:
+def _position(value: Any, known: list[Any], what: str, source: str) -> int:
     if value not in known:
-        raise unknown_label(value, known, what, "The network has")
+        raise unknown_label(value, known, what, source)
     return known.index(value)
 
 
