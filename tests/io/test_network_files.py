@@ -71,6 +71,11 @@ def test_a_joint_query_by_hand_however_the_file_was_saved(read, tmp_path):
     assert net.sample(50, 0)["far"].value_counts().to_dict() == {"near": 50, "never": 0}
 
 
+def test_rows_that_lack_different_cells_each_get_their_own_likelihood(read):
+    rows = pd.DataFrame({"rain": None, "hose": [None, "1"], "wet": ["très", None], "far": None})
+    assert np.exp(read(LAWN).score_samples(rows)) == pytest.approx([WET.sum(), 0.4])
+
+
 def test_bad_evidence_is_named(read):
     net = read(LAWN)
     for evidence in {"rain": "None", "hose": "0", "wet": "très"}, {"far": "never"}:
