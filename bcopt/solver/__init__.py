@@ -1,1 +1,1 @@
-"""From a stated model to a proved structure."""
+"""From a built model to a proved structure."""
