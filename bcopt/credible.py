@@ -49,7 +49,8 @@ class NearOptimal(Sequence[nx.DiGraph]):
         The optimum, with the caveats, log and statistics of the whole search.
     """
 
-    def __init__(self, found: Networks, within: float, solution: Solution) -> None:
+    def __init__(self, found: Networks, within: float, solution: Solution, together: Array) -> None:
+        self._together = together
         self._found, self.within, self.solution = found, within, solution
         self.objectives: Array = solution.objective - found.losses
         self.complete = bool(found.frontier == np.inf)
@@ -123,7 +124,7 @@ class NearOptimal(Sequence[nx.DiGraph]):
         return float(yes / (yes + no))
 
     def classes(self) -> pd.DataFrame:
-        """Group the networks into Markov equivalence classes.
+        """Group the networks into Markov equivalence classes, under the data's interventions.
 
         Returns
         -------
@@ -133,7 +134,8 @@ class NearOptimal(Sequence[nx.DiGraph]):
             ``objective`` that member's value.
         """
         children, sets, choices, *_ = self._found
-        tags = parent_sets.markov_tags(children, sets, parent_sets.random_tags(choices.shape[1]))
+        of_nodes = parent_sets.random_tags(choices.shape[1])
+        tags = parent_sets.markov_tags(children, sets, of_nodes, self._together)
         keys = sum((tags[chosen] for chosen in choices.T), np.zeros(len(self), dtype=np.uint64))
         _, first, labels, sizes = np.unique(keys, True, True, True)
         probabilities = np.bincount(labels, self._probabilities)
@@ -243,7 +245,7 @@ def near_optimal(
             "probabilities take exp(objective) as a network's weight, which means something only "
             "for a log score of the whole table",
         )
-    near = NearOptimal(found, float(within), solution)
+    near = NearOptimal(found, float(within), solution, solve.model.specification.set_together)
     if not near.complete:
         cause = UNPROVED_CAUSES.get(status, f"The limit of {limit:,} networks was reached")
         margin = near.complete_within

@@ -170,6 +170,7 @@ def _screened_sets(m: View, candidates: int | None) -> dict[Name, Array]:
     """Return each node's open parent sets, among so many of its strongest partners or among all."""
     if candidates is None:
         return {child: m.parent_array(child) for child in m.nodes}
+    m.data._require_observational("Screening the candidate parents")
     count, sets = whole_number("candidates", candidates), {}
     weights = dependence(m.data).to_numpy()[:, : len(m.attributes)]
     for v, (child, own) in enumerate(zip(m.nodes, weights, strict=True)):

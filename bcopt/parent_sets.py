@@ -210,7 +210,7 @@ def _subset_rows_of(contents: bytes, shape: tuple[int, int]) -> list[tuple[Array
     return result
 
 
-def markov_tags(children: Array, sets: Array, tags: Array, targets: Array | None = None) -> Array:
+def markov_tags(children: Array, sets: Array, tags: Array, together: Array) -> Array:
     """Give each family a number, so that two networks' sums are equal if they are equivalent.
 
     The equivalence class is fixed by the pairs and triples of nodes in which one has the others as
@@ -218,11 +218,11 @@ def markov_tags(children: Array, sets: Array, tags: Array, targets: Array | None
     of its nodes' random `tags`, so other networks have equal sums with a chance of about 1e-18.
     A node whose tag is 0 plays no part.
 
-    Each row of `targets` marks the nodes of one intervention. It acts as one more parent of those.
+    Nodes share a label in `together` if interventions set them in the same rows. The label acts as
+    one more parent, which makes this interventional equivalence (Hauser and Bühlmann, 2012).
     """
-    ends = np.append(tags, np.uint64(0))[sets]
-    if targets is not None:
-        ends = np.hstack([ends, targets.T[children] * random_tags(len(targets), seed=1)])
+    of_labels = random_tags(together.max() + 1, seed=1)[together]
+    ends = np.column_stack([np.append(tags, np.uint64(0))[sets], of_labels[children]])
     singles, pairs = np.zeros((2, len(sets)), dtype=np.uint64)
     for tag in ends.T:
         pairs += singles * tag

@@ -101,6 +101,7 @@ class Exclude:
     equivalent : bool
         Whether to exclude every graph with the same skeleton and the same colliders whose parents
         are not adjacent. Those graphs assert the same independences (Verma and Pearl, 1990).
+        A graph is not excluded if the data's interventions tell it apart.
     """
 
     graph: nx.DiGraph | Collection[Arc]
@@ -113,7 +114,10 @@ class Exclude:
         known_nodes(graph, m.nodes)
         if not nx.is_directed_acyclic_graph(graph):
             raise ValueError("the graph must be directed and acyclic.")
-        same = [*graph.edges, *(graph.reverse().edges if self.equivalent else [])]
+        labels: Iterable[int] = [] if m._data is None else m._data._counts.table.set_together
+        together = dict(zip(m.nodes, labels, strict=False))
+        turned = [(v, u) for u, v in graph.edges if together.get(u) == together.get(v)]
+        same = [*graph.edges, *(turned if self.equivalent else [])]
         shared = sum(m.arc[arc] for arc in same)
         missing, extra = graph.size() - shared, m.arc_count(m.nodes, m.nodes) - shared
         yield missing + extra + (_collider_changes(m, graph) if self.equivalent else 0) >= 1

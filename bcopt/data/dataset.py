@@ -19,6 +19,7 @@ from bcopt.data.encoding import (
     ColumnOptions,
     WeightRule,
     as_frame,
+    checked_intervened,
     checked_sample_weight,
     class_positions,
     cleaned,
@@ -161,6 +162,7 @@ class Dataset:
         y: Any = None,
         *,
         sample_weight: Any = None,
+        intervened: Any = None,
         class_weight: Any = None,
         density: str = "auto",
         categorical: str | Collection[Name] = "auto",
@@ -186,6 +188,11 @@ class Dataset:
         sample_weight : array, optional
             How many rows each row counts as, fractions too: they are never scaled. Rows of weight
             0 are left out of the result.
+        intervened : Boolean DataFrame, optional
+            With the rows of `X` and some of its columns: True where the experimenter set the cell.
+            Such a row is left out of that node's built-in score, and counts for all the others
+            (Cooper and Yoo, 1999). Structural EM leaves out a row in which a set cell is missing.
+            A node that is set in every row is refused, and so is any dependence measure.
         class_weight, density, categorical, discretizer, bins, smoothing
             As for `BayesNetClassifier`. MDLP needs a class, so without one its place is taken by
             quantile bins.
@@ -214,7 +221,9 @@ class Dataset:
         if missing == "auto":
             missing = "ignore" if y is None else "category"
         options = ColumnOptions.checked(categorical, missing, discretizer, bins, always_cut, keep)
-        return encode_dataset(X, y, sample_weight, class_weight, options, settings)[0]
+        return encode_dataset(
+            X, y, sample_weight, class_weight, options, settings, intervened=intervened
+        )[0]
 
     def __len__(self) -> int:
         return len(self.X)
@@ -242,6 +251,13 @@ class Dataset:
         return self._counts.table.weights.copy()
 
     @cached_property
+    def intervened(self) -> pd.DataFrame:
+        """For every row and node, whether the experimenter set the cell; by default all False."""
+        flags, names = self._counts.table.intervened, pd.Index(self.nodes, tupleize_cols=False)
+        cells = False if flags is None else flags[: len(names)].T.copy()
+        return pd.DataFrame(cells, self.X.index, names)
+
+    @cached_property
     def constants(self) -> tuple[Name, ...]:
         """The names of the attributes that take one value, and so tell nothing."""
         return tuple(self.attributes[v] for v in np.flatnonzero(~self._counts.table.varied))
@@ -258,7 +274,31 @@ class Dataset:
         -------
         Dataset
         """
+        rows = rows.to_numpy() if isinstance(rows, pd.Series) else rows
         return Dataset(self.X.iloc[rows], self._counts.take(rows), self._settings)
+
+    def _for_score(self, child: int) -> "Dataset":
+        """Return the table with the weight 0 where a node was set. It copies no cell.
+
+        Nodes that were set together share the result, and so all that is computed from it.
+        """
+        table = self._counts.table
+        if table.intervened is None or not (is_set := table.intervened[child]).any():
+            return self
+
+        def compute() -> Dataset:
+            rest = replace(table, weights=table.weights * ~is_set, intervened=None)
+            return Dataset(self.X, Counts(rest), self._settings)
+
+        return self._counts.cached(("not set", table.set_together[child]), compute)
+
+    def _require_observational(self, what: str) -> None:
+        """Refuse interventions for something that would take set cells for observed ones."""
+        if (flags := self._counts.table.intervened) is not None and flags.any():
+            raise ValueError(
+                f"{what} cannot honour interventions. Use a parent-set score, as exact_dag does, "
+                "or only the rows without any: data.take(~data.intervened.any(axis=1))."
+            )
 
     def _require_complete(self, child: int, sets: Array, reads_numbers: bool) -> None:
         """Refuse to score families with missing values, unless those count as a category.
@@ -288,6 +328,7 @@ def encode_dataset(
     settings: Settings,
     all_classes: Array | None = None,
     scale_up: bool = False,
+    intervened: Any = None,
 ) -> tuple[Dataset, WeightRule]:
     """Learn the columns and encode the rows. `all_classes` may hold classes that `y` lacks."""
     frame, settings = as_frame(X), replace(settings, missing=options.missing)
@@ -295,20 +336,28 @@ def encode_dataset(
     if all_classes is not None:
         classes, labels = all_classes, class_positions(classes, all_classes)[labels]
     given = checked_sample_weight(sample_weight, len(frame))
+    flags = None if intervened is None else checked_intervened(intervened, frame, target)
     rule = WeightRule.fit(given, class_weight, classes, labels, scale_up)
     weights = rule.counts(given, labels)
     if not (kept := weights > 0).all():
         frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
         given = None if given is None else given[kept]
+        flags = None if flags is None else flags[:, kept]
         if all_classes is None:
             present, places = np.unique(labels, return_inverse=True)
             classes, labels = classes[present], places.astype(labels.dtype)
             rule = replace(rule, by_class=rule.by_class[present])
+    if flags is not None and (always := flags.all(axis=1)).any():
+        name = [*frame.columns, target][always.argmax()]
+        raise ValueError(
+            f"{name!r} is set in every row of intervened, so no row shows its causes. Leave it out "
+            f"of intervened, and give it no parents: constraints.MaxParents(0, of=[{name!r}])."
+        )
     if isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype):
         settings = replace(settings, unused_classes=max(len(dtype.categories) - len(classes), 0))
     frame, left_out = cleaned(frame, y, labels, given, options)
     columns, rows = fit_columns(frame, labels, weights, options, left_out)
-    table = EncodedTable(columns, target, classes, rows, labels, weights)
+    table = EncodedTable(columns, target, classes, rows, labels, weights, flags)
     counts = Counts(table)
     if "mdlp" in options.discretizer and table.continuous and counts.times_entered > 1:
         counts = Counts(_cut_again(table, weights / counts.times_entered, options))

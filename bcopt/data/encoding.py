@@ -414,6 +414,42 @@ def checked_sample_weight(sample_weight: Any, rows: int) -> Array | None:
     return weights
 
 
+def checked_intervened(intervened: Any, frame: pd.DataFrame, target: Name | None) -> Array:
+    """Return the attributes and then the class, by rows: whether the experimenter set the cell."""
+    flags = intervened
+    if not isinstance(flags, pd.DataFrame):
+        if hasattr(flags, "columns"):
+            flags = as_frame(flags)
+        elif isinstance(flags, np.ndarray) and flags.shape[1:] == frame.shape[1:]:
+            flags = pd.DataFrame(flags, columns=frame.columns)
+        else:
+            raise ValueError(
+                "intervened is a Boolean DataFrame with some of the columns of X, or an array "
+                f"with all {frame.shape[1]} of them."
+            )
+    if len(flags) != len(frame):
+        raise ValueError(f"X has {len(frame)} rows, but intervened has {len(flags)}.")
+    is_reordered = not flags.index.equals(frame.index) and set(flags.index) == set(frame.index)
+    if flags is intervened and is_reordered:
+        raise ValueError(
+            "intervened has the index of X in another order. Pass intervened.loc[X.index], or "
+            "intervened.set_axis(X.index) if its rows already match those of X."
+        )
+    names = [*frame.columns, *([] if target is None else [target])]
+    result = np.zeros((frame.shape[1] + 1, len(frame)), dtype=bool)
+    for name, cells in flags.items():
+        if name not in names:
+            raise unknown_name(name, names, "column in intervened:")
+        if (stray := ~cells.astype(object).isin([False, True]).to_numpy()).any():
+            row = int(stray.argmax())
+            raise ValueError(
+                f"intervened must hold True or False, and row {row} of {name!r} holds "
+                f"{cells.tolist()[row]!r}."
+            )
+        result[names.index(name)] |= cells.to_numpy(dtype=bool)
+    return result
+
+
 def _to_mean_one(weights: Array) -> float:
     return max(float(np.count_nonzero(weights) / weights.sum()), 1.0)
 

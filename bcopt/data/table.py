@@ -48,6 +48,7 @@ class EncodedTable:
     rows: EncodedRows
     labels: Array  # each row's position in `classes`
     weights: Array  # how many rows each one stands for
+    intervened: Array | None = None  # like `codes`: whether the experimenter set the cell
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -109,15 +110,28 @@ class EncodedTable:
             prints += factor * (codes if values is None else np.where(codes < 0, np.pi, values))
         return prints
 
+    @cached_property
+    def set_together(self) -> Array:
+        """A label for each node, shared by those that were set in the same rows, or never.
+
+        Interventions show the direction of an arc exactly if its ends have different labels.
+        """
+        if self.intervened is None:
+            return np.zeros(len(self.sizes), dtype=int)
+        labels: dict[bytes, int] = {}
+        return np.array([labels.setdefault(x.tobytes(), len(labels)) for x in self.intervened])
+
     def take(self, rows: Array) -> "EncodedTable":
         """Return some of the rows, by position or mask, with the same columns and classes."""
-        return replace(
-            self, rows=self.rows.take(rows), labels=self.labels[rows], weights=self.weights[rows]
-        )
+        return self.reweighted(rows, self.weights[rows])
 
     def reweighted(self, rows: Array, weights: Array) -> "EncodedTable":
         """Return the rows at some positions, with other weights."""
-        return replace(self, rows=self.rows.take(rows), labels=self.labels[rows], weights=weights)
+        labels, flags = self.labels[rows], self.intervened
+        flags = None if flags is None else flags[:, rows]
+        return replace(
+            self, rows=self.rows.take(rows), labels=labels, weights=weights, intervened=flags
+        )
 
     def sample(self, size: int, seed: int) -> Array:
         """Return the ascending positions of up to `size` rows, whatever their weights."""
@@ -148,6 +162,16 @@ class Counts:
     def take(self, rows: Array) -> "Counts":
         """Return the counts of some of the rows."""
         return Counts(self.table.take(rows), self.whole, self.units[rows])
+
+    def for_factor(self, child: int) -> "Counts":
+        """Return the counts of the rows in which a node was not set, or of all if there is none."""
+        flags = self.table.intervened
+        if flags is None or not flags[child].any() or flags[child].all():
+            return self
+        counts = self.take(~flags[child])
+        # A completed row has the fingerprint of the row that it is a copy of.
+        vars(counts.table)["fingerprints"] = self.table.fingerprints[~flags[child]]
+        return counts
 
     def cached(self, key: Any, compute: Callable[[], T]) -> T:
         """Return `compute()`, which must depend on nothing but the table and `key`."""
@@ -309,11 +333,15 @@ def _projection(table: EncodedTable, attributes: list[int]) -> Array:
     for v in attributes:
         if v in table.rows.values:
             keys += direction[v] * np.nan_to_num(table.rows.values[v])
+    if table.intervened is not None:
+        keys += sum(np.sqrt(direction[v]) * table.intervened[v] for v in nodes)
     return keys
 
 
 def _equal(table: EncodedTable, attributes: list[int], first: Array, second: Array) -> Array:
     equal = table.labels[first] == table.labels[second]
+    if table.intervened is not None:
+        equal &= (table.intervened[:, first] == table.intervened[:, second]).all(axis=0)
     for v in attributes if len(first) else ():
         codes = table.rows.codes[v]
         equal &= codes[first] == codes[second]

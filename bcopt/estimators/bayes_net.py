@@ -102,7 +102,9 @@ class BayesNet(DensityMixin, NetworkEstimator):
         self.random_state = random_state
         self.keep = keep
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, intervened: Any = None
+    ) -> Self:
         """Learn the structure, then the factors.
 
         Parameters
@@ -113,6 +115,9 @@ class BayesNet(DensityMixin, NetworkEstimator):
             Ignored. To model a class, make it a column of `X`.
         sample_weight : array, optional
             How many rows each row counts as, fractions too: they are never scaled.
+        intervened : Boolean DataFrame, optional
+            As for `Dataset.from_table`. A row in which a node was set is left out of its factor
+            too, so the network describes the system when it is left alone.
 
         Returns
         -------
@@ -127,7 +132,7 @@ class BayesNet(DensityMixin, NetworkEstimator):
         """
         formulation = self._resolve(self.formulation)
         solver, started = checked_solver(self.solver), perf_counter()
-        data = self._dataset(X, sample_weight)
+        data = self._dataset(X, sample_weight, intervened)
         task = Task(data, solver, bool(self.verbose), spent=perf_counter() - started)
         solution = run(formulation, task)[0][0]
 
@@ -225,19 +230,20 @@ class BayesNet(DensityMixin, NetworkEstimator):
             result[name] = frame[name]
         return result
 
-    def build_model(self, X: Any, y: Any = None) -> Any:
+    def build_model(self, X: Any, y: Any = None, *, intervened: Any = None) -> Any:
         """Return a complete Pyomo model of the formulation, as `BayesNetClassifier` does.
 
         Parameters
         ----------
-        X, y
+        X, y, intervened
             As for `fit`.
 
         Returns
         -------
         pyomo.core.ConcreteModel
         """
-        return pyomo_model(self._resolve(self.formulation), self._dataset(X), self.solver)
+        data = self._dataset(X, None, intervened)
+        return pyomo_model(self._resolve(self.formulation), data, self.solver)
 
     def _resolve(self, formulation: Any) -> Formulation:
         if formulation is not None:
@@ -245,7 +251,7 @@ class BayesNet(DensityMixin, NetworkEstimator):
         score = "bic" if self.density == "discrete" else "gaussian_bic"
         return formulations.exact_dag(score, _MAX_PARENTS)
 
-    def _dataset(self, X: Any, sample_weight: Any = None) -> Dataset:
+    def _dataset(self, X: Any, sample_weight: Any = None, intervened: Any = None) -> Dataset:
         settings = checked_settings(
             self.density, self.smoothing, self.random_state, self.n_jobs, self.verbose
         )
@@ -255,7 +261,9 @@ class BayesNet(DensityMixin, NetworkEstimator):
         if self.density == "auto":
             settings = replace(settings, density="gaussian")
             options = replace(options, integers_as_labels=True)
-        return encode_dataset(X, None, sample_weight, None, options, settings)[0]
+        return encode_dataset(
+            X, None, sample_weight, None, options, settings, intervened=intervened
+        )[0]
 
     def _named_frame(self, X: Any) -> pd.DataFrame:
         frame = self._checked_frame(X)

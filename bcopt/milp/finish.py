@@ -76,7 +76,8 @@ def sameness(model: Model, families: FamilyColumns, cost: Array) -> Sameness:
     """Return which structures of a model count as one, under the costs of its first objective."""
     data, names = model.specification.data, model.builder.nodes.names
     constants = set() if data is None else set(data.constants)
-    return Sameness(model.builder, families, cost, np.array([v not in constants for v in names]))
+    varied = np.array([v not in constants for v in names])
+    return Sameness(model.builder, families, cost, varied, model.specification.set_together)
 
 
 def complete(model: Model, tighten: bool) -> Any:
@@ -118,8 +119,10 @@ def _add_caveats(model: Model, wants_several: bool) -> None:
     if builder.families.screened:
         builder.caveats.append("candidate parents were screened, so the proof covers only those")
     if builder.families.pruned_lists and (wants_several or not _has_scores_alone(model)):
+        is_list = model.specification.margin not in (None, np.inf)  # that of `near_optimal`
+        subject = "the list of networks, and not only the optimum," if is_list else "the optimum"
         builder.caveats.append(
-            "the optimum is over the listed parent sets only, which may have been pruned"
+            f"{subject} is over the listed parent sets only, which may have been pruned"
         )
 
 

@@ -42,6 +42,13 @@ class Specification(NamedTuple):
     margin: float | None = None  # keep every structure so near the optimum, and not just an optimum
     droppable: bool = False  # whether it is already known that a component reads `m.used`
 
+    @property
+    def set_together(self) -> Array:
+        """A label for each node, shared by those that interventions set in the same rows."""
+        if self.data is None:
+            return np.zeros(len(self.nodes), dtype=int)
+        return self.data._counts.table.set_together[: len(self.nodes)]
+
 
 class Model:
     """A built model: the builder that holds its constraints, and its compiled objectives."""

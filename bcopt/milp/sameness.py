@@ -22,10 +22,15 @@ class Sameness:
     An objective on arcs cannot see the direction of a pair whose two coefficients are equal. One
     on parent sets cannot tell Markov equivalent structures apart where it gives them equal values.
     Where a constant column hangs makes no difference, unless the objective prices it.
+
+    An arc's direction always counts if its ends were not set `together` by the interventions.
     """
 
-    def __init__(self, builder: Builder, families: FamilyColumns, cost: Array, varied: Array):
-        self._arc, self._families = builder.arc, families
+    def __init__(
+        self, builder: Builder, families: FamilyColumns, cost: Array, varied: Array, together: Array
+    ):
+        self._arc, self._families, self._together = builder.arc, families, together
+        may_turn = together == together[:, None]
         gains, scores = builder.gains, cost[families.columns]
         other_terms = cost.copy()
         for known in (builder.arc, families.columns, list(builder.used.columns.values())):
@@ -35,13 +40,14 @@ class Sameness:
 
         self.by_value = bool(scores.any() and families.covered.all() and not other_terms.any())
         # Only where equivalent structures are sure to tie can one constraint rule them all out.
-        self._by_colliders = self.by_value and _score_equivalent(families, scores, gains)
+        self._by_colliders = self.by_value and _score_equivalent(families, scores, gains, may_turn)
         self._blind = np.full(gains.shape, self._by_colliders)
         if not (other_terms.any() or scores.any()):
             self._blind = np.isclose(gains, gains.T, rtol=_EQUAL_ARCS, atol=0)
+        self._blind &= may_turn
         matters = varied | gains.any(axis=0)
         self._counted = np.outer(matters, matters)
-        self.tags = parent_sets.random_tags(len(matters)) * matters
+        self._tags = parent_sets.random_tags(len(matters)) * matters
 
     def key(self, structure: Array) -> Hashable:
         """Return what an adjacency matrix shares with the others that `constraint` rules out."""
@@ -50,8 +56,11 @@ class Sameness:
         return np.packbits(self._with_unseen_reversals(structure)).tobytes()
 
     def markov_class(self, structure: Array) -> int:
-        families = np.arange(len(structure)), parent_sets.of_graph(structure)
-        return int(parent_sets.markov_tags(*families, self.tags).sum())
+        return int(self.tags(np.arange(len(structure)), parent_sets.of_graph(structure)).sum())
+
+    def tags(self, children: Array, sets: Array) -> Array:
+        """Number some families, so that equivalent structures have equal sums."""
+        return parent_sets.markov_tags(children, sets, self._tags, self._together)
 
     def constraint(self, structure: Array) -> Inequality:
         """Rule out an adjacency matrix, and those that are sure to count as the same."""
@@ -79,7 +88,9 @@ class Sameness:
         return (structure | (structure.T & self._blind)) & self._counted
 
 
-def _score_equivalent(families: FamilyColumns, scores: Array, gains: Array) -> bool:
+def _score_equivalent(
+    families: FamilyColumns, scores: Array, gains: Array, may_turn: Array
+) -> bool:
     """Say whether all Markov equivalent structures have the same objective.
 
     One turns into another by reversing covered arcs, each to a direction that the other has
@@ -101,7 +112,7 @@ def _score_equivalent(families: FamilyColumns, scores: Array, gains: Array) -> b
         rest_and_v = np.sort(np.column_stack([rest[:, 1:], v]), axis=1)
         forward = scores[rows] + score(u, rest) + gains[u, v]
         backward = score(u, rest_and_v) + score(v, rest) + gains[v, u]
-        reversible = ~np.isnan(forward) & is_possible[v, u]
+        reversible = ~np.isnan(forward) & is_possible[v, u] & may_turn[u, v]
         if not np.allclose(forward[reversible], backward[reversible], rtol=_EQUAL_SCORES, atol=0):
             return False
         compared |= bool(reversible.any())

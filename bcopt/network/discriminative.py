@@ -515,6 +515,7 @@ def held_out_gains(
     """
     if data.target is None:
         raise ValueError("Held-out gains are about the class, and this table has none. Pass y.")
+    data._require_observational("A held-out gain")
     current = data._nodes.adjacency(network)
     if allowed is None:
         allowed = np.ones_like(current)

@@ -60,20 +60,23 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
         factor.dilution = choice.dilution * factor.by_class
         return factor
 
+    def tabulated(v: int) -> ProbabilityTable | None:
+        return fit_table(counts.for_factor(v), settings, v, parents[v])
+
     def density(v: int) -> Factor | None:
         if choice.density != "student":
-            return fit_factor(counts, settings, v, parents[v])
+            return fit_factor(counts.for_factor(v), settings, v, parents[v])
         regressors = [u for u in parents[v] if u in table.continuous]
-        return Student.updatable(counts, v, regressors, by_class=target in parents[v])
+        return Student.updatable(counts.for_factor(v), v, regressors, by_class=target in parents[v])
 
     # Without parents that tell anything, the class has its prior and needs no table.
     nodes = range(target + any(table.sizes[u] > 1 for u in parents[target]))
-    fitted = settings.map(lambda v: fit_table(counts, settings, v, parents[v]), nodes, "tables")
+    fitted = settings.map(tabulated, nodes, "tables")
     tables = [diluted(factor) for factor in fitted if factor]
     densities = [factor for factor in settings.map(density, numeric, "densities") if factor]
     may_grow = {v for v, column in enumerate(table.columns) if _may_grow(column)}
     reserves = [
-        diluted(count_family(counts, settings, v, own))
+        diluted(count_family(counts.for_factor(v), settings, v, own))
         for v, own in enumerate(parents)
         if not may_grow.isdisjoint([v, *own])
     ]
@@ -264,6 +267,7 @@ class CrossValidation:
 
 def folds_of(data: Dataset, cv: Any) -> list[Fold]:
     """Return the folds that a user's `cv` asks for. A splitter sees the rows as they were given."""
+    data._require_observational("Cross-validation")
     counts = data._counts
     if hasattr(cv, "split") and not isinstance(cv, str):
         return _folds(counts, cv.split(data.X, counts.table.labels))
@@ -393,6 +397,7 @@ def family_leads(
     weights : ndarray
         How many rows each case stands for.
     """
+    data._require_observational("A margin")
     counts, settings = data._counts, data._settings
     cases = _distinct_cases(counts.table, settings.density)
     if most is not None and len(cases) > most:

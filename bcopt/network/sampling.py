@@ -174,10 +174,19 @@ class Gibbs:
     Categories are drawn together by variable elimination, in blocks as large as are cheap, since
     one at a time they would not move where a node nearly copies another. Numbers are drawn
     together from their regressions, and kept or not by the tables that read them (Metropolis).
+
+    A cell that was `intervened` on says nothing of its parents, so its own factor does not count.
     """
 
-    def __init__(self, rows: EncodedRows, missing: Array, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        rows: EncodedRows,
+        missing: Array,
+        rng: np.random.Generator,
+        intervened: Array | None = None,
+    ) -> None:
         self.rows, self.missing, self._rng = rows, missing, rng
+        self._counted = np.ones_like(missing) if intervened is None else ~intervened
 
     def start(self, joint: Joint) -> None:
         _draw_forward(joint, self.rows, self._rng)
@@ -223,8 +232,7 @@ class Gibbs:
             evidence = self.rows.take(rows)
             for v in block:
                 forget(evidence, v, self.missing[v, rows])
-            bearing = np.zeros(evidence.codes.shape, dtype=bool)
-            bearing[members[block].sum(axis=0) > 0] = True
+            bearing = self._counted[:, rows] & (members[block].sum(axis=0) > 0)[:, None]
             enough = limit if len(block) > 1 else limits.CATEGORIES + 1
             plan = Elimination(joint, evidence, bearing, on_bins, limit=enough)
             if plan.largest <= enough:
@@ -235,7 +243,7 @@ class Gibbs:
     def _draw_numbers(self, joint: Joint) -> dict[int, Array]:
         rows, every = self.rows, np.arange(len(self.rows))
         proposed, means = rows.take(every), rows.take(every).values
-        for normal in conditionals(joint, rows, self.missing, np.ones_like(self.missing)):
+        for normal in conditionals(joint, rows, self.missing, self._counted):
             white = self._rng.normal(size=(*normal.mean.shape, 1))
             noise = np.linalg.solve(normal.root.swapaxes(1, 2), white)[..., 0]
             normal.fill(proposed.values, normal.mean + noise)
@@ -247,8 +255,10 @@ class Gibbs:
         log_ratio = np.zeros(len(rows))
         for v, table in joint.tables.items():
             if v not in joint.densities and joint.densities.keys() & table.parents:
-                log_ratio += joint.log_probability(v, dict(enumerate(proposed.codes)))
-                log_ratio -= joint.log_probability(v, dict(enumerate(rows.codes)))
+                new, old = (
+                    joint.log_probability(v, dict(enumerate(x.codes))) for x in (proposed, rows)
+                )
+                log_ratio += np.where(self._counted[v], new - old, 0)
         accepted = self._rng.exponential(size=len(rows)) >= -log_ratio
         rows.codes[:, accepted] = proposed.codes[:, accepted]
         for v in joint.densities:
@@ -400,9 +410,11 @@ class Completion:
         # Turned round, an arc between a category and a number is another model.
         nodes = range(len(table.columns) + (table.target is not None))
         is_number = np.isin(nodes, table.continuous) & regressions
-        self._reversible = is_number == is_number[:, None]
+        # So is one whose direction an intervention shows.
+        together = table.set_together[nodes]
+        self._reversible = (is_number == is_number[:, None]) & (together == together[:, None])
         self._rng = np.random.default_rng(settings.seed)
-        self._gibbs = Gibbs(rows, missing, self._rng)
+        self._gibbs = Gibbs(rows, missing, self._rng, self._table.take(self._copied).intervened)
         self._gibbs.start(self._fitted(counts, np.zeros((len(table.sizes),) * 2, dtype=bool)))
 
     def improve(self, adjacency: Array, steps: int = _STEPS, deadline: float = math.inf) -> None:
@@ -446,7 +458,7 @@ class Completion:
         return bool(agree.all()) and graphs.are_equivalent(first, second)
 
     def _supported_parents(self, child: int, candidates: tuple[int, ...]) -> list[int]:
-        table, parents = self._original.table, list(candidates)
+        table, parents = self._original.for_factor(child).table, list(candidates)
         while parents:
             seen: Any = (table.codes[[child, *parents]] >= 0).all(axis=0)
             if seen.all() or table.weights @ seen < _LEAST_TESTED_ROWS:
@@ -536,13 +548,18 @@ def _copies(counts: Counts) -> tuple[Array, Array]:
     """Return the positions of the complete rows and of the others' copies, and their weights.
 
     Neither the order of the rows nor the choice between a weight and repeats changes the copies.
-    A row that holds nothing tells nothing, and is left out.
+    A row that holds nothing tells nothing, and is left out. So is one that lacks a cell which the
+    experimenter set, since no factor says how that was chosen.
     """
     table, (positions, weights, _) = counts.table, counts.distinct
     unobserved = table.rows.codes < 0
     is_incomplete: Any = unobserved[table.incomplete].any(axis=0)
     tells = ~unobserved[table.varied].all(axis=0) | (table.target is not None)
     tells |= not tells.any()
+    if table.intervened is not None:
+        tells &= ~(unobserved & table.intervened[:-1])[table.incomplete].any(axis=0)
+        if not tells.any():
+            raise ValueError("Every row lacks a cell that is marked in intervened. Fill those in.")
     complete = np.flatnonzero(~is_incomplete)
     copied = (is_incomplete & tells)[positions]
     positions, weights = positions[copied], weights[copied]

@@ -53,10 +53,15 @@ def levels_of(data: Dataset) -> Levels:
 
 def cell_sums(data: Dataset, kind: str, number: float) -> "CellSums":
     """Return a table's one store of the sums of a term."""
-    weights = data._counts.table.uneven_weights
-    return data._counts.cached(
-        (kind, number), lambda: CellSums(levels_of(data), weights, data._settings, kind, number)
-    )
+
+    def compute() -> CellSums:
+        levels, weights = levels_of(data), data._counts.table.uneven_weights
+        if weights is not None and not (kept := weights > 0).all():  # the others were set
+            levels = levels._replace(codes=levels.codes.compress(kept, axis=1))
+            weights = None if (weights[kept] == 1).all() else weights[kept]
+        return CellSums(levels, weights, data._settings, kind, number)
+
+    return data._counts.cached((kind, number), compute)
 
 
 class CellSums:

@@ -113,6 +113,9 @@ def family_scores(
     with limits.running_stopwatch().phase("coefficients"):
         if callable(score):
             return _own_scores(data, child, sets, score)
+        data = data._for_score(v)
+        if not data._counts.table.total:  # `take` has kept only rows in which the child was set
+            return np.zeros(len(sets))
         if score == "bge":
             return _bge(data, v, sets, alpha_mu, alpha_w)
         if score == "gaussian_bic" and v in data._counts.table.continuous:

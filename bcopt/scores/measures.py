@@ -137,6 +137,7 @@ def _evaluate(measure: Measure | None, data: Dataset) -> Array:
             f"A dependence measure is a function of the data, such as scores.KnnCMI(), "
             f"not {measure!r}."
         )
+    data._require_observational("A dependence measure")
     # The measure is kept with its matrix so that its id cannot pass to another object.
     # Its parameters are in the key, since `set_params` may change them between two solves.
     key = id(measure), repr(measure) if isinstance(measure, BaseEstimator) else None
@@ -198,6 +199,7 @@ def relevance(data: Dataset) -> pd.Series:
     """
     if data.target is None:
         raise ValueError("Relevance needs a class. Pass y to Dataset.from_table.")
+    data._require_observational("Relevance")
     names = pd.Index(data.attributes, dtype=object, tupleize_cols=False)
     return pd.Series(class_information(data._counts), names, name="relevance", copy=True)
 
@@ -223,6 +225,7 @@ class _BuiltInMeasure(BaseEstimator):
 
     def __call__(self, data: Dataset) -> Coefficients:
         """Return the measure of each pair of the nodes of `data`."""
+        data._require_observational("A dependence measure")
         count, key = len(data.nodes), (type(self), repr(vars(self)))
         with limits.running_stopwatch().phase("coefficients"):
             matrix = data._counts.cached(key, lambda: self._compute(data))
@@ -281,6 +284,7 @@ class ChiSquare(_BuiltInMeasure):
         named tuple
             `statistic`, `dof` and `p_value`.
         """
+        data._require_observational("A test of independence")
         pair = [data._nodes.position(u), data._nodes.position(v)]
         context = [*map(data._nodes.position, given)]
         statistic, dof = (x[0, 1] for x in self._checked().of(data._counts.table, pair, context))

@@ -204,8 +204,7 @@ class _Listing:
         tie = self.state.tolerance / self._scale
         choices = found.choices[found.losses < found.frontier - tie]
         levels = np.cumsum(np.diff(found.losses[: len(choices)], prepend=0) > tie)
-        tags = parent_sets.markov_tags(found.children, found.sets, same.tags)
-        classes = tags[choices].sum(axis=1)
+        classes = same.tags(found.children, found.sets)[choices].sum(axis=1)
         second = problem.gains(solve.objectives[-1].cost)[choices].sum(axis=1)
         seen, later = {(0, same.markov_class(first[solve.program.arc] > 0))}, list[Array]()
         for i in np.lexsort([-second, levels]).tolist():

@@ -120,7 +120,8 @@ class _Describer(pickle.Pickler):
         if isinstance(value, Dataset):  # without its caches, which grow with use
             settings = replace(value._settings, n_jobs=None, verbose=False)
             encoded = value._counts.table
-            return value.X, settings, [getattr(encoded, field.name) for field in fields(encoded)]
+            *contents, flags = (getattr(encoded, field.name) for field in fields(encoded))
+            return value.X, settings, contents if flags is None else [*contents, flags]
         if isinstance(value, pd.DataFrame):
             return value.index.to_numpy(), [_column(column) for _, column in value.items()]
         if isinstance(value, pd.Series):

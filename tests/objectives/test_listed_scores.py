@@ -4,7 +4,7 @@ from enumeration import all_graphs
 from oracle import NODES, chain_table
 
 import bcopt
-from bcopt import Dataset, Formulation, scores, solve, solve_all
+from bcopt import Dataset, Formulation, near_optimal, scores, solve, solve_all
 from bcopt import constraints as c
 from bcopt.formulations import exact_dag, k_best
 from bcopt.objectives import ListedScores, WeightedSum
@@ -35,6 +35,11 @@ def test_anything_more_than_the_scores_brings_a_caveat(method, objective):
     solutions = solve_all(method, list(TABLE))
     assert solutions[0].objective == objective
     assert all(solution.caveats == (CAVEAT,) for solution in solutions)
+
+
+def test_the_caveat_of_near_optimal_is_about_its_list():
+    (caveat,) = near_optimal(Formulation(LISTED), list(TABLE), within=3).solution.caveats
+    assert caveat.startswith("the list of networks, and not only the optimum, is over the listed")
 
 
 @pytest.mark.parametrize("prune", [False, True])
