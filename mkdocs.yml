@@ -14,33 +14,23 @@ exclude_docs: |
 # The hooks add the reference, and any page that is not listed here.
 nav:
   - index.md
-  - getting-started.md
-  - Tutorials:
-      - tutorial-network.md
-      - tutorial-method.md
-      - tutorial-log.md
-  - Using a classifier:
-      - files.md
-      - data.md
-      - clinical.md
-      - discriminative.md
-      - catalogue.md
-      - saving.md
-      - command-line.md
-  - Research:
-      - formulations.md
-      - solving.md
-      - networks.md
-      - solver-log.md
+  - tutorial.md
+  - Methods:
       - model.md
+      - formulations.md
+      - solver-log.md
+      - catalogue.md
+  - Research and prediction:
+      - structures.md
+      - networks.md
+      - classifiers.md
       - studies.md
-      - pictures.md
-  - Evidence:
-      - accuracy.md
-      - speed.md
-      - papers.md
-      - comparison.md
+  - Files and the shell:
+      - files.md
+      - command-line.md
   - More:
+      - benchmarks.md
+      - comparison.md
       - architecture.md
   - Reference:
       - api.md

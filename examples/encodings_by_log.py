@@ -15,7 +15,7 @@ for tighten in (False, True):
             "status": solution.status,
             "objective": solution.objective,
             "root bound": solution.statistics["root_bound"],
-            "rows": solution.rows,
+            "constraints": solution.rows,
             "rounds": len(solution.rounds),
             "nodes": int(solution.statistics["search_nodes"]),
             "seconds": round(solution.seconds, 2),

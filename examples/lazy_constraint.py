@@ -8,7 +8,7 @@ from bcopt.formulations import tan
 
 
 def groups_of_at_most_three(m):
-    """No tree joins four attributes. That is a row for every such tree, so state them lazily."""
+    """No tree joins four attributes. That is a constraint for each such tree, so add them lazily."""
 
     def too_large(point):
         edges = point.graph.subgraph(m.attributes).to_undirected()
@@ -25,6 +25,6 @@ forest = tan().without(ArcCount)
 solution = solve(forest.subject_to(groups_of_at_most_three), data)
 
 print(f"{solution.status}: {solution.objective:.4f}, against {solve(forest, data).objective:.4f}")
-print(f"rows generated: {solution.cuts['too_large']}")
+print(f"constraints generated: {solution.cuts['too_large']}")
 for group in nx.weakly_connected_components(solution.graph.subgraph(data.attributes)):
     print("   ", ", ".join(sorted(group)))

@@ -34,7 +34,7 @@ def empty_folder(tmp_path, monkeypatch):
 def test_a_page_runs_and_its_links_lead_somewhere(page, capsys):
     """`output` blocks must match what the block before printed. `sh` blocks set up or measure.
 
-    A tutorial shows exactly the pictures that its code draws.
+    The tutorial shows exactly the pictures that its code draws.
     """
     text, names = page.read_text(encoding="utf-8"), {"__name__": "page"}
     for language, code in re.findall(r"^```(.*)\n((?s:.*?))^```", text, re.MULTILINE):
@@ -49,7 +49,7 @@ def test_a_page_runs_and_its_links_lead_somewhere(page, capsys):
                 program, *arguments = shlex.split(line.partition(" > ")[0], comments=True)
                 result = CliRunner().invoke(main, arguments)
                 assert (program, result.exit_code) == ("bcopt", 0), result.output
-    if page.name.startswith("tutorial"):
+    if page.name == "tutorial.md":
         shown = re.findall(r"\]\(images/([^)]+)\)", text)
         assert sorted(shown) == sorted(drawn.name for drawn in Path().glob("*.png"))
     for path, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text):
