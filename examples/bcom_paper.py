@@ -3,7 +3,7 @@
     python examples/bcom_paper.py                           # bundled tables, 2 x 5 folds
     python examples/bcom_paper.py FOLDER glass zoo --jobs 2  # your tables, 10 x 5 folds
 
-Missing values become the mode or the mean of the training rows. The results are printed as Markdown.
+Missing values become the mode or the mean of the training rows. Results are printed as Markdown.
 """
 
 import argparse

@@ -8,7 +8,7 @@ from bcopt.formulations import tan
 
 
 def groups_of_at_most_three(m):
-    """No tree joins four attributes. That is a constraint for each such tree, so add them lazily."""
+    """No tree joins four attributes. Each such tree takes a constraint, so add them lazily."""
 
     def too_large(point):
         edges = point.graph.subgraph(m.attributes).to_undirected()
