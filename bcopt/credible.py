@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
 from functools import cached_property
 from numbers import Real
 from typing import Any, overload
@@ -18,7 +17,7 @@ from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset
 from bcopt.milp.formulation import Formulation
 from bcopt.search.task import Task, completing_if_needed
-from bcopt.solver.backends import Solver, checked_solver
+from bcopt.solver.backends import Solver
 from bcopt.solver.listing import Networks, near_optimum
 from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
 from bcopt.solver.solve import Solve
@@ -221,7 +220,6 @@ def near_optimal(
             f"near_optimal needs a method of one solve, and this one has the search "
             f"{formulation.search!r}. Remove it with set_params(search=None)."
         )
-    solver = copy(checked_solver(solver)).set_params(gap=0.0)
     task = Task(checked_source(data, target), solver, verbose, start)
     first_only = formulation.maximize(formulation.objective)
 

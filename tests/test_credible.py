@@ -2,6 +2,7 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pyomo.environ as pyo
 import pytest
 import random_models as models
@@ -221,3 +222,55 @@ def test_k_best_counts_equivalent_structures_once_only_where_they_tie(seed, rule
     found = bcopt.solve_all(k_best(Formulation(ListedScores(table), rules), 8), EVERY.nodes)
     assert [each.objective for each in found] == sorted((x for x, _ in distinct), reverse=True)[:8]
     assert len({(each.objective, markov_class(each.graph)) for each in found}) == len(found)
+
+
+def ranks(method, source, k, **options):
+    return bcopt.solve_all(k_best(method, k), source, **options)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_k_best_repeats_no_structure_among_near_ties(seed):
+    X = chain_table(seed, rows=150)[0]
+    data = bcopt.Dataset.from_table(X.assign(d=X["b"].map({"v0": "z", "v1": "y", "v2": "x"})))
+    found = ranks(exact_dag("bdeu", 2), data, 4)
+    assert len({markov_class(each.graph) for each in found}) == 4
+
+
+@pytest.mark.parametrize(
+    "solver", [Highs(gap=0.3), Highs(options={"mip_rel_gap": 0.5}, tighten=False)]
+)
+def test_a_loosened_gap_plays_no_part_in_a_list(solver):
+    gains, prices = np.random.default_rng(4).random((2, 5, 5))
+    method = Formulation(lambda m: m.arc_sum(gains), [lambda m: m.arc_sum(prices) <= 1.7])
+    values, allowed = EVERY.arc_sum(gains), EVERY.arc_sum(prices) <= 1.7
+    check(method, values, allowed, 3, solver=solver)
+    found = [each.objective for each in ranks(method, EVERY.nodes, 3, solver=solver)]
+    assert found == pytest.approx(np.sort(values[allowed])[:-4:-1])
+
+
+def test_k_best_counts_a_constant_column_where_the_objective_prices_it():
+    X = chain_table(rows=50, names="ab")[0].assign(k=pd.Categorical(["p"] * 50, ["p", "q"]))
+    data = bcopt.Dataset.from_table(X)
+    weighted = Formulation(lambda m: 6 * m.arc["a", "b"] + 2 * m.arc["b", "a"] + m.arc["k", "b"])
+    assert [each.objective for each in ranks(weighted, data, 4)] == [7, 6, 3, 2]
+    near = near_optimal(exact_dag("bic"), data, within=100)
+    expected = np.sort(near.classes()["objective"])[:-5:-1]
+    for tighten in (True, False):
+        found = ranks(exact_dag("bic"), data, 4, solver=Highs(tighten=tighten))
+        assert [each.objective for each in found] == pytest.approx(expected)
+
+
+def test_k_best_sees_a_small_difference_between_two_large_weights():
+    method = Formulation(lambda m: (3e9 + 2) * m.arc["a", "b"] + 3e9 * m.arc["b", "a"])
+    assert [each.objective for each in ranks(method, ["a", "b"], 2)] == [3e9 + 2, 3e9]
+
+
+def test_solves_that_are_unlike_the_earlier_ones_give_the_same_ranks(data):
+    def one_by_one(formulation, task):
+        for _ in range(4):
+            task.solve(formulation, unlike=task.solutions)
+        return [(task.solutions[0], 1)]
+
+    found = bcopt.solve_all(exact_dag().set_params(search=one_by_one), data)
+    expected = [each.objective for each in ranks(exact_dag(), data, 4)]
+    assert [each.objective for each in found] == pytest.approx(expected)

@@ -11,7 +11,8 @@ from bcopt.milp.builder import Builder
 from bcopt.milp.program import NO_CONSTRAINTS, ZERO, Constraints, FamilyColumns, Inequality
 from bcopt.parent_sets import NONE, POSITION, SetIndex
 
-_EQUAL_ARCS = 1e-9  # two coefficients that differ by less than this share are the same
+# Two coefficients are equal if they differ by under these shares: of both, and the largest.
+_EQUAL_ARCS, _ROUNDING = 1e-9, 1e-13
 _MOST_EDGES = 2_000  # columns, which are never priced out, and so slow every relaxation
 _EQUAL_SCORES = 1e-11  # the same for sums of scores, which share a large offset
 
@@ -43,10 +44,14 @@ class Sameness:
         self._by_colliders = self.by_value and _score_equivalent(families, scores, gains, may_turn)
         self._blind = np.full(gains.shape, self._by_colliders)
         if not (other_terms.any() or scores.any()):
-            self._blind = np.isclose(gains, gains.T, rtol=_EQUAL_ARCS, atol=0)
+            rounding = np.minimum(_EQUAL_ARCS * np.abs(gains), _ROUNDING * np.abs(gains).max())
+            self._blind = np.abs(gains - gains.T) <= np.minimum(rounding, rounding.T)
         self._blind &= may_turn
-        matters = varied | gains.any(axis=0)
-        self._counted = np.outer(matters, matters)
+        matters = varied.copy()
+        for v in np.flatnonzero(~varied).tolist():
+            matters[v] = _is_priced(families, scores, v)
+        self._counted = np.outer(matters, matters) | (gains != 0)
+        matters |= (gains != 0).any(axis=0) | (gains != 0).any(axis=1)
         self._tags = parent_sets.random_tags(len(matters)) * matters
 
     def key(self, structure: Array) -> Hashable:
@@ -86,6 +91,15 @@ class Sameness:
 
     def _with_unseen_reversals(self, structure: Array) -> Array:
         return (structure | (structure.T & self._blind)) & self._counted
+
+
+def _is_priced(families: FamilyColumns, scores: Array, node: int) -> bool:
+    """Say whether a score depends on the node's parents, or on its being one."""
+    children, sets = families.children.astype(POSITION), families.sets
+    without_it = np.sort(np.where((sets == node) | (children[:, None] == node), NONE, sets), axis=1)
+    keys = np.column_stack([children, without_it])
+    alike = scores[SetIndex(keys).find(keys)]
+    return bool((np.abs(scores - alike) > _EQUAL_SCORES * np.abs(scores).max(initial=0)).any())
 
 
 def _score_equivalent(

@@ -18,11 +18,11 @@ from bcopt.milp.finish import sameness
 from bcopt.milp.program import Constraints, Inequality, Program
 from bcopt.milp.sameness import Sameness
 from bcopt.solver.closers import CuttingPlanes, Node, SearchTree
+from bcopt.solver.dynamic_programme import Pass, TooLarge
 from bcopt.solver.engine import Engine, Point
 from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import ScaledObjective
 from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, prices_of
-from bcopt.solver.orders import Pass, TooLarge
 from bcopt.solver.relaxation import Cuts
 from bcopt.solver.solution import Solution
 from bcopt.solver.solve import Solve, parts_for, reason_for
@@ -49,10 +49,8 @@ class Networks(NamedTuple):
 
 def near_optimum(solve: Solve, within: float, limit: int) -> tuple[str, Networks]:
     """Return how the listing ended, and up to `limit` of the networks within a margin."""
-    status, listed = solve.prove(), _Collected()
-    optimum = solve.engines[0].state.x
-    assert optimum is not None
-    found, count = _Collected().add(optimum[solve.program.arc] > 0, 0.0).networks(0.0), 0
+    status, listed = solve.prove(), _NetworkCollector()
+    found, count = _NetworkCollector().add(solve.x[solve.program.arc] > 0, 0.0).networks(0.0), 0
     if status != "optimal":
         return status, found
     with _Listing(solve) as listing:
@@ -115,7 +113,7 @@ class _Listing:
         self.solve, self.journal, self.status = solve, solve.journal, "optimal"
         self.frontier = 0.0  # of the branching
         self._problem: OrderProblem | None = None
-        self._listed = _Listed(solve.program, None)
+        self._listed = _ListedCuts(solve.program, None)
         solve.journal.stage = 1
         # Narrowing, and a second objective, keep only what an optimum needs.
         self.engine = engine = solve.engines[0]
@@ -199,14 +197,14 @@ class _Listing:
 
     def distinct_among(self, found: Networks, same: Sameness, k: int) -> list[Array]:
         """Return ranks 2 to `k`, as far as a list is sure to hold them and all their ties."""
-        problem, solve, first = self._problem, self.solve, self.solve.engines[-1].state.x
-        assert problem is not None and first is not None
+        problem, solve = self._problem, self.solve
+        assert problem is not None
         tie = self.state.tolerance / self._scale
         choices = found.choices[found.losses < found.frontier - tie]
         levels = np.cumsum(np.diff(found.losses[: len(choices)], prepend=0) > tie)
         classes = same.tags(found.children, found.sets)[choices].sum(axis=1)
         second = problem.gains(solve.objectives[-1].cost)[choices].sum(axis=1)
-        seen, later = {(0, same.markov_class(first[solve.program.arc] > 0))}, list[Array]()
+        seen, later = {(0, same.markov_class(solve.x[solve.program.arc] > 0))}, list[Array]()
         for i in np.lexsort([-second, levels]).tolist():
             if len(later) < k - 1 and (key := (int(levels[i]), int(classes[i]))) not in seen:
                 seen.add(key)
@@ -222,7 +220,7 @@ class _Listing:
             if engine.root is None or engine.duals is None:
                 CuttingPlanes().close(engine)
         journal.begin_round("listing", "listing by branching on the relaxation")
-        self._listed = listed = _Listed(engine.program, same)
+        self._listed = listed = _ListedCuts(engine.program, same)
         engine.parts = engine.parts._replace(separators=[listed, *engine.parts.separators])
         tree = _ListingTree(engine, within * self._scale, listed)
         while tree.open:
@@ -247,13 +245,12 @@ class _Listing:
 
     def distinct_by_branching(self, same: Sameness) -> Iterator[Array]:
         """Yield the structures from rank 2 on, each the best by any second objective."""
-        solve, first = self.solve, self.solve.engines[-1].state.x
-        assert first is not None
+        solve = self.solve
         found: list[Array] = []
         seen: dict[int, float] = {}  # the latest loss of each Markov equivalence class
         for x, loss in self.by_branching(np.inf, same):
             if not found:
-                x = first
+                x = solve.x
             elif len(solve.objectives) > 1:
                 x = self._best_by_the_second(x, [same.constraint(arcs) for arcs in found])
             self._listed.add(x)
@@ -291,7 +288,7 @@ class _Listing:
         return Engine(state, parts_for(state))
 
 
-class _Listed:
+class _ListedCuts:
     """The separator that cuts off a structure once it has been listed."""
 
     required = False
@@ -328,7 +325,7 @@ class _Listed:
 class _ListingTree(SearchTree):
     """A node whose best structure is known waits, with it, until no other bound is higher."""
 
-    def __init__(self, engine: Engine, margin: float, listed: _Listed) -> None:
+    def __init__(self, engine: Engine, margin: float, listed: _ListedCuts) -> None:
         super().__init__(engine, margin)
         self._listed, self._least = listed, engine.state.value - margin - engine.state.tolerance
 
@@ -345,7 +342,7 @@ class _ListingTree(SearchTree):
         return True
 
 
-class _Collected:
+class _NetworkCollector:
     """Turns adjacency matrices into `Networks`."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@
 
 It solves the model without the constraints that couple one node's parents to another's, and
 without lazy rules. That is a relaxation, so its optimum is a bound. If that optimum passes the
-recheck, it is also the proof. `orders.py` has the search itself.
+recheck, it is also the proof. `dynamic_programme.py` has the search itself.
 """
 
 from collections.abc import Callable
@@ -14,19 +14,19 @@ from scipy.sparse import csc_array
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp import families as listing
 from bcopt.milp.facts import Facts, activity_range
+from bcopt.milp.families import consistent, count, possible
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE, SetIndex
+from bcopt.solver.dynamic_programme import BIT, MOST_NODES, Bound, Families, Pass, Prices, TooLarge
 from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.heuristics import arcs_along
 from bcopt.solver.journal import Stop
-from bcopt.solver.orders import BIT, MOST_NODES, Bound, Families, Pass, Prices, TooLarge
+from bcopt.solver.recheck import SUM_ERROR
 from bcopt.solver.relaxation import Duals
 
 _MOST_LISTED = 500_000  # parent sets that are listed for the children that have only arcs
 _MOST_CELLS = 20_000_000  # in one child's table of constraints by parent sets
-_ROUNDING = 1e-13  # of a constraint's coefficients, as in the recheck
 _LEAST_DUAL = 1e-9  # in the solver's units
 # A group's table doubles with each node: 16 take 0.04 s, and 20 take a second and 170 MB.
 GROUP, LARGE_GROUP = 16, 20
@@ -50,7 +50,8 @@ class OrderProblem:
 
     def __init__(self, program: Program, cost: Array, slack: float) -> None:
         self.program, nodes = program, len(program.arc)
-        own = [_open_sets(program, v) for v in range(nodes)]
+        facts = _facts(program)
+        own = [_open_sets(program, facts, v) for v in range(nodes)]
         self.children = np.repeat(np.arange(nodes), [len(sets) for sets, _ in own])
         self.sets = parent_sets.joined([sets for sets, _ in own])
         self._columns = np.concatenate([columns for _, columns in own])
@@ -73,7 +74,7 @@ class OrderProblem:
         if len(program.arc) > MOST_NODES or cost[program.own_columns].any():
             return False
         facts, unlisted = _facts(program), np.flatnonzero(~program.families.covered).tolist()
-        return sum(listing.count(facts, v) for v in unlisted) <= _MOST_LISTED
+        return sum(count(facts, v) for v in unlisted) <= _MOST_LISTED
 
     def gains(self, cost: Array) -> Array:
         """Return what each parent set adds to an objective, by its own column and its arcs."""
@@ -122,7 +123,7 @@ class OrderProblem:
                 matrix = own.with_coefficients(own.matrix.data * free[own.matrix.indices]).matrix
                 activity = (matrix @ self._incidence[: own.width, rows]).toarray() + fixed
                 excess = np.maximum(own.lower[:, None] - activity, activity - own.upper[:, None])
-                allowed[rows] = (excess <= _ROUNDING * own.largest()[:, None]).all(axis=0)
+                allowed[rows] = (excess <= SUM_ERROR * own.largest()[:, None]).all(axis=0)
                 unsettled &= ~local
         return allowed, bool(unsettled.any() or (free & program.own_columns).any())
 
@@ -302,15 +303,15 @@ def _facts(program: Program) -> Facts:
     return Facts(lower, upper, allowed, required, max_parents, program.max_family, attributes)
 
 
-def _open_sets(program: Program, child: int) -> tuple[Array, Array]:
+def _open_sets(program: Program, facts: Facts, child: int) -> tuple[Array, Array]:
     """Return the parent sets that the bounds leave to a child, and the column of each, or NONE."""
-    facts, own = _facts(program), program.families.children == child
+    own = program.families.children == child
     columns, sets = program.families.columns[own], program.families.sets[own]
     required = columns[program.lower[columns] > 0]
     if not program.families.covered[child]:
-        named, sets = SetIndex(sets), listing.possible(facts, child, None)
+        named, sets = SetIndex(sets), possible(facts, child, None)
         columns = np.append(columns, NONE)[named.find(sets)]
-    is_open = listing.consistent(facts, child, sets) & (np.append(program.upper, 1)[columns] > 0)
+    is_open = consistent(facts, child, sets) & (np.append(program.upper, 1)[columns] > 0)
     for column in required:
         is_open &= columns == column
     return sets[is_open], columns[is_open]

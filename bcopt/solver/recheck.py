@@ -28,7 +28,7 @@ VIOLATION = 1e-3  # a constraint that a relaxation breaks by less does not move 
 PRESENT = 1e-6  # a smaller value is the solver's noise
 _INTEGRALITY = 1e-5  # an integer column this near an integer is rounded to it
 _NOISE = 1e-9  # so is a continuous one this near, if the constraints still hold
-_SUM_ERROR = 1e-13  # of the terms that a constraint adds up
+SUM_ERROR = 1e-13  # of the terms that a constraint adds up
 _CONSTANT_ERROR = 1e-15  # of its coefficients, since a constant such as 0.1 · (1 − x) was folded in
 _ZOOMS = (1.0, 1e6, 1e12)  # each step of refinement gains as many digits as the solver's tolerance
 _POLISHES = 20  # times that a lazy rule may send one structure's continuous values back
@@ -324,7 +324,7 @@ def exclusion(program: Program, x: Array) -> Constraints:
 
 def _rounding(constraints: Constraints, x: Array) -> Array:
     sizes = np.abs(constraints.matrix.data)
-    in_the_sum = _SUM_ERROR * constraints.with_coefficients(sizes).activity(np.abs(x))
+    in_the_sum = SUM_ERROR * constraints.with_coefficients(sizes).activity(np.abs(x))
     in_the_limit = _CONSTANT_ERROR * constraints.per_row(sizes)
     return in_the_sum + np.minimum(in_the_limit, _NOISE * constraints.per_row(sizes, np.minimum))
 

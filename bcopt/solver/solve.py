@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
@@ -78,6 +79,10 @@ class Solve:
         with journal.stopwatch.phase("stating"):
             self.program, self.objectives = conditioned(*finish(model, backend.tighten, unlike))
         journal.stopwatch.grace = 0  # from here on, the best structure so far can be kept
+        self._lists = model.specification.margin is not None  # which takes the true optimum
+        if self._lists:
+            backend = copy(backend)
+            backend.gap = 0.0
         self.context = Context(model.builder, LazyRules(model, self.program), backend, journal)
         self.engines: list[Engine] = []
         chosen = model.specification.acyclicity
@@ -87,15 +92,22 @@ class Solve:
     def prove(self) -> str:
         """Maximise each objective in turn, as far as the time allows, and return the status."""
         # Without tightening, only the start that the solve was given counts. It is the first.
-        has_start = self.model.specification.start is not None
-        suggestions = self.model.builder.suggestions[
-            : None if self.context.backend.tighten else has_start
-        ]
-        status, first = maximise(self.context, Goal(self.program, self.objectives[0]), suggestions)
+        suggestions = self.model.builder.suggestions
+        if not self.context.backend.tighten:
+            suggestions = suggestions[: self.model.specification.start is not None]
+        goal = Goal(self.program, self.objectives[0])
+        status, first = maximise(self.context, goal, suggestions)
+        if self._lists and status == "optimal" and first.state.bound > first.state.value:
+            self.journal.note("an option has loosened the gap, so HiGHS goes on without it")
+            self.context.backend = self.context.plain_highs
+            status, first = maximise(self.context, goal, start=first.state.x)
         self.engines = [first]
         if status == "optimal" and len(self.objectives) > 1:
             status, second = self.prove_second(first)
             self.engines.append(second)
+        x = self.engines[-1].state.x
+        assert x is not None
+        self.x: Array = x  # a listing may later offer the state a structure that ties with it
         return status
 
     def prove_second(self, first: Engine) -> tuple[str, Engine]:
@@ -109,8 +121,7 @@ class Solve:
         if callable(self.model.specification.acyclicity) and self.context.saw_cycle:
             message = f"The encoding {self._encoding} admits a cycle; bcopt cut it off."
             warnings.warn(message, stacklevel=2)
-        x, first, builder = self.engines[-1].state.x, self.engines[0].state, self.model.builder
-        assert x is not None
+        x, first, builder = self.x, self.engines[0].state, self.model.builder
         values, journal = self.values_at(x), self.journal
         journal.note(f"{status}, objective {values[0]:.10g}")
         return Solution(

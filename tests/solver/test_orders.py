@@ -10,8 +10,8 @@ from enumeration import all_graphs
 from bcopt import Formulation, Highs, InfeasibleError, UnprovedWarning, solve
 from bcopt import constraints as c
 from bcopt.objectives import ListedScores
-from bcopt.solver import order_search, orders
-from bcopt.solver.orders import BIT, Bound, Families, Pass, Prices
+from bcopt.solver import dynamic_programme, order_search
+from bcopt.solver.dynamic_programme import BIT, Bound, Families, Pass, Prices
 from bcopt.solver.state import State
 
 FIVE = tuple("abcde")
@@ -60,7 +60,7 @@ def test_a_bound_never_passes_the_true_cost_of_the_rest_whatever_the_duals(seed)
     families, prices = random_families(rng, 6, always_empty=seed % 2), random_prices(rng, 6)
     bound = Bound(families, prices, prices.groups(6, [1, 2, 3, 6][seed // 2]), no_check)
     rest, states = cost_to_finish(families), np.arange(64, dtype=np.uint64)
-    left = ~orders.members(states, 6)
+    left = ~dynamic_programme.members(states, 6)
     h = bound.after_each(states, left.astype(np.float32))
     true = np.array([rest[placed | 1 << v] for placed, v in np.argwhere(left).tolist()])
     assert (h[left] <= true + 1e-9).all() and bound.of_all <= rest[0] + 1e-9
