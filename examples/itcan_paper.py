@@ -6,6 +6,7 @@
 Attributes correlated above 0.8 are dropped. Every classifier is then tried on all that remain,
 and on the four that a random forest finds most important. Unlike in the paper, both choices are
 made on each split's training rows alone. The results are printed as Markdown.
+With a checkpoint FILE, the random forests are kept in FILE.forests, which is safe to delete.
 """
 
 import argparse
