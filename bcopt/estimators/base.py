@@ -276,8 +276,9 @@ def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Pla
 
     update_rule = None
     if not plan.weighted and density not in KERNELS:
-        is_tuned = isinstance(settings.smoothing, str)  # a fixed smoothing counts every copy
-        copies = np.full(len(table.classes), counts.times_entered if is_tuned else 1.0)
+        # Only tables with a fixed smoothing count every copy of a row.
+        is_plain = density == "discrete" and not isinstance(settings.smoothing, str)
+        copies = np.full(len(table.classes), 1.0 if is_plain else counts.times_entered)
         auto = settings.density == "auto"
         update_rule = UpdateRule(
             plan.weight_rule, settings.smoothing, settings.missing, copies, auto

@@ -100,7 +100,7 @@ class CuttingPlanes:
 
 
 class Branching:
-    """Branching over the priced relaxation, for models too wide for an integer programme.
+    """Branching over the priced relaxation, for models too large for an integer programme.
 
     Unlike the solver's own search, it can price columns in and add cuts at every node, and can
     take safe bounds. So it also proves every exact state.

@@ -20,7 +20,7 @@ from bcopt.solver.recheck import support
 from bcopt.solver.relaxation import INTEGER_LIMIT
 from bcopt.solver.state import State
 
-_FEW_PARENTS = 3  # to choose from, so that even the widest model is solved in a few seconds
+_FEW_PARENTS = 3  # to choose from, so that even the largest model is solved in a few seconds
 _TIE_BREAK = 1e-3  # of a node's outgoing weight, among nodes that give up as little
 _IMPROVEMENT = 1e-6  # in the solver's units; less is rounding
 _KICK = 3  # nodes that are moved at random to leave a local optimum

@@ -129,7 +129,7 @@ class PathConstraints:
 
 
 class SubsetCuts:
-    """Cycle and subset cuts, for a model on arcs alone. A cycle of whole arcs always gets one."""
+    """Cycle and subset cuts, for a model on arcs alone. An integer cycle always gets one."""
 
     required = False
 
@@ -380,7 +380,7 @@ def _grow_clusters(clusters: Array, holds: Array, child: Array, weight: Array, j
 
 
 def _arc_lengths(arcs: Array) -> csr_array:
-    """Make each arc as long as it is absent. A whole one keeps a tiny length, to stay an arc."""
+    """Make each arc as long as it is absent. One at 1 keeps a tiny length, to stay an arc."""
     return graphs.sparse_graph(np.where(arcs > 0, np.maximum(1 - arcs, 0) + PRESENT / 10, 0))
 
 

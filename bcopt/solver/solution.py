@@ -120,17 +120,17 @@ class Solution:
 
     @property
     def rows(self) -> int:
-        """Its number of rows: those written out or generated, and not the cuts."""
+        """Its number of constraints: those written out or generated, and not the cuts."""
         return sum(size[1] for size in self._components.values())
 
     @property
     def nonzeros(self) -> int:
-        """The number of coefficients in those rows."""
+        """The number of coefficients in those constraints."""
         return sum(size[2] for size in self._components.values())
 
     @property
     def components(self) -> pd.DataFrame:
-        """The variables, rows and non-zeros of each part of the model."""
+        """The variables, constraints and non-zeros of each part of the model."""
         sizes = self._components
         return pd.DataFrame(list(sizes.values()), list(sizes), ["variables", "rows", "nonzeros"])
 
@@ -141,7 +141,7 @@ class Solution:
 
     @property
     def rounds(self) -> pd.DataFrame:
-        """The same after each round, with the number of rows that it added."""
+        """The same after each round, with the number of constraints that it added."""
         rounds = self._rounds
         return pd.DataFrame(rounds, pd.RangeIndex(1, len(rounds) + 1), list(ROUND_COLUMNS))
 
@@ -157,15 +157,15 @@ class Solution:
     def statistics(self) -> pd.Series:
         """How hard the solve was. A figure that is not known is NaN.
 
-        `root_bound` is the relaxation of the rows written out, and `cut_bound` that after the
-        generated rows and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
+        `root_bound` is the relaxation of the constraints written out, and `cut_bound` that after the
+        generated ones and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
         sets of nodes that the search over orders kept, count the whole solve.
         """
         return pd.Series(self._statistics, list(STATISTICS), float, "statistics")
 
     @property
     def cuts(self) -> pd.Series:
-        """The number of rows added during the solve, by kind, and a lazy rule's by its name."""
+        """The constraints added during the solve, counted by kind, and a lazy rule's by its name."""
         return pd.Series(self._cuts, dtype=int, name="cuts")
 
     @property
