@@ -306,7 +306,7 @@ class Cliques:
 
         Σ_v family[v, S] ≤ Σ_{u in S} family[u, S − u]
 
-    It lists the parent sets, so state it after a limit on parents.
+    It lists the parent sets, so add it after a limit on parents.
     """
 
     def __call__(self, m: View) -> Iterator[Any]:

@@ -92,7 +92,7 @@ def load_folder(folder: str | PathLike[str]) -> dict[str, tuple[pd.DataFrame, pd
     ----------
     folder : path
         Its CSV, TSV, ARFF, Parquet and Excel files are read, compressed or not. Subfolders
-        are not.
+        are not. If a table is there both plain and compressed, the plain one is read.
 
     Returns
     -------

@@ -35,6 +35,9 @@ def export(
 ) -> None:
     """Write a network as XMLBIF, or its graph as DOT or GraphML.
 
+    DOT shows the class as a box, and GraphML gives each node a ``role``. A control character in a
+    name is spelled out.
+
     Parameters
     ----------
     model : BayesNet, BayesNetClassifier, BayesNetEnsemble, FittedNetwork or networkx.DiGraph

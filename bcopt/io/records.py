@@ -1,6 +1,6 @@
 """The records of the model file: the format itself, apart from the objects that predict.
 
-A record's `kind` and its fields' names are the keys in a file, and docs/saving.md says what each
+A record's `kind` and its fields' names are the keys in a file, and docs/files.md says what each
 holds. Released keys never change. A new key needs a default under which an earlier file predicts as
 it did. A new kind of factor needs a record in `Factor`, a case in each direction in `conversion`,
 and a check in `consistency`.

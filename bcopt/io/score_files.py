@@ -36,7 +36,8 @@ def read_scores(path: str | PathLike[str]) -> dict[str, dict[tuple[str, ...], fl
     Raises
     ------
     ValueError
-        If the file is malformed. The message names the line.
+        If the file has a wrong count, a score that is not finite, an unknown parent, or a parent
+        set that comes twice. The message names the line.
 
     Examples
     --------

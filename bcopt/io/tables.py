@@ -46,7 +46,8 @@ def read_table(
     ----------
     path : path
         Delimited text, ARFF, or a ``.parquet``, ``.xlsx`` or ``.xls`` file. Any of them may be
-        compressed, and then also ends in ``.gz``, ``.bz2``, ``.xz`` or ``.zip``.
+        compressed, and then also ends in ``.gz``, ``.bz2``, ``.xz`` or ``.zip``. ``.xlsb`` and
+        ``.ods`` files are refused.
     categorical : "all" or list of names or positions
         Columns to keep as the text that is written in the file. One that spells numbers gets the
         dtype ``category``, so that a fit does not convert it.
@@ -61,9 +62,10 @@ def read_table(
         What marks a missing value, besides an empty cell. By default ``?``, ``NA``, ``N/A``,
         ``n/a``, ``#N/A``, ``NaN``, ``nan``, ``NULL`` and ``null``.
     encoding : str, optional
-        Such as ``"cp1252"``. Detected by default.
+        Such as ``"cp1252"``. Detected by default, and a tie goes to Windows-1252.
     delimiter : str, optional
-        One character, ``"tab"``, or ``"space"`` for any run of blanks. Detected by default.
+        One character, ``"tab"``, or ``"space"`` for any run of blanks. By default, whichever of
+        comma, semicolon, tab and ``|`` stands in most lines, or else blanks.
     decimal : {".", ","}, optional
         By default, the mark that the file's numbers need.
     header : int, optional

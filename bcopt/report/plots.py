@@ -30,7 +30,8 @@ def plot_coefficients(coefficients: Any, ax: "Axes | None" = None) -> "Axes":
     Parameters
     ----------
     coefficients : BayesNet, BayesNetClassifier, Solution, DataFrame, array or a measure's result
-        For a classifier or a Solution, a dot marks each chosen arc.
+        For a classifier or a Solution, a dot marks each chosen arc. An objective on parent sets,
+        such as BAN's, has no arc coefficients.
     ax : matplotlib Axes, optional
         Where to draw. By default, on a new figure.
 

@@ -68,8 +68,8 @@ class Solution:
     acyclicity, solver : str
         The encoding used, and the solver with its version.
     seconds : float
-        Wall time from the finished components to the answer. It leaves out the components' own
-        work, such as coefficients, which `timings` has too.
+        Wall time from when the components have returned. It includes pruning, and the scores that
+        `FamilyScore` defers until then. `timings` also counts the components' own work.
     log : str
         The solver's own text for all rounds. Lines that start with "bcopt:" mark the rounds.
     """
@@ -157,15 +157,15 @@ class Solution:
     def statistics(self) -> pd.Series:
         """How hard the solve was. A figure that is not known is NaN.
 
-        `root_bound` is the relaxation of the constraints written out, and `cut_bound` that after the
-        generated ones and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
+        `root_bound` is the relaxation of the constraints written out, and `cut_bound` that after
+        the generated ones and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
         sets of nodes that the search over orders kept, count the whole solve.
         """
         return pd.Series(self._statistics, list(STATISTICS), float, "statistics")
 
     @property
     def cuts(self) -> pd.Series:
-        """The constraints added during the solve, counted by kind, and a lazy rule's by its name."""
+        """The constraints added in the solve, counted by kind, and a lazy rule's by its name."""
         return pd.Series(self._cuts, dtype=int, name="cuts")
 
     @property

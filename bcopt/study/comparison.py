@@ -73,7 +73,8 @@ def compare(
         ``(X, y)`` pairs by name, or one pair, which is named ``"data"``.
     protocol : {"bcom", "itcan"}, int or splitter, default="bcom"
         10 runs of stratified 5-fold cross-validation, 50 random 70/30 splits, a number of
-        stratified folds, or any scikit-learn splitter.
+        stratified folds, or any scikit-learn splitter. The 70/30 splits are unstratified, and so
+        is "bcom" if no class has five rows.
     random_state : int, default=0
         Seeds the splitter and every estimator whose own ``random_state`` is None.
     n_jobs : int, optional
@@ -92,8 +93,10 @@ def compare(
         One row per fit, with the columns ``table``, ``estimator``, ``repeat``, ``split``,
         ``train_size``, ``test_size``, ``accuracy``, ``kappa``, ``log_loss``, ``fit_seconds``,
         ``predict_seconds``, ``arcs``, ``status``, ``gap``, ``error``, ``warning`` and
-        ``caveats``. Seconds are CPU time. A fit that raises has its message in ``error`` and no
-        scores. ``caveats`` says what the proof behind an "optimal" does not cover.
+        ``caveats``. Seconds are CPU time, without child processes. A fit that raises has its
+        message in ``error`` and no scores. ``caveats`` says what the proof behind an "optimal" does
+        not cover. ``arcs``, ``status`` and ``gap`` are also found inside a Pipeline or
+        GridSearchCV, and an ensemble gives its mean number of arcs.
 
     Raises
     ------
@@ -294,7 +297,8 @@ def compare_solves(
         ``cut_bound``, ``search_nodes``, ``lp_iterations``, ``cuts``), the numbers of ``arcs``,
         ``variables`` and ``rows``, and its timings (``stating_seconds`` and so on). ``seconds`` is
         the CPU time of it all, coefficients included: no solve reuses another's. A solve that
-        raises has only its ``error``; any ``warning`` is kept too.
+        raises has only its ``error``; any ``warning`` is kept too. For a method of several solves,
+        all but ``seconds`` describe the one that `bcopt.solve` returns.
 
     Raises
     ------

@@ -126,6 +126,7 @@ def top_attributes(k: int = 4, *, trees: int = 500, random_state: int | None = N
     -------
     sklearn.feature_selection.SelectFromModel
         A selector that returns DataFrames, and accepts missing values and categorical columns.
+        Columns whose names are not strings are renamed ``x0``, ``x1`` and so on.
 
     Examples
     --------
