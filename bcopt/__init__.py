@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from bcopt.solver.solution import InfeasibleError, Solution, UnprovedWarning
     from bcopt.solving import solve, solve_all
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Acyclicity",

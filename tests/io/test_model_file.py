@@ -228,6 +228,16 @@ def test_files_of_every_version_still_load(folder):
         np.testing.assert_allclose(model.predict_proba(X), probabilities, rtol=1e-9)
 
 
+def test_stored_networks_without_a_class_answer_as_they_did():
+    folder = VERSIONS[2]
+    expected = json.loads((folder / "expected.json").read_bytes())
+    X = pd.DataFrame(expected["rows"], columns=expected["columns"]).assign(kind="=a")
+    found = bcopt.load(folder / "network.json").score_samples(X)
+    np.testing.assert_allclose(found, expected["log_likelihoods"], rtol=1e-9)
+    wards = bcopt.load(folder / "fitted-network.json").query("ward", {"kind": "=a"})
+    assert wards.to_dict() == pytest.approx(expected["wards"])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
