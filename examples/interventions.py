@@ -39,7 +39,8 @@ for experiments in ([], [["kinase"]], [["kinase"], ["ligand"]]):
     X, flags = simulate(experiments)
     solution = learned(X, flags)
     essential = cpdag(solution, interventions=experiments)
-    print(f"\nExperiments: {experiments or 'none'} ({solution.status})")
+    print(f"\nExperiments: {experiments or 'none'}")
+    print(f"BGe {solution.objective:.1f} ({solution.status})")
     for u, v in solution.arcs:
         print(f"  {u} {'--' if essential.has_edge(v, u) else '->'} {v}")
 

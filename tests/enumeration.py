@@ -19,6 +19,8 @@ class Lookup:
 class AllGraphs:
     """Stands in for the view `m`. Each variable is an array of its value in every graph."""
 
+    _data = None
+
     def __init__(self, nodes):
         self.nodes, self.arcs = nodes, list(permutations(nodes, 2))
         self.target = "class" if "class" in nodes else None

@@ -6,6 +6,7 @@ It takes the nodes' names, and hands their positions to the builder.
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import permutations
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,14 @@ class LookUp:
         if type(key) is not tuple or len(key) != self._width:
             raise TypeError(f"Write {self._usage}, not the index {key!r}.")
         return self._function(*key)
+
+
+def indexed(usage: str) -> Callable[[Callable[..., Any]], Any]:
+    """Make a method into a property that takes square brackets.
+
+    A `LookUp` that its view stored would close a cycle, and keep the training rows in memory.
+    """
+    return lambda method: property(lambda view: LookUp(usage, MethodType(method, view)), doc=usage)
 
 
 class View:
@@ -76,11 +85,6 @@ class View:
         self.nodes, self.start = builder.nodes.names, start
         self.droppable, self.by_powers = builder.droppable, builder.paths.by_powers
         self.block: Any = None
-        self.arc = LookUp("m.arc[u, v]", self._arc)
-        self.power = LookUp("m.power[k, u, v]", self._power)
-        self.reach = LookUp("m.reach[u, v]", self._reach)
-        self.family = LookUp("m.family[child, parents]", self._family)
-        self.used = LookUp("m.used[v]", self._used)
 
     @property
     def data(self) -> Dataset:
@@ -319,15 +323,18 @@ class View:
             names = [names]
         return tuple(sorted(set(map(self._position, names))))
 
-    def _arc(self, u: Name, v: Name) -> Any:
+    @indexed("m.arc[u, v]")
+    def arc(self, u: Name, v: Name) -> Any:
         return self._builder.arc_variable(self._position(u), self._position(v))
 
-    def _power(self, k: int, u: Name, v: Name) -> Any:
+    @indexed("m.power[k, u, v]")
+    def power(self, k: int, u: Name, v: Name) -> Any:
         if not isinstance(k, int | np.integer) or k < 1:
             raise ValueError(f"In m.power[k, u, v], k is an integer from 1, not {k!r}.")
         return self._path(int(k), u, v, f"m.power[{k}, {u!r}, {v!r}]")
 
-    def _reach(self, u: Name, v: Name) -> Any:
+    @indexed("m.reach[u, v]")
+    def reach(self, u: Name, v: Name) -> Any:
         return self._path(ANY_LENGTH, u, v, f"m.reach[{u!r}, {v!r}]")
 
     def _path(self, k: int, start: Name, end: Name, spelling: str) -> Any:
@@ -340,13 +347,15 @@ class View:
             raise too_late(spelling)
         return builder.paths.variable(k, u, v)
 
-    def _family(self, child: Name, parents: Iterable[Name]) -> Any:
+    @indexed("m.family[child, parents]")
+    def family(self, child: Name, parents: Iterable[Name]) -> Any:
         builder, family = self._builder, (self._position(child), self._parents(parents))
         if builder.register.closed and not builder.families.was_read(*family):
             raise too_late(f"m.family[{child!r}, {parents!r}]")
         return builder.families.variable(*family)
 
-    def _used(self, v: Name) -> Any:
+    @indexed("m.used[v]")
+    def used(self, v: Name) -> Any:
         builder, position = self._builder, self._position(v)
         if position == builder.attributes:
             return 1

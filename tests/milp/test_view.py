@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pandas as pd
 import pyomo.environ as pyo
@@ -6,7 +9,7 @@ from enumeration import all_graphs
 from oracle import solve_bare
 from random_models import check_every_way, restriction
 
-from bcopt import Formulation, InfeasibleError, solve
+from bcopt import Dataset, Formulation, InfeasibleError, solve
 from bcopt import constraints as c
 
 
@@ -110,3 +113,20 @@ def test_a_parameter_cannot_change_once_its_constraints_are_compiled():
     assert solve_bare(Formulation(arcs, [limit])).objective == 3
     with pytest.raises(ValueError, match=r"lower.*changes limit\.most"):
         solve_bare(Formulation(arcs, [limit, lower]))
+
+
+def test_a_solve_lets_go_of_its_rows_without_the_garbage_collector():
+    """A large table that waits for the collector makes memory grow with every fit of a loop."""
+    seen = []
+
+    def rule(m):
+        seen.append(weakref.ref(m.data))
+        yield m.arc["a", "b"] == 0
+
+    X = pd.DataFrame({"a": list("ppqq") * 5, "b": list("pqpq") * 5})
+    gc.disable()
+    try:
+        solve(Formulation(arcs, [rule]), Dataset.from_table(X))
+        assert [data() for data in seen] == [None]
+    finally:
+        gc.enable()
