@@ -5,6 +5,7 @@ instance is also run on another release, which is unpacked in the given folder.
 """
 
 import argparse
+import math
 import time
 import warnings
 from pathlib import Path
@@ -15,12 +16,29 @@ from measure import cause, fresh
 
 import bcopt
 
+BAYES_FACTOR = 20  # the usual threshold of strong evidence
+
+
+def _table_and_method(folder, instance, score, max_parents):
+    table = pd.read_csv(Path(folder, "data", f"{instance.split('_')[0]}.csv.gz"), header=None)
+    return table, bcopt.formulations.exact_dag(score, max_parents)
+
 
 def from_data(folder, instance, score, max_parents, limit):
     """Encode the table, score the parent sets and solve."""
-    table = pd.read_csv(Path(folder, "data", f"{instance.split('_')[0]}.csv.gz"), header=None)
-    method = bcopt.formulations.exact_dag(score, max_parents)
+    table, method = _table_and_method(folder, instance, score, max_parents)
     return _timed(method, lambda: bcopt.Dataset.from_table(table, categorical="all"), limit)
+
+
+def near(folder, instance, score, max_parents, limit):
+    """From data too, list every network within the Bayes factor of the best."""
+    table, method = _table_and_method(folder, instance, score, max_parents)
+    start = _warm_clock()
+    data = bcopt.Dataset.from_table(table, categorical="all")
+    with warnings.catch_warnings(action="ignore"):
+        found = bcopt.near_optimal(method, data, math.log(BAYES_FACTOR), solver=bcopt.Highs(limit))
+    status = f"{len(found):,} networks, {'complete' if found.complete else 'incomplete'}"
+    return _figures(found.solution, start) | {"status": status}
 
 
 def from_scores(folder, instance, score, max_parents, limit):
@@ -31,10 +49,17 @@ def from_scores(folder, instance, score, max_parents, limit):
 
 
 def _timed(method, source, limit):
-    bcopt.BayesNetClassifier().fit(*bcopt.load_table("iris"))  # finishes the imports
-    start = time.process_time()
+    start = _warm_clock()
     with warnings.catch_warnings(action="ignore"):
-        solution = bcopt.solve(method, source(), solver=bcopt.Highs(limit))
+        return _figures(bcopt.solve(method, source(), solver=bcopt.Highs(limit)), start)
+
+
+def _warm_clock():
+    bcopt.BayesNetClassifier().fit(*bcopt.load_table("iris"))  # finishes the imports
+    return time.process_time()
+
+
+def _figures(solution, start):
     found = {key: getattr(solution, key) for key in ("status", "objective", "bound", "gap")}
     return found | {"seconds": time.process_time() - start}
 
@@ -42,7 +67,7 @@ def _timed(method, source, limit):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("source", choices=["data", "scores"])
+    parser.add_argument("source", choices=["data", "scores", "near"])
     parser.add_argument(
         "names", nargs="*", help="of the instances, as in alarm; the default is all"
     )
@@ -51,7 +76,9 @@ def main():
     options = parser.parse_args()
     import exact  # a fresh process finds the work by its module's name
 
-    work = exact.from_data if options.source == "data" else exact.from_scores
+    work = {"data": exact.from_data, "scores": exact.from_scores, "near": exact.near}[
+        options.source
+    ]
     releases = {"this": None} | ({"other": options.beside} if options.beside else {})
     totals = dict.fromkeys(releases, 0.0)
     header("instance", "release", "status", "objective", "less the best", "gap", "CPU s", "MB")
