@@ -1,10 +1,14 @@
 import json
+import signal
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+# A shell starts a background job with Ctrl-C ignored, and several tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

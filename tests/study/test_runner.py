@@ -58,14 +58,6 @@ def interrupted_study(estimator, checkpoint, **options):
     return results["estimator"].tolist()
 
 
-@pytest.fixture(autouse=True)
-def usual_handler():
-    """A process that a shell starts in the background ignores Ctrl-C."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.parametrize("interrupt", [press, raise_it])
 @pytest.mark.parametrize("in_a_grid", [False, True])
 def test_a_fit_that_only_warns_stops_the_study_at_once(tmp_path, interrupt, in_a_grid):
