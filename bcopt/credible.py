@@ -14,6 +14,7 @@ from scipy.special import softmax
 from bcopt import objectives, parent_sets
 from bcopt.aliases import Array, Name
 from bcopt.arguments import whole_number
+from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset
 from bcopt.milp.formulation import Formulation
 from bcopt.search.task import Task, completing_if_needed
@@ -103,7 +104,7 @@ class NearOptimal(Sequence[nx.DiGraph]):
             holds = np.zeros((len(own), nodes + 1), dtype=bool)  # the last is for padding
             np.put_along_axis(holds, sets[own].astype(int), True, axis=1)
             present[:, v], absent[:, v] = weight @ holds[:, :-1], weight @ ~holds[:, :-1]
-        names = pd.Index(self.solution.nodes, dtype=object, tupleize_cols=False)
+        names = labels_index(self.solution.nodes)
         return pd.DataFrame(present / (present + absent), names, names)
 
     def probability(self, holds: Callable[[nx.DiGraph], Any]) -> float:

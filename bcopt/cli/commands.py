@@ -27,7 +27,7 @@ from bcopt.cli.console import (
 from bcopt.cli.methods import DEFAULT_NETWORK, estimators
 from bcopt.credible import NearOptimal, near_optimal
 from bcopt.data.cleaning import as_text, labelled_rows
-from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts
+from bcopt.data.columns import Categorical, Column, Numeric, distinct_texts, labels_index
 from bcopt.data.encoding import is_empty
 from bcopt.estimators.base import pass_on_interrupt
 from bcopt.estimators.bayes_net import BayesNet
@@ -125,7 +125,7 @@ def predict(model: str, data: str, output: Path | None, reading: dict[str, Any])
         raise ValueError(f"{model} is a network by itself, and no estimator. Query it in Python.")
     fitted = estimator._fits[0]
     table = _read(data, fitted.columns, reading)
-    names = pd.Index(fitted.names, dtype=object, tupleize_cols=False)
+    names = labels_index(fitted.names)
     X = table.set_axis(names, axis=1) if fitted.named else table.to_numpy(object)
     if isinstance(estimator, BayesNet):
         header = distinct_texts([*names, "log_likelihood"])

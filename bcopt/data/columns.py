@@ -7,7 +7,7 @@ come the rules for cut points, and the names by which users see a column's codes
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from itertools import pairwise
@@ -509,6 +509,11 @@ def cuts_in_units(column: Numeric) -> list[float]:
         rounded = (float(f"{cut:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
         cuts.append(next(x for x in rounded if abs(x - cut) <= tolerance))
     return cuts
+
+
+def labels_index(labels: Sequence[Any], name: Any = None) -> pd.Index:
+    """Return an index that keeps every label's type, and a tuple as one label."""
+    return pd.Index(labels, dtype=object, name=name, tupleize_cols=False)
 
 
 def distinct_texts(labels: Iterable[object]) -> list[str]:

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bcopt.aliases import Array, Name
 from bcopt.data.cleaning import could_count_rows
-from bcopt.data.columns import Categorical, unknown_label
+from bcopt.data.columns import Categorical, labels_index, unknown_label
 from bcopt.data.dataset import KERNELS, Dataset
 from bcopt.data.encoding import WeightRule, as_frame, with_fitted_types
 from bcopt.data.table import Counts
@@ -176,7 +176,7 @@ class Predictor(ClassifierMixin, NetworkEstimator):
             shares, names = np.column_stack([shares, remainder]), [*names, _REMAINDER]
         levels = [frame.index.to_flat_index(), self.classes_[first], self.classes_[second]]
         index = pd.MultiIndex.from_arrays(levels, names=[frame.index.name, "label", "against"])
-        return pd.DataFrame(shares, index, pd.Index(names, dtype=object, tupleize_cols=False))
+        return pd.DataFrame(shares, index, labels_index(names))
 
     @property
     def feature_importances_(self) -> Array:
@@ -218,7 +218,7 @@ def _apart_from_left_out(frame: pd.DataFrame, fit: Fit) -> pd.DataFrame:
     used = [name for name in frame.columns if name not in unused and name not in extra]
     if used != [name for name in fit.names if name not in unused]:
         return frame
-    return frame.reindex(columns=pd.Index(fit.names, dtype=object, tupleize_cols=False))
+    return frame.reindex(columns=labels_index(fit.names))
 
 
 def _check_formulation_arguments(params: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from bcopt import formulations
 from bcopt.aliases import Array, Name
+from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset, checked_settings, encode_dataset
 from bcopt.data.encoding import ColumnOptions, as_frame, encode
 from bcopt.estimators.base import NetworkEstimator, graph_of_solution, pass_on_interrupt
@@ -267,5 +268,5 @@ class BayesNet(DensityMixin, NetworkEstimator):
 
     def _named_frame(self, X: Any) -> pd.DataFrame:
         frame = self._checked_frame(X)
-        names = pd.Index(self._fits[0].names, dtype=object, tupleize_cols=False)
+        names = labels_index(self._fits[0].names)
         return frame.set_axis(names, axis=1)

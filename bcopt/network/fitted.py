@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from sklearn.utils import check_random_state
 
 from bcopt.aliases import Array, Name
 from bcopt.arguments import require, whole_number
-from bcopt.data.columns import Categorical, Numeric, cuts_in_units, distinct_texts
+from bcopt.data.columns import Categorical, Numeric, cuts_in_units, distinct_texts, labels_index
 from bcopt.data.encoding import as_frame, encode, with_fitted_types
 from bcopt.data.table import EncodedRows
 from bcopt.network import inference
@@ -393,11 +393,6 @@ class FittedNetwork:
 # Factors as DataFrames
 
 _ANY = "any"  # in place of a categorical parent's value, where a regression serves them all
-
-
-def labels_index(labels: Sequence[Any], name: Any = None) -> pd.Index:
-    """Return an index that keeps every label's type, and a tuple as one label."""
-    return pd.Index(labels, dtype=object, name=name, tupleize_cols=False)
 
 
 def _combinations(levels: list[pd.Index]) -> pd.MultiIndex:

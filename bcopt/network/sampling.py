@@ -19,7 +19,7 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from bcopt import graphs, limits
 from bcopt.aliases import Array
-from bcopt.data.columns import UNOBSERVED, Categorical, Column, Numeric
+from bcopt.data.columns import UNOBSERVED, Categorical, Column, Numeric, labels_index
 from bcopt.data.counting import configurations
 from bcopt.data.dataset import KERNELS, Dataset, Settings
 from bcopt.data.numerals import EXACT_INTEGERS
@@ -65,7 +65,7 @@ def draw(joint: Joint, count: int, rng: np.random.Generator) -> pd.DataFrame:
             cells[v] = pd.Series(pd.Categorical.from_codes(codes, levels))
     if has_class:
         cells[joint.target] = _labels(joint.states(joint.target), rows.codes[-1])
-    names = pd.Index(joint.nodes.names, dtype=object, tupleize_cols=False)
+    names = labels_index(joint.nodes.names)
     return pd.DataFrame(dict(sorted(cells.items()))).set_axis(names, axis=1)
 
 

@@ -23,6 +23,7 @@ from sklearn.base import BaseEstimator
 from bcopt import limits
 from bcopt.aliases import Arc, Array, Name
 from bcopt.arguments import unknown_name, whole_number
+from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 from bcopt.network.densities import Kernel, distinct_rows
@@ -200,7 +201,7 @@ def relevance(data: Dataset) -> pd.Series:
     if data.target is None:
         raise ValueError("Relevance needs a class. Pass y to Dataset.from_table.")
     data._require_observational("Relevance")
-    names = pd.Index(data.attributes, dtype=object, tupleize_cols=False)
+    names = labels_index(data.attributes)
     return pd.Series(class_information(data._counts), names, name="relevance", copy=True)
 
 

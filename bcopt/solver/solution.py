@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bcopt.aliases import Arc, Array, Name
+from bcopt.data.columns import labels_index
 
 
 class InfeasibleError(ValueError):
@@ -150,7 +151,7 @@ class Solution:
         """Each arc's coefficient in the objective, with its tail down the side."""
         matrix, (places, values) = np.zeros((len(self.nodes),) * 2), self._gains
         matrix.flat[places] = values
-        names = pd.Index(self.nodes, dtype=object, tupleize_cols=False)
+        names = labels_index(self.nodes)
         return pd.DataFrame(matrix, names, names)
 
     @property
