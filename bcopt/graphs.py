@@ -1,10 +1,94 @@
-"""Questions about a directed graph, asked of its Boolean adjacency matrix."""
+"""Directed graphs: reading a user's structure, and questions asked of an adjacency matrix."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import networkx as nx
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
 from bcopt.aliases import Array
+
+_ENDS = (("from", "to"), ("source", "target"), ("parent", "child"), ("tail", "head"))
+
+
+def graph_of(structure: Any, undirected: bool = False) -> nx.DiGraph:
+    """Return a structure as a plain DiGraph. Everything that takes a structure reads it so.
+
+    Parameters
+    ----------
+    structure
+        A fitted estimator or network, a Solution, a graph of networkx or pgmpy, a list or frame of
+        arcs, or an adjacency frame with the parents down the side.
+    undirected : bool
+        Whether to accept an undirected graph. Each edge then becomes an arc in both directions.
+
+    Returns
+    -------
+    networkx.DiGraph
+        With the attributes of a given graph. One that is made from arcs lacks the isolated nodes,
+        and is marked by the attribute ``arcs_only``.
+
+    Raises
+    ------
+    TypeError, ValueError
+        If the structure is of none of these kinds.
+    """
+    if isinstance(structure, pd.DataFrame):
+        return _from_frame(structure)
+    if not isinstance(structure, nx.Graph):  # an estimator, a network or a solution
+        structure = getattr(structure, "graph_", getattr(structure, "graph", structure))
+    if isinstance(structure, nx.Graph):
+        if not (structure.is_directed() or undirected):
+            raise TypeError("A structure needs directions. Give a DiGraph or a list of arcs.")
+        graph = nx.DiGraph()
+        graph.graph.update(structure.graph)
+        graph.add_nodes_from(structure.nodes(data=True))
+        graph.add_edges_from(structure.edges(data=True))
+        if not structure.is_directed():
+            graph.add_edges_from((v, u) for u, v in structure.edges())
+        return graph
+    if isinstance(structure, Iterable) and not isinstance(structure, str | Mapping):
+        arcs = [tuple(arc) if isinstance(arc, list | np.ndarray) else arc for arc in structure]
+        if all(isinstance(arc, tuple) and len(arc) == 2 for arc in arcs):
+            return nx.DiGraph(arcs, arcs_only=True)
+    raise TypeError(
+        "A structure is a fitted estimator, one of its networks_, one of an ensemble's "
+        "estimators_, "
+        "a Solution, a graph of networkx or pgmpy, a frame of arcs, an adjacency frame or a list "
+        "of "
+        f"arcs; this {type(structure).__name__} has no graph_."
+    )
+
+
+def _from_frame(frame: pd.DataFrame) -> nx.DiGraph:
+    """Read a row for each arc, or else an adjacency matrix with the parents down the side."""
+    headers = {str(name).casefold(): name for name in frame.columns}
+    has_nodes_down_the_side = set(frame.index) == set(frame.columns)
+    ends = next(([headers[x] for x in pair] for pair in _ENDS if headers.keys() >= set(pair)), None)
+    is_square = frame.shape[0] == frame.shape[1] and all(x.kind in "biuf" for x in frame.dtypes)
+    # Two arcs among nodes 0, 1 and 2, with no names, are square too, but hold a 2.
+    is_named = has_nodes_down_the_side and list(frame.columns) != [0, 1]
+    is_matrix = is_square and (is_named or len(frame) != 2 or frame.max(axis=None) <= 1)
+    if is_matrix and (
+        has_nodes_down_the_side or (frame.index.equals(pd.RangeIndex(len(frame))) and not ends)
+    ):
+        parents, children = frame.index if has_nodes_down_the_side else frame.columns, frame.columns
+        graph = nx.empty_graph(children.tolist(), nx.DiGraph)
+        tails, heads = np.nonzero(frame.fillna(0).to_numpy(dtype=float))
+        graph.add_edges_from(zip(parents[tails].tolist(), children[heads].tolist(), strict=True))
+        return graph
+    if (not ends and frame.shape[1] != 2) or (arcs := frame[ends or frame.columns]).isna().any(
+        axis=None
+    ):
+        raise ValueError(
+            'A frame of arcs has two full columns, or two named "from" and "to". An adjacency '
+            "frame "
+            f"has the same nodes as its index and its columns. This has the columns {list(frame)}."
+        )
+    return graph_of(zip(*(cells.tolist() for _, cells in arcs.items()), strict=True))
 
 
 def reach(adjacency: Array) -> Array:

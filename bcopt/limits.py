@@ -15,6 +15,7 @@ PARENT_SETS = 500_000  # those of them that become variables
 CONSTRAINTS = 1_000_000
 UNPACKED_BYTES = 2**30  # of a compressed file; a million rows of 100 numbers have about half
 ANSWER_CELLS = 2**27  # probabilities that one call of `query_rows` returns: a gigabyte
+FILE_PROBABILITIES = 2**24  # in the tables of a network file, which a default row can fill
 SUMMED_CELLS = 65_536  # past this, missing values back off instead of being summed out
 PHASES = ("coefficients", "stating", "relaxation", "separation", "starts", "integer", "orders")
 # Seconds by which preparing a model may pass the limit, so that a small one still gets a start.
@@ -28,6 +29,20 @@ def check(size: int, limit: int, what: str, remedy: str) -> None:
         raise ValueError(f"Too many {what}: {count}, and the limit is {limit:,}. {remedy}")
 
 
+_stopped_seconds = 0.0
+
+
+def clock() -> float:
+    """Return the seconds on the clock of every time limit, which stands still during compiling."""
+    return perf_counter() - _stopped_seconds
+
+
+def stop_clock_for(seconds: float) -> None:
+    """Take some seconds that have just passed off the `clock`."""
+    global _stopped_seconds
+    _stopped_seconds += seconds
+
+
 class Stopwatch:
     """Times the phases of one solve. Time in a nested phase counts for that phase alone."""
 
@@ -36,11 +51,11 @@ class Stopwatch:
         self.grace = _GRACE
         self.timings = dict.fromkeys(PHASES, 0.0)
         self._phases: list[str] = []
-        self._started = self._since = perf_counter()
+        self._started = self._since = clock()
 
     @property
     def remaining(self) -> float:
-        return self.deadline - perf_counter()
+        return self.deadline - clock()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -56,14 +71,14 @@ class Stopwatch:
 
     def check(self) -> None:
         """Give up work that can yield no structure, once the deadline and its grace are past."""
-        if perf_counter() > max(self.deadline, self._started) + self.grace:
+        if clock() > max(self.deadline, self._started) + self.grace:
             raise TimeoutError(
                 "The time ran out while the coefficients were computed and the model was built. "
                 "Raise the solver's time_limit, or set it to None."
             )
 
     def _charge(self) -> None:
-        now = perf_counter()
+        now = clock()
         if self._phases:
             self.timings[self._phases[-1]] += now - self._since
         self._since = now

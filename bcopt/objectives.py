@@ -124,12 +124,14 @@ class FamilyScore(BaseEstimator):
 
     Parameters
     ----------
-    score : str or callable
+    score : str or callable, optional
         "loglik", "aic", "bic" (or "mdl"), "bdeu", "k2", "loo" (leave-one-out likelihood with
         Laplace smoothing), "gaussian_bic", "bge", or ``function(data, child, parents)``. "bge"
         takes numeric columns only, and no class. The others, but for "gaussian_bic", see numeric
         columns binned, and a missing value as a level. Under ``missing="ignore"`` it is completed
         by structural EM instead, as a missing number always is for the two Gaussian scores.
+        The default suits the factors: "gaussian_bic" where numeric columns get a named density, as
+        they do in `BayesNet`, and otherwise `on_tables`.
     ess : float
         BDeu's equivalent sample size.
     candidates : int, optional
@@ -138,22 +140,26 @@ class FamilyScore(BaseEstimator):
     alpha_mu, alpha_w : float
         The weights, in rows, of BGe's priors on the means and on the precision matrix. `alpha_w`
         must pass the number of columns + 1, and its default is that number + 2.
+    on_tables : str
+        The default score where the factors are tables.
     """
 
     def __init__(
         self,
-        score: Score = "bic",
+        score: Score | None = None,
         ess: float = 1.0,
         candidates: int | None = None,
         *,
         alpha_mu: float = 1.0,
         alpha_w: float | None = None,
+        on_tables: str = "bic",
     ) -> None:
         self.score = score
         self.ess = ess
         self.candidates = candidates
         self.alpha_mu = alpha_mu
         self.alpha_w = alpha_w
+        self.on_tables = on_tables
 
     def __call__(self, m: View) -> Any:
         return sum(
@@ -163,7 +169,13 @@ class FamilyScore(BaseEstimator):
 
     def _scores(self, data: Dataset, child: Name, sets: Array, floor: Array) -> Array:
         priors: dict[str, Any] = {"alpha_mu": self.alpha_mu, "alpha_w": self.alpha_w}
-        return family_scores(data, child, sets, self.score, self.ess, floor=floor, **priors)
+        has_densities = data._settings.density not in ("auto", "discrete")
+        suited = (
+            "gaussian_bic" if has_densities and data._counts.table.continuous else self.on_tables
+        )
+        return family_scores(
+            data, child, sets, self.score or suited, self.ess, floor=floor, **priors
+        )
 
 
 def _screened_sets(m: View, candidates: int | None) -> dict[Name, Array]:

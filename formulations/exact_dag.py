@@ -11,7 +11,7 @@ from bcopt.scores import Score
 
 
 def exact_dag(
-    score: Score = "bdeu",
+    score: Score | None = None,
     max_parents: int | None = 2,
     *,
     ess: float = 1.0,
@@ -23,8 +23,9 @@ def exact_dag(
 
     Parameters
     ----------
-    score : str or callable
-        As for `objectives.FamilyScore`.
+    score : str or callable, optional
+        As for `objectives.FamilyScore`. The default is "bdeu", or "gaussian_bic" where numeric
+        columns get a named density, as they do in `BayesNet`.
     max_parents : int or None
         Of each node, the class counted. None sets no limit.
     ess, alpha_mu, alpha_w : float
@@ -37,5 +38,5 @@ def exact_dag(
     Formulation
     """
     limit = () if max_parents is None else (MaxParents(max_parents, count_class=True),)
-    objective = FamilyScore(score, ess, alpha_mu=alpha_mu, alpha_w=alpha_w)
+    objective = FamilyScore(score, ess, alpha_mu=alpha_mu, alpha_w=alpha_w, on_tables="bdeu")
     return Formulation(objective, limit, acyclicity)

@@ -4,22 +4,20 @@ find        A
 subject to  A[u, v] = 1 for the given arcs, and 0 for all others
 """
 
-from collections.abc import Hashable, Iterable
+from typing import Any
 
 import networkx as nx
 
-from bcopt import Acyclicity, Formulation
+from bcopt import Acyclicity, Formulation, graph_of
 from bcopt.constraints import Exactly
 
 
-def given(
-    graph: nx.DiGraph | Iterable[tuple[Hashable, Hashable]], *, acyclicity: Acyclicity = "auto"
-) -> Formulation:
+def given(graph: Any, *, acyclicity: Acyclicity = "auto") -> Formulation:
     """Return the formulation whose only structure is `graph`.
 
     Parameters
     ----------
-    graph : networkx.DiGraph or list of (parent, child)
+    graph : graph of networkx or pgmpy, list or frame of (parent, child), or adjacency frame
         Its nodes are column names and the target's name. A column that it lacks has no arc.
     acyclicity : str or callable
         As for `Formulation`.
@@ -41,10 +39,9 @@ def given(
     >>> bcopt.BayesNetClassifier(expert).fit(X, y).selected_features_
     ['petal width (cm)']
     """
-    if not isinstance(graph, nx.Graph):
-        graph = nx.DiGraph([(parent, child) for parent, child in graph])
-    if not graph.is_directed():
+    if isinstance(graph, nx.Graph) and not graph.is_directed():
         raise ValueError("given needs a directed graph. Say which end of each edge is the parent.")
+    graph = graph_of(graph)
     if not nx.is_directed_acyclic_graph(graph):
         raise ValueError(f"The graph has the cycle {nx.find_cycle(graph)}. Remove one of its arcs.")
     return Formulation(None, (Exactly(list(graph.edges), list(graph.nodes)),), acyclicity)

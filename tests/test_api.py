@@ -73,9 +73,9 @@ def test_released_commands_and_flags_remain(command, current):
 
 
 def test_type_checkers_and_python_see_the_same_names():
-    source = ast.parse(Path(bcopt.__file__).read_text(encoding="utf-8"))
-    typed = next(node for node in source.body if isinstance(node, ast.If))
-    homes = {alias.name: line.module for line in typed.body for alias in line.names}
+    stub = ast.parse(Path(bcopt.__file__).with_suffix(".pyi").read_text(encoding="utf-8"))
+    lines = [line for line in stub.body if isinstance(line, ast.ImportFrom)]
+    homes = {x.name: f"bcopt.{line.module or ''}".rstrip(".") for line in lines for x in line.names}
     assert sorted(homes) == sorted(bcopt.__all__) and set(homes) <= set(dir(bcopt))
     starred = {}
     exec("from bcopt import *", starred)
@@ -91,7 +91,8 @@ from bcopt.cli.main import main
 for words in [["--help"], ["--version"], *([name, "--help"] for name in main.commands)]:
     main(words, standalone_mode=False)
 assert not {"numpy", "pandas", "pyomo", "sklearn"} & set(sys.modules)
-assert bcopt.io.tables.read_table is bcopt.read_table and bcopt.io.datasets.load_table
+from bcopt.io.tables import read_table
+assert read_table is bcopt.read_table
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")

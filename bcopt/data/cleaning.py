@@ -10,6 +10,7 @@ import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
+from functools import cache
 from itertools import chain
 from typing import Any
 
@@ -24,7 +25,8 @@ from bcopt.data import numerals
 _TELLING_ROWS = 10  # in fewer rows, a column can be distinct, or count them, by chance
 _TELLING_LABELS = 20  # fewer may each stand once in a small table of categories
 _NEAR_UNIQUE = 0.9  # distinct values for each filled row
-_MOST_COPIES = 10  # of a record, on average. A value that comes more often is a category.
+_RECURRING = 8  # rows for each value: about ten, of which a fold or a split keeps eight
+_MOST_CATEGORIES = 100  # more values that each name one distinct row are records, entered often
 _SAMPLED_CELLS = 100
 _MOST_SHOWN = 5  # items in a message, so that it stays one line
 
@@ -68,6 +70,8 @@ def _are_integers(cells: pd.Series) -> bool:
 
 # Numbers held as text
 
+_PLAIN_INTEGER = re.compile(r"-?\d+")
+
 
 def _text_of_numbers(cells: pd.Series) -> pd.Series | None:
     """Return a column of text as `numerals` takes it, with its rows numbered from 0."""
@@ -80,8 +84,10 @@ def _text_of_numbers(cells: pd.Series) -> pd.Series | None:
     return text.set_axis(pd.RangeIndex(len(cells), name="row"))
 
 
-def with_numbers(frame: pd.DataFrame, categorical: Collection[Name]) -> pd.DataFrame:
-    """Convert the columns of numbers that are held as text, by the rules of a file."""
+def with_numbers(
+    frame: pd.DataFrame, categorical: Collection[Name], weights: Array | None = None
+) -> pd.DataFrame:
+    """Convert the columns of numbers that are held as text, unless they are codes."""
     found = {}
     for position, (name, dtype) in enumerate(frame.dtypes.items()):
         if name in categorical or isinstance(dtype, pd.CategoricalDtype):
@@ -90,7 +96,9 @@ def with_numbers(frame: pd.DataFrame, categorical: Collection[Name]) -> pd.DataF
         if _is_numeric(cells) or not numerals.has_number(_sample(cells)):
             continue
         text = _text_of_numbers(cells)
-        if text is not None and text.count() and numerals.holds_numbers(text, False):
+        if text is None or not text.count() or not numerals.holds_numbers(text, False):
+            continue
+        if not _are_codes(cells, text, weights):
             found[position] = text
     if not found:
         return frame
@@ -103,6 +111,24 @@ def with_numbers(frame: pd.DataFrame, categorical: Collection[Name]) -> pd.DataF
             raise ValueError(f"In {fault} {remedy}")
         frame.isetitem(position, numerals.numbers(text, mark or ".", remedy).to_numpy())
     return frame
+
+
+def _are_codes(cells: pd.Series, text: pd.Series, weights: Array | None) -> bool:
+    """Whether recurring values are plain integers, or labels such as 3.1 and 3.10 that would merge.
+
+    Somebody made those text on purpose. A marker such as "?" would explain text by accident.
+    """
+    values, rows = text.cat.categories.tolist(), text.count()
+    # Weights are the counts of a few codes. Under a survey's weights, any measurement would recur.
+    if weights is not None and len(values) <= numerals.MOST_LEVELS:
+        rows = round(weights[text.notna()].sum())
+    if rows < _RECURRING * len(values) or not all(isinstance(x, str) for x in values):
+        return False
+    if all(_PLAIN_INTEGER.fullmatch(x) for x in values):
+        return bool(text.count() == cells.count())
+    mark = numerals.needed_mark(values) or "."
+    numbers = [x for value in values if (x := numerals.number(value, mark)) is not None]
+    return len(set(numbers)) < len(numbers)
 
 
 def as_numbers(cells: pd.Series, centre: float) -> pd.Series:
@@ -145,23 +171,30 @@ def _has_id_name(name: Name) -> bool:
 
 
 def left_out_columns(
-    frame: pd.DataFrame, target: Name, labels: Array, weights: Array | None, keep: Collection[Name]
+    frame: pd.DataFrame, target: Name, labels: Array, keep: Collection[Name]
 ) -> set[Name]:
     """Name the identifiers, the near-unique text, and a copy of the target.
 
-    `labels` are the codes of the classes, and `weights` the user's weights of the rows.
+    `labels` are the codes of the classes.
     """
-    reasons, distinct = {}, {}
+
+    @cache
+    def is_first() -> Array:
+        """Mark the rows that are no copy of an earlier one."""
+        codes = {v: _codes(cells) for v, (_, cells) in enumerate(frame.items())}
+        return ~pd.DataFrame(codes).assign(label=labels).duplicated().to_numpy()
+
+    reasons = {}
     for name, cells in frame.items():
         if name in keep:
             continue
         if _copies_target(name, cells, target, labels):
             reasons[name] = "is the target itself"
-        elif count := _distinct_names(name, cells, frame.shape[1]):
-            distinct[name] = count
-    for name in _naming_rows(frame, distinct, labels, weights):
-        is_number = _is_numeric(frame[name])
-        reasons[name] = "is an identifier" if is_number else "is near-unique, like an identifier"
+        elif _names_rows(name, cells, frame, is_first):
+            is_number = _is_numeric(cells)
+            reasons[name] = (
+                "is an identifier" if is_number else "is near-unique, like an identifier"
+            )
     for name, reason in reasons.items():
         _warn(f"Column {name!r} {reason}, so it is left out. To use it, name it in `keep`.")
     return set(reasons)
@@ -176,45 +209,32 @@ def _copies_target(name: Name, cells: pd.Series, target: Name, labels: Array) ->
     return codes.max(initial=0) > 0 and np.array_equal(codes, own)
 
 
-def _distinct_names(name: Name, cells: pd.Series, width: int) -> int:
-    """Count the values of a column that could name its rows, or return 0 for any other."""
-    if isinstance(cells.dtype, pd.CategoricalDtype):
-        most = len(cells.dtype.categories)
-        if most < _TELLING_ROWS or most * _MOST_COPIES <= (cells.array.codes >= 0).sum():
-            return 0
-    is_id = width > 1 and _has_id_name(name)
+def _names_rows(
+    name: Name, cells: pd.Series, frame: pd.DataFrame, is_first: Callable[[], Array]
+) -> bool:
+    """Whether a column has its own value in nearly every distinct row, as an identifier has."""
+    is_id = frame.shape[1] > 1 and _has_id_name(name)
     if _is_numeric(cells) and not (is_id and _are_integers(cells)):
-        return 0
+        return False
+    least = _TELLING_ROWS if is_id else _TELLING_LABELS
+    if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.dtype.categories) < least:
+        return False
+    codes = _codes(cells)
+    values, filled = codes.max() + 1, codes >= 0
+    # A category that fixes the other columns, as a town does its country, is distinct in them too.
+    may_be_category = values < _MOST_CATEGORIES or frame.shape[1] == 1
+    if values < least or (may_be_category and filled.sum() >= _RECURRING * values):
+        return False
+    return bool(
+        values > _NEAR_UNIQUE * filled.sum() or values > _NEAR_UNIQUE * is_first()[filled].sum()
+    )
+
+
+def _codes(cells: pd.Series) -> Array:
     try:
-        if len(set(_sample(cells))) < _TELLING_ROWS:
-            return 0
-        count = cells.nunique()
-    except TypeError:
-        return 0
-    is_telling = count >= (_TELLING_ROWS if is_id else _TELLING_LABELS)
-    return count if is_telling and count * _MOST_COPIES > cells.count() else 0
-
-
-def _naming_rows(
-    frame: pd.DataFrame, distinct: dict[Name, int], labels: Array, weights: Array | None
-) -> list[Name]:
-    """Of the columns with so many `distinct` values, list those that seldom repeat one.
-
-    An integer weight stands for copies of a row. Copies make a value recur, unless the other
-    columns show them to be one record, as after oversampling.
-    """
-    if weights is None or (weights % 1).any():
-        weights = np.ones(len(frame))
-    filled = {name: frame[name].notna().to_numpy() for name in distinct}
-    naming = [x for x in distinct if distinct[x] > _NEAR_UNIQUE * weights[filled[x]].sum()]
-    others = [v for v, name in enumerate(frame) if name not in distinct]
-    if len(naming) == len(distinct) or not others:
-        return naming
-    rows = pd.DataFrame({v: pd.factorize(cells)[0] for v, (_, cells) in enumerate(frame.items())})
-    is_first = ~rows.assign(label=labels).duplicated().to_numpy()
-    if 2 * (~rows[others].duplicated()).sum() <= is_first.sum():
-        return naming
-    return [x for x in distinct if distinct[x] > _NEAR_UNIQUE * is_first[filled[x]].sum()]
+        return pd.factorize(cells)[0]
+    except TypeError:  # `Categorical` names the cell that is no label
+        return np.zeros(len(cells), dtype=int)
 
 
 def is_near_unique(cells: pd.Series) -> bool:
@@ -229,8 +249,8 @@ def could_count_rows(cells: pd.Series) -> bool:
 
 # Labels that are spelled almost alike
 
-_DECIMAL = re.compile(r"-?\d+[.,](?P<fraction>\d+)")
-_THOUSANDS_GROUP = 3  # digits
+# "2.0" is how pandas writes a code beside a missing value. But "1,000" may be a thousand.
+_WHOLE = re.compile(r"(-?\d+)[.,]00?")
 _UNKNOWN_ROWS = 5  # with fewer, all can hold new categories by chance
 
 
@@ -242,15 +262,9 @@ def as_text(value: object) -> str:
 
 
 def _likeness(label: object) -> str:
-    """What is left of a label without its case, width, final full stop or trailing decimals."""
+    """What is left of a label without its case, width, final full stop or decimals of 0."""
     text = unicodedata.normalize("NFKC", as_text(label)).casefold().strip().removesuffix(".")
-    number = _DECIMAL.fullmatch(text)
-    if not number:
-        return text
-    text = text.replace(",", ".")
-    if len(number["fraction"]) == _THOUSANDS_GROUP:
-        return text  # "1,000" may be a thousand, so it is not like "1"
-    return text.rstrip("0").removesuffix(".")
+    return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def matches(cells: Collection[Any], known: Collection[Any]) -> dict[Any, Any]:
@@ -262,6 +276,11 @@ def matches(cells: Collection[Any], known: Collection[Any]) -> dict[Any, Any]:
             sharers = Counter(map(spelling, known))
             alone = {spelling(x): x for x in known if sharers[spelling(x)] == 1}
             found |= {cell: alone[spelling(cell)] for cell in rest if spelling(cell) in alone}
+    # "0,50" spells the number 0.5, though "3.10" is not the text "3.1".
+    numbers = {x: x for x in known if not isinstance(x, str) and numerals.is_number(x)}
+    for cell in (x for x in cells if numbers and isinstance(x, str) and x not in found):
+        if (mark := numerals.needed_mark([cell])) and numerals.number(cell, mark) in numbers:
+            found[cell] = numbers[numerals.number(cell, mark)]
     return found
 
 
@@ -358,9 +377,7 @@ _QUANTITY = re.compile(
     r"|edad|dosis|jahr|monat|woche|tag|stunde|zeit|alter|annee|an|mois|semaine|jour|heure)s?"
 )
 _YEARS = range(1500, 2101)
-_COUNTER_NAMES = {"n", "no", "nr", "num", "number", "line", "seq", "record", "case"}
-# A counter that starts between these, under no telling name, is as likely an age or a size.
-_UNLIKELY_STARTS = range(3, 100)
+_COUNTED_ROWS = 50  # a table of no more may well have a row for each value of any quantity
 _SINGLE_STEPS = 2 / 3  # of a counter's steps; deleted rows make the others longer
 
 
@@ -375,26 +392,21 @@ def row_counters(attributes: pd.DataFrame, keep: Collection[Name]) -> list[Name]
 
 
 def _counts_rows(name: Name, cells: pd.Series) -> bool:
-    if len(cells) < _TELLING_ROWS or not _is_numeric(cells):
+    if len(cells) <= _COUNTED_ROWS or not _is_numeric(cells):
         return False
     cells = cells.dropna()
     steps = np.diff(cells.to_numpy(dtype=float))
     is_monotone = (steps > 0).all() or (steps < 0).all()
-    if len(cells) < _TELLING_ROWS or not is_monotone or not _are_integers(cells):
+    if len(cells) <= _COUNTED_ROWS or not is_monotone or not _are_integers(cells):
         return False
     # The index holds the lines, and so shows where rows were left out.
     if np.mean((abs(steps) == 1) | (abs(steps) == np.diff(cells.index))) < _SINGLE_STEPS:
         return False
-    words, first, last = _words(name), int(cells.min()), int(cells.max())
-    if _has_id_name(name):
+    first, last = int(cells.min()), int(cells.max())
+    if _has_id_name(name) or (name == "X" and first == 1):  # R's name for its row numbers
         return True
-    # R names its column of row numbers "X".
-    if (name != "X" or first != 1) and any(map(_QUANTITY.fullmatch, words)):
-        return False
-    if _COUNTER_NAMES.intersection(words):
-        return True
-    are_years = first in _YEARS and last in _YEARS
-    return first >= 0 and first not in _UNLIKELY_STARTS and not are_years
+    is_quantity = any(map(_QUANTITY.fullmatch, _words(name)))
+    return not (is_quantity or (first in _YEARS and last in _YEARS))
 
 
 def holds_row_names(cells: pd.Series) -> bool:
@@ -412,176 +424,46 @@ def holds_row_names(cells: pd.Series) -> bool:
     return is_index
 
 
-# In a file: rows of totals and averages
+# In a file: a last row of totals or means
 
-_Statistic = Callable[[Array], Any]
-_SUMMARIES: dict[str, _Statistic] = {
-    r"(sub-?)?total(s|e|es|i|t|en)?|totaal|sum(s|me|a|ma)?|som(me|a|ma)|gesamt(summe)?|insgesamt"
-    r"|итого|всего|合计|总计|合計": np.sum,
-    r"means?|averages?|avg|promedio|m[eé]dia|moyenne|mittelwert|durchschnitt|gemiddelde": np.mean,
-    r"median[ae]?": np.median,
-    r"min(imum)?": np.min,
-    r"max(imum)?": np.max,
-    r"count": len,
-    r"sd|std\.?( ?dev\.?)?|stdev|standard deviation": lambda x: np.std(x, ddof=len(x) > 1),
-}
-_SUMMARY = re.compile("|".join(rf"\b({words})\b" for words in _SUMMARIES))
-_LONGEST_HEADING = 40  # characters. A longer cell that says "total" is free text.
-_LEAST_SUMMED = 5  # under fewer rows, a number is too often their sum by chance
-_MOST_UNHEADED = 3  # last rows that are tried as summaries with no known heading
-_CHANCE = 1e-3  # that a row of data agrees so closely with the statistics of the others
-_CHANCE_AT_END = 0.05
+_HEADING = re.compile(r"\b((sub)?totals?|sums?|means?|averages?|avg)\b", re.IGNORECASE)
+_MOST_SUMMARIES = 2  # a row of totals, and one of means
 
 
-def summary_rows(table: pd.DataFrame, decimal: str) -> Array:
-    """Return the mask of the rows that sum up others. Text is coded, as `numerals` has it.
-
-    A heading such as "Average" may be a label, and a row of data may lie at the mean. So a row is
-    left out only if its numbers, or the cells that it lacks, bear that out.
-    """
-    sheet = _Sheet(table, decimal)
-    headed = [
-        (name, statistic, np.flatnonzero(cells == heading).tolist())
-        for name, cells in table.items()
-        for heading, statistic in _headings(cells)
-    ]
-    suspects = np.zeros(len(table), dtype=bool)
-    for _, _, rows in headed:
-        suspects[rows] |= len(rows) <= len(table) / 3
-    # A heading that proves to be a label returns its rows to the data, which changes the sums.
-    for _ in range(2):
-        found = np.zeros(len(table), dtype=bool)
-        for name, statistic, rows in sorted(headed, key=lambda each: -len(each[2])):
-            if all(sheet.sums_up(row, suspects, statistic, name) for row in rows):
-                found[rows] = True
-            elif len(rows) > 1:
-                suspects[rows] = found[rows]
-        suspects = found | (suspects & (np.arange(len(table)) >= len(table) - len(headed)))
-
-    last_rows = np.flatnonzero(~found)[-_MOST_UNHEADED:].tolist()
-    for rows in (last_rows[start:] for start in range(len(last_rows))):
-        suspects = found.copy()
-        suspects[rows] = True
-        if all(any(sheet.sums_up(x, suspects, f) for f in (np.sum, np.mean)) for x in rows):
-            found = suspects
-            break
-    if len(places := table.index[found]):
-        _warn(
-            f"Rows of totals or averages are left out: {places.name} {_some(places)}. If they are "
-            "data, give --keep-rows."
-        )
-    return found
-
-
-def _headings(cells: pd.Series) -> list[tuple[str, _Statistic]]:
-    """List a column's values that could head a summary, each with the statistic that it names."""
-    if not isinstance(cells.dtype, pd.CategoricalDtype):
-        return []
-    values = cells.cat.categories
-    if len(values) > limits.CATEGORIES:  # too many to search, so only the table's end is
-        values = cells.iloc[-_TELLING_ROWS:].dropna().unique()
-    short = [x for x in values if isinstance(x, str) and len(x) <= _LONGEST_HEADING]
-    return [
-        (value, next(f for x, f in _SUMMARIES.items() if re.fullmatch(x, match[0])))
-        for value in short
-        if (match := _SUMMARY.search(value.casefold()))
-    ]
-
-
-class _Sheet:
-    """A table's cells, for comparing one row with the others."""
-
-    def __init__(self, table: pd.DataFrame, decimal: str) -> None:
-        self._columns, self._decimal = dict(table.items()), decimal
-        self._numbers: dict[Name, Array | None] = {}
-
-    def numbers(self, name: Name) -> Array | None:
-        """Return a column's numbers, with NaN for other cells, or None if most are no numbers."""
-        if name not in self._numbers:
-            cells = self._columns[name]
-            if not isinstance(cells.dtype, pd.CategoricalDtype):
-                values = cells.to_numpy(dtype=float, na_value=np.nan)
-            elif any(map(numerals.is_number, cells.cat.categories[:_TELLING_ROWS])):
-                parsed = [numerals.number(x, self._decimal) for x in cells.cat.categories]
-                values = np.array([*parsed, None], dtype=float)[cells.cat.codes]
-            else:
-                values = np.empty(0)
-            is_numeric = 2 * np.isfinite(values).sum() > cells.count()
-            self._numbers[name] = values if is_numeric else None
-        return self._numbers[name]
-
-    def sums_up(
-        self, row: int, suspects: Array, statistic: _Statistic, heading: Any = None
-    ) -> bool:
-        """Whether a row holds a statistic of the rows that are no `suspects`, or of its block.
-
-        `heading` names the column in which the row says so, if it does.
-        """
-        data = ~suspects
-        if not suspects[row] or data.sum() < (_LEAST_SUMMED if heading is None else 2):
-            return False
-        blocks = [data]
-        if heading is not None:
-            section = np.cumsum(suspects)
-            blocks.append(data & (section == section[row] - 1))
-
-        chances, misses, words = [], 0, []
-        for name in self._columns:
-            if name == heading:
-                continue
-            if (values := self.numbers(name)) is None or np.isnan(values[row]):
-                words.append(name)
-            elif (chance := _agreement(values, row, blocks, statistic)) is not None:
-                chances.append(chance)
-            elif heading is None:
-                return False
-            else:
-                misses += 1
-        if heading is None and not chances:
-            return False
-
-        has_label = lacks_label = False  # one that the rows of data have
-        for name in words:
-            cells = self._columns[name]
-            if pd.notna(cells.iloc[row]):
-                has_label |= (cells[data] == cells.iloc[row]).any()
-            elif self.numbers(name) is None:
-                lacks_label |= cells[data].notna().all()
-
-        is_unlikely = np.prod(chances) < _CHANCE
-        if heading is None:
-            return bool(
-                is_unlikely and (not has_label or (statistic is np.sum and len(chances) > 1))
+def summary_rows(table: pd.DataFrame, decimal: str | None) -> int:
+    """Count the last rows that sum up the others: by their heading, and by all their numbers."""
+    ends = {name: cells.array[-_MOST_SUMMARIES:].tolist() for name, cells in table.items()}
+    for count in range(min(_MOST_SUMMARIES, len(table) - 2), 0, -1):
+        rows = [{name: cells[row] for name, cells in ends.items()} for row in range(-count, 0)]
+        if all(_sums_up(row, table, count, decimal) for row in rows):
+            places = table.index[-count:]
+            _warn(
+                f"Rows of totals or averages are left out: {places.name} {_some(places)}. If they "
+                "are data, give --keep-rows."
             )
-        stands_out = self.numbers(heading) is not None or lacks_label
-        is_last = not has_label and not data[row:].any()
-        if len(chances) > misses:
-            # At the end, less evidence will do; and none beside another summary, as for a maximum.
-            is_likely = np.prod(chances) < _CHANCE_AT_END or not data[-2:].any()
-            return bool(is_unlikely or stands_out or (is_last and is_likely))
-        # Stale totals agree with nothing, but stand at the end and are no row like the others.
-        is_bare = not chances and not misses
-        return (stands_out or is_bare) and is_last
+            return count
+    return 0
 
 
-def _agreement(values: Array, row: int, blocks: list[Array], statistic: _Statistic) -> float | None:
-    """Return the chance of a value so near to a block's statistic, or None if it is not near."""
-    value = float(values[row])
-    if not np.isfinite(value):
-        return None
-    # A summary is rounded to the digits that it shows, and a sum may add up unrounded numbers.
-    digits = len(np.format_float_positional(value, trim="-").partition(".")[2])
-    rounding = max(10.0**-digits / 2, 1e-9 * abs(value))
-    for block in blocks:
-        others = values[block & np.isfinite(values)]
-        if len(others) < 2:
-            continue
-        tolerance = max(rounding, 1e-5 * abs(value)) if statistic is np.sum else rounding
-        if abs(statistic(others) - value) <= tolerance:
-            if statistic is np.sum and value > others.max() > 0:
-                terms = np.count_nonzero(others)
-                return 0.0 if terms >= _LEAST_SUMMED else float(terms) ** -3
-            if (others == value).any():
-                return 1.0
-            return float(min(tolerance / (others.std() or tolerance), 1))
-    return None
+def _sums_up(row: dict[Name, Any], table: pd.DataFrame, below: int, decimal: str | None) -> bool:
+    """Whether a row holds the sums or means of a table, less so many rows at its end."""
+    headings = [x for x, cell in row.items() if isinstance(cell, str) and _HEADING.search(cell)]
+    # A heading that a row of data has too, such as the grade "Average", is a label.
+    if all((table[name].iloc[:-below] == row[name]).any() for name in headings):
+        return False
+    agreeing = 0
+    for name in (name for name, cell in row.items() if numerals.is_number(cell) and pd.notna(cell)):
+        counts = table[name].iloc[:-below].value_counts()
+        written = [row[name], *counts.index.tolist()]
+        mark = decimal or numerals.needed_mark(written) or "."
+        value, *values = (np.float64(numerals.number(cell, mark)) for cell in written)
+        rows = counts.to_numpy() * np.isfinite(values)
+        total = float(rows @ np.nan_to_num(values))
+        # A summary is rounded to the digits that it shows, and a sum may add up unrounded numbers.
+        digits = len(np.format_float_positional(value, trim="-").partition(".")[2])
+        # But a small whole number, such as 2, would then be the mean of almost any ratings.
+        tolerance = np.clip(10.0**-digits / 2, 1e-5 * abs(value), 0.05 * abs(value) + 1e-9)
+        if not any(abs(x - value) <= tolerance for x in (total, total / max(rows.sum(), 1))):
+            return False
+        agreeing += 1
+    return agreeing > 0

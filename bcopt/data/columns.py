@@ -24,6 +24,7 @@ from bcopt.data import cleaning
 
 UNOBSERVED = -1  # the code of a cell whose value is not known
 LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
+WEIGHT_DIGITS = 6  # to which sums of weights are compared, so that rounding decides nothing
 MOST_LEVELS = 10  # a rating scale has no more values
 
 
@@ -143,11 +144,10 @@ def _sort_key(label: Any) -> tuple[int, Any]:
 
 # Numeric columns
 
-_FARTHEST = 1e6  # standard deviations; squares of this stay far from overflow
-# A cell is an outlier, like a code for "missing" or a slip of units, if it is this many times as
-# far from the median as the others are, and if only a small share of the cells are.
-_OUTLIER_JUMP, _OUTLIER_SHARE = 100, 0.02
-_OUTLIER_PLACE = 1.5  # training sees it this many times as far out as the farthest other cell
+_FARTHEST = 1e100  # standard deviations; squares of this stay far from overflow
+# Beside a cell that lies this many times as far out as most do, the others' differences would keep
+# only three of a double's sixteen digits.
+HUGE = 1e13
 _ROWS_PER_LEVEL = 3  # with fewer, a few odd values are just a short column of measurements
 
 
@@ -198,6 +198,8 @@ class Numeric:
     own_cuts: list[float] | None = None  # the user's, in the column's units
     levels: list[float] | None = None  # every value seen, in the column's units, if they are few
     integer: bool = False  # whether every value seen is one
+    # The row and value of a training cell that is `HUGE`. The column then has bins, and no density.
+    huge_cell: tuple[int, float] | None = None
 
     @property
     def size(self) -> int:
@@ -214,12 +216,7 @@ class Numeric:
         return z.clip(-_FARTHEST, _FARTHEST)
 
     def bin(self, z: Array) -> Array:
-        return np.where(np.isnan(z), UNOBSERVED, np.searchsorted(self.cuts, z)).astype(np.int16)
-
-    def clip_outliers(self, z: Array) -> Array:
-        """Draw in the outliers among later training rows, as `fit` does among the first."""
-        reach = np.abs(self.extent or _FARTHEST).max() or _FARTHEST
-        return np.where(np.abs(z) > _OUTLIER_JUMP * reach, np.sign(z) * _OUTLIER_PLACE * reach, z)
+        return binned(z, self.cuts)
 
     @classmethod
     def fit(
@@ -236,26 +233,27 @@ class Numeric:
         x = _numbers(name, series)
         counts = ValueCounts.of(x, labels, weights)
         levels = counts.values.tolist() if counts.are_levels() else None
-        integer, clipped = not (counts.values % 1).any(), x
-        if bounds := _outlier_bounds(counts.values, counts.totals()):
-            clipped = x.clip(*bounds)
-            counts = ValueCounts.of(clipped, labels, weights)
-        centre, scale = _centre_and_scale(counts)
+        integer, is_huge = not (counts.values % 1).any(), _are_huge(counts.values)
+        centre, scale = _centre_and_scale(counts, is_huge)
         if isinstance(discretizer, list) and discretizer and not scale:
             centre, scale = discretizer[0], 1.0  # later rows may fill the user's other bins
         column = cls(name, centre, scale, np.empty(0), 0.0 if missing == "impute" else None)
         column.levels, column.integer = levels, integer
-        z, counts = column.standard(clipped), counts._replace(values=column.standard(counts.values))
+        if is_huge.any():
+            row = int(np.isin(x, counts.values[is_huge]).argmax())
+            column.huge_cell = row, float(x[row])
+        z, counts = column.standard(x), counts._replace(values=column.standard(counts.values))
+        if len(ordinary := counts.values[~is_huge]):
+            column.extent = float(ordinary[0]), float(ordinary[-1])
         if column.fill is not None and np.isnan(z).any():
             z = np.nan_to_num(z, nan=column.fill)
             counts = counts if levels else ValueCounts.of(z, labels, weights)
-        if len(counts.values):
-            column.extent = float(counts.values[0]), float(counts.values[-1])
+            column.extent = column.extent or (0.0, 0.0)
         if isinstance(discretizer, list):
             column.own_cuts, column.cuts = discretizer, column.standard(np.array(discretizer))
         elif scale:
             column.cuts = cut_points(counts, discretizer, bins)
-        return column, z, column.bin(column.standardise(series) if bounds else z)
+        return column, z, column.bin(z)
 
     @property
     def has_a_bin_per_level(self) -> bool:
@@ -289,11 +287,11 @@ class Numeric:
         return column, np.append(codes, UNOBSERVED).astype(np.int16)
 
     def _cut_again(self, counts: ValueCounts) -> None:
-        bounds = _outlier_bounds(counts.values, counts.totals()) or (-np.inf, np.inf)
-        clipped = counts.values.clip(*bounds)
+        is_huge = _are_huge(counts.values)
         if not self.scale:  # otherwise regressions are kept in its standard units
-            self.centre, self.scale = _centre_and_scale(counts._replace(values=clipped))
-        self.extent = float(self.standard(clipped[0])), float(self.standard(clipped[-1]))
+            self.centre, self.scale = _centre_and_scale(counts, is_huge)
+        ordinary = self.standard(counts.values[~is_huge])
+        self.extent = float(ordinary[0]), float(ordinary[-1])
         counts = counts._replace(values=self.standard(counts.values))
         self.cuts = cut_points(
             counts, "quantile" if self.levels else "mdlp or quantile", MOST_LEVELS
@@ -301,6 +299,11 @@ class Numeric:
 
 
 Column = Categorical | Numeric
+
+
+def binned(z: Array, cuts: Array) -> Array:
+    """Return each number's bin, which includes its upper edge. A missing one is unobserved."""
+    return np.where(np.isnan(z), UNOBSERVED, np.searchsorted(cuts, z)).astype(np.int16)
 
 
 def _numbers(name: Name, series: pd.Series) -> Array:
@@ -321,41 +324,36 @@ def _numbers(name: Name, series: pd.Series) -> Array:
     return x
 
 
-def _outlier_bounds(values: Array, totals: Array) -> tuple[float, float] | None:
-    """Return the bounds to draw outliers in to, or None if there are none.
-
-    One such cell would otherwise set the scale, and squeeze all the others into a point.
-    """
-    if len(values) < 3:
-        return None
-    cumulative = np.cumsum(totals)
-    median = values[np.searchsorted(cumulative, cumulative[-1] / 2)]
-    allowed = max(_OUTLIER_SHARE * cumulative[-1], 1)
-    distance = np.abs(values / 2 - median / 2)  # halved, so that it cannot overflow
-    # Only the two tails can hold outliers, and sorting them alone is quicker.
-    in_tail = (cumulative - totals <= allowed) | (cumulative[-1] - cumulative <= allowed)
-    if distance.max() / _OUTLIER_JUMP <= distance[~in_tail].max(initial=0):
-        return None
-    order = np.argsort(-distance, kind="stable")
-    outer, inner = distance[order[:-1]], distance[order[1:]]
-    few = np.cumsum(totals[order[:-1]]) <= allowed
-    jumps = np.flatnonzero(few & (inner > 0) & (outer / _OUTLIER_JUMP > inner))
-    if not len(jumps):
-        return None
-    reach = 2 * _OUTLIER_PLACE * inner[jumps[-1]]
-    return median - reach, median + reach
+def _are_huge(values: Array) -> Array:
+    """Mark the distinct values that are `HUGE`, as a code such as 9.97e36 for "missing" is."""
+    if len(values) < 3 or values[-1] / HUGE - values[0] / HUGE < np.diff(values / 2).min():
+        return np.zeros(len(values), dtype=bool)
+    # Where there are two middle values, the smaller in size is the ordinary one.
+    median = min(values[(len(values) - 1) // 2], values[len(values) // 2], key=abs)
+    distances = np.abs(values / 2 - median / 2)  # halved, so that they cannot overflow
+    usual = np.partition(distances, len(values) // 2)[len(values) // 2]
+    # Values that differ by rounding alone, as 0.1 + 0.2 and 0.3 do, are no measure of the others.
+    return np.asarray(distances / HUGE > max(usual, abs(median) * _ROUNDING))
 
 
-def _centre_and_scale(counts: ValueCounts) -> tuple[float, float]:
+def huge_cell_error(what: str, name: Name, row: int, value: float) -> ValueError:
+    return ValueError(
+        f"{what} cannot take column {name!r}: row {row} holds {value:g}, which leaves the other "
+        "values no precision. If it marks a missing value, replace it with NaN, or list it in "
+        "--gaps."
+    )
+
+
+def _centre_and_scale(counts: ValueCounts, is_huge: Array) -> tuple[float, float]:
     """Leave out very small classes: the mean of all, less the other classes', would be theirs."""
-    members = np.bincount(counts.labels, counts.weights)
+    members = np.bincount(counts.labels, counts.weights).round(WEIGHT_DIGITS)
     if ((members > 0) & (members < LEAST_ROWS)).any():
         kept = members[counts.labels] >= LEAST_ROWS
         weights = None if counts.weights is None else counts.weights[kept]
-        totals = np.bincount(counts.places[kept], weights, len(counts.values))
-        if kept.any() and np.ptp(counts.values[totals > 0] / 2):
+        totals = np.bincount(counts.places[kept], weights, len(counts.values)) * ~is_huge
+        if np.count_nonzero(totals) > 1:
             return _mean_and_deviation(counts.values[totals > 0], totals[totals > 0])
-    return _mean_and_deviation(counts.values, counts.totals())
+    return _mean_and_deviation(counts.values[~is_huge], counts.totals()[~is_huge])
 
 
 def _mean_and_deviation(values: Array, totals: Array) -> tuple[float, float]:
@@ -381,6 +379,7 @@ def degrees_of_freedom(rows: float) -> float:
 NUDGE = 1e-6
 _CUTS_AT_ONCE = 8192  # to stay in the cache
 _MOST_CELLS = 2**23  # of values by classes; past this, MDLP cuts only between runs of values
+_TAIL = 0.005  # of the rows at each end, whose far values must not set the bins' widths
 _ROUNDING = 1e-9  # a cut must gain more than this
 
 
@@ -398,6 +397,16 @@ def cut_points(counts: ValueCounts, discretizer: str, bins: int) -> Array:
     if discretizer != "mdlp" and not len(after):
         after = _quantile_boundaries(counts.totals(), bins)
     return _midpoints(values, after)
+
+
+def spread_cuts(counts: ValueCounts, bins: int) -> Array:
+    """Return cuts halfway between quantiles and equal widths, so that the tails get bins too."""
+    if len(counts.values) < 2:
+        return np.empty(0)
+    shares = counts.totals() / counts.totals().sum()
+    low, high = counts.values[np.searchsorted(np.cumsum(shares), [_TAIL, 1 - _TAIL])]
+    widths = np.gradient(counts.values.clip(low, high)) / (high - low or 1)
+    return _midpoints(counts.values, _quantile_boundaries(shares + widths, bins))
 
 
 def _midpoints(values: Array, after: Array) -> Array:

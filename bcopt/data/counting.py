@@ -144,44 +144,6 @@ class LevelSums:
         return np.add.reduceat(cells, self._across, axis=1)
 
 
-class RowBits:
-    """Holds cells as a bit for each row, so that any number of small tables are counted at once.
-
-    No value may be missing, and every row counts once.
-    """
-
-    def __init__(self, codes: Array, sizes: Array) -> None:
-        self._sizes, self._starts = sizes, np.cumsum(sizes) - sizes
-        padded = np.pad(codes, ((0, 0), (0, -codes.shape[1] % _WORD)), constant_values=-1)
-        marks = [own == np.arange(size)[:, None] for own, size in zip(padded, sizes, strict=True)]
-        self._levels = np.packbits(np.concatenate(marks), axis=1).view(np.uint64)
-
-    def cells(self, sets: Array) -> tuple[Array, Array]:
-        """Return the words of the filled cells of some sets of columns, and each cell's set.
-
-        Each column of the words is one cell.
-        """
-        everyone = np.bitwise_or.reduce(self._levels)
-        bits, owners = np.tile(everyone, (len(sets), 1)), np.arange(len(sets))
-        for members in sets.T:
-            columns = members[owners]
-            sizes = self._sizes[columns]
-            cell = np.repeat(np.arange(len(owners)), sizes)
-            level = np.arange(len(cell)) + (self._starts[columns] - np.cumsum(sizes) + sizes)[cell]
-            bits = bits.take(cell, axis=0) & self._levels.take(level, axis=0)
-            filled = bits.any(axis=1)
-            bits, owners = bits[filled], owners[cell[filled]]
-        return np.ascontiguousarray(bits.T), owners
-
-    @staticmethod
-    def crossed(down: Array, across: Array) -> Array:
-        """Count the rows that each cell of one list shares with each of another."""
-        counts = np.zeros((down.shape[1], across.shape[1]), dtype=np.uint16)
-        for left, right in zip(down, across, strict=True):
-            counts += np.bitwise_count(left[:, None] & right)
-        return counts
-
-
 def pair_cells(
     codes: Array, sizes: Array, strata: Array, count: int, weights: Array | None = None
 ) -> Iterator[Cells]:

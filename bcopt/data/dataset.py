@@ -341,7 +341,6 @@ def encode_dataset(
     weights = rule.counts(given, labels)
     if not (kept := weights > 0).all():
         frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
-        given = None if given is None else given[kept]
         flags = None if flags is None else flags[:, kept]
         if all_classes is None:
             present, places = np.unique(labels, return_inverse=True)
@@ -355,9 +354,11 @@ def encode_dataset(
         )
     if isinstance(dtype := getattr(y, "dtype", None), pd.CategoricalDtype):
         settings = replace(settings, unused_classes=max(len(dtype.categories) - len(classes), 0))
-    frame, left_out = cleaned(frame, y, labels, given, options)
+    frame, left_out = cleaned(frame, y, labels, weights, options)
     columns, rows = fit_columns(frame, labels, weights, options, left_out)
     table = EncodedTable(columns, target, classes, rows, labels, weights, flags)
+    if settings.density not in ("auto", "discrete"):
+        table.require_regressions(f"The density {settings.density!r}")
     counts = Counts(table)
     if "mdlp" in options.discretizer and table.continuous and counts.times_entered > 1:
         counts = Counts(_cut_again(table, weights / counts.times_entered, options))

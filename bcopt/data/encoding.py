@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import narwhals
 import numpy as np
 import pandas as pd
 from scipy.sparse import issparse
@@ -76,13 +77,8 @@ def as_frame(X: Any) -> pd.DataFrame:
             repeated = [name for name, count in Counter(X.columns).items() if count > 1]
             raise ValueError(f"Column names must differ, and these repeat: {repeated}.")
         return X
-    if hasattr(X, "columns") and hasattr(X, "__getitem__"):
-        # An Arrow table's `columns` are its data, and their names may repeat.
-        is_arrow = hasattr(X, "column_names")
-        names = X.column_names if is_arrow else list(X.columns)
-        columns = X.columns if is_arrow else [X[name] for name in names]
-        frame = pd.DataFrame(dict(enumerate(map(_as_series, columns))))
-        return as_frame(frame.set_axis(names, axis=1))
+    if hasattr(X, "columns"):
+        return as_frame(_from_another_library(X))
     if issparse(X):
         _check_width(X.shape[-1])
         X = X.toarray()
@@ -95,20 +91,22 @@ def as_frame(X: Any) -> pd.DataFrame:
     return pd.DataFrame(array, columns=[f"x{j}" for j in range(array.shape[1])], copy=False)
 
 
-def _as_series(column: Any) -> pd.Series:
-    """Convert a column of Arrow or polars, with its categories, and its integers exact."""
-    if hasattr(column, "to_pylist"):
-        return column.to_pandas(integer_object_nulls=True, date_as_object=False)
-    kind = type(getattr(column, "dtype", None)).__name__
-    if kind.startswith("Float"):
-        return pd.Series(column.to_numpy())
-    values = list(column)
-    if kind == "Enum":
-        return pd.Series(pd.Categorical(values, list(column.dtype.categories), ordered=True))
-    if kind == "Categorical":
-        return pd.Series(values, dtype="category")
-    has_null = any(value is None for value in values)
-    return pd.Series(values, dtype=object if has_null and "Int" in kind else None)
+def _from_another_library(X: Any) -> pd.DataFrame:
+    """Convert a table of polars, Arrow or the like, with its categories and exact integers."""
+    columns = {}
+    for column in narwhals.from_native(X, eager_only=True).iter_columns():
+        if column.dtype == narwhals.Enum:
+            cells = pd.Categorical(column.to_list(), column.dtype.categories, ordered=True)
+            columns[column.name] = pd.Series(cells)
+        elif column.dtype == narwhals.Categorical and column.implementation.is_pyarrow():
+            columns[column.name] = column.to_native().to_pandas()  # with its levels in order
+        elif column.dtype == narwhals.Categorical:
+            columns[column.name] = pd.Series(column.to_list(), dtype="category")
+        elif column.dtype.is_float() or not column.null_count():
+            columns[column.name] = column.to_numpy()
+        else:
+            columns[column.name] = pd.Series(column.to_list(), dtype=object)
+    return pd.DataFrame(columns)
 
 
 def _refuse_dicts(X: Any) -> None:
@@ -207,12 +205,12 @@ def class_positions(met: Array, classes: Array) -> Array:
 
 
 def cleaned(
-    frame: pd.DataFrame, y: Any, labels: Array, weights: Array | None, options: ColumnOptions
+    frame: pd.DataFrame, y: Any, labels: Array, weights: Array, options: ColumnOptions
 ) -> tuple[pd.DataFrame, set[Name]]:
     """Return the training rows with their numbers as numbers, and the columns to leave out."""
     _check_width(frame.shape[1])
     categorical = _named(frame, options.categorical)
-    frame = cleaning.with_numbers(frame, categorical)
+    frame = cleaning.with_numbers(frame, categorical, weights)
     typed = frame.copy(deep=False)
     for v, (name, dtype) in enumerate(frame.dtypes.items()):
         if isinstance(dtype, pd.CategoricalDtype):
@@ -227,7 +225,7 @@ def cleaned(
             typed.isetitem(v, pd.to_numeric(frame.iloc[:, v]))
     target = None if y is None else _target_name(y)
     keep = _named(frame, options.keep) | _cuts(frame, options).keys()
-    return frame, cleaning.left_out_columns(typed, target, labels, weights, keep)
+    return frame, cleaning.left_out_columns(typed, target, labels, keep)
 
 
 def fit_columns(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-MISSING_MARKERS = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
+MISSING_MARKERS = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "*")
 EXACT_INTEGERS = 2**53  # from here on, a float cannot tell an integer from the next
 
 _THOUSANDS = {".": ",", ",": "."}

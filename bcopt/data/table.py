@@ -12,12 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from bcopt.aliases import Array, Name
-from bcopt.data.columns import Column, Numeric
+from bcopt.data.columns import WEIGHT_DIGITS, Column, Numeric, huge_cell_error
 from bcopt.data.counting import occupied_cells, totals
 
 T = TypeVar("T")
 _SPELLED_OUT_ROWS = 200_000  # weights may stand for any number of rows; memory may not
-_DIGITS = 6  # sums of fractional weights differ in their last digits with the rows' order
 
 
 @dataclass
@@ -80,8 +79,21 @@ class EncodedTable:
 
     @cached_property
     def continuous(self) -> list[int]:
-        """The numeric attributes that are not constant."""
-        return [v for v, c in enumerate(self.columns) if isinstance(c, Numeric) and c.scale]
+        """The numeric attributes that can have a density: not constant, and with no huge cell."""
+        numeric = ((v, c) for v, c in enumerate(self.columns) if isinstance(c, Numeric))
+        return [v for v, column in numeric if column.scale and not column.huge_cell]
+
+    def numeric(self, v: int) -> Numeric:
+        """Return a column that is known to be numeric."""
+        column = self.columns[v]
+        assert isinstance(column, Numeric)
+        return column
+
+    def require_regressions(self, what: str) -> None:
+        """Refuse a cell so huge that `what` could not hold its column's numbers."""
+        for column in self.columns:
+            if isinstance(column, Numeric) and column.huge_cell:
+                raise huge_cell_error(what, column.name, *column.huge_cell)
 
     @cached_property
     def varied(self) -> Array:
@@ -93,7 +105,7 @@ class EncodedTable:
     @cached_property
     def measured(self) -> list[int]:
         """The numeric attributes with more values than a few levels."""
-        return [v for v in self.continuous if self.columns[v].levels is None]
+        return [v for v in self.continuous if self.numeric(v).levels is None]
 
     @cached_property
     def incomplete(self) -> Array:
@@ -192,7 +204,7 @@ class Counts:
     def distinct(self) -> "DistinctRows":
         """The distinct rows, in an order that depends on their contents alone."""
         varied = np.flatnonzero(self.table.varied).tolist()
-        varied.sort(key=lambda v: self.by_class[v][1].round(_DIGITS).tolist())
+        varied.sort(key=lambda v: self.by_class[v][1].round(WEIGHT_DIGITS).tolist())
         return merge_identical_rows(self.table, varied)
 
     @cached_property
@@ -294,6 +306,7 @@ def spread_evenly(weights: Array, count: int, offset: float = 0.5) -> Array:
 # Identical rows
 
 _EXACT_FLOATS = 2**52  # integers below this add up exactly, in any order
+_FAR = 1e6  # standard deviations; a larger value would hide the other columns in a row's key
 _CELLS_AT_ONCE = 2**17  # to stay in the cache
 
 
@@ -332,7 +345,7 @@ def _projection(table: EncodedTable, attributes: list[int]) -> Array:
     keys = np.concatenate([direction @ piece.astype(float) for piece in pieces])
     for v in attributes:
         if v in table.rows.values:
-            keys += direction[v] * np.nan_to_num(table.rows.values[v])
+            keys += direction[v] * np.nan_to_num(table.rows.values[v]).clip(-_FAR, _FAR)
     if table.intervened is not None:
         keys += sum(np.sqrt(direction[v]) * table.intervened[v] for v in nodes)
     return keys
@@ -361,7 +374,6 @@ _NEARLY_ONE = 1.25  # observations that weigh less in the mean are single rows a
 _GIANTS = 4  # observations; more heavy ones than this are a way of weighting
 _FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
 _SMALL_TABLE = 500  # distinct rows; too few to tell uneven frequencies from uneven weights
-_MANY_WEIGHTS = 50  # different ones; class weights times small counts give fewer
 # Weights have a heavy tail if one row in twenty weighs this many medians. Counts from a
 # Poisson or even an exponential distribution stay below 5.
 _TAIL_SHARE, _HEAVY_TAIL = 0.05, 6
@@ -377,8 +389,6 @@ def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
     weights = distinct.weights
     if not are_heavy(weights, weights):
         return weights
-    if len(weights) < len(table) and _are_no_counts(table.weights):
-        return np.bincount(distinct.places, table.weights**2) / weights
     merged = table.reweighted(distinct.positions, weights)
     # A class's weight, or its frequency, multiplies all its rows alike.
     log_weights = np.log(weights) - np.log(_class_medians(weights, merged))[merged.labels]
@@ -428,11 +438,6 @@ def typical_weight(observations: Array, weights: Array) -> float:
     if not are_heavy(observations[ordinary], weights[ordinary]):
         return 1.0
     return float(weights @ observations / weights.sum())
-
-
-def _are_no_counts(weights: Array) -> bool:
-    """Whether no repeating of rows could give these weights, so each row is an observation."""
-    return bool((weights % 1).any()) and len(np.unique(weights)) > _MANY_WEIGHTS
 
 
 def _class_medians(weights: Array, table: EncodedTable) -> Array:

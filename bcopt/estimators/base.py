@@ -180,7 +180,10 @@ class Predictor(ClassifierMixin, NetworkEstimator):
 
     @property
     def feature_importances_(self) -> Array:
-        """Each attribute's share of the absolute contributions on up to 500 training rows."""
+        """Each attribute's share of the absolute log-odds terms on up to 500 training rows.
+
+        A factor's term is shared equally among its child and its parents.
+        """
         check_is_fitted(self)
         return np.mean([fit.importances() for fit in self._fits], axis=0)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +15,11 @@ from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset, checked_settings, encode_dataset
 from bcopt.data.encoding import ColumnOptions, as_frame, encode
 from bcopt.estimators.base import NetworkEstimator, graph_of_solution, pass_on_interrupt
+from bcopt.limits import clock
 from bcopt.milp.formulation import Formulation
+from bcopt.network.elimination import forget, with_class
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.generative import Choice, fit_network
-from bcopt.network.inference import forget, with_class
 from bcopt.network.network import Fit
 from bcopt.network.sampling import best_guesses, completed_for, filled
 from bcopt.search.task import Task, run
@@ -132,9 +132,9 @@ class BayesNet(DensityMixin, NetworkEstimator):
             If an argument or a cell cannot be used. The message names it.
         """
         formulation = self._resolve(self.formulation)
-        solver, started = checked_solver(self.solver), perf_counter()
+        solver, started = checked_solver(self.solver), clock()
         data = self._dataset(X, sample_weight, intervened)
-        task = Task(data, solver, bool(self.verbose), spent=perf_counter() - started)
+        task = Task(data, solver, bool(self.verbose), spent=clock() - started)
         solution = run(formulation, task)[0][0]
 
         counts, settings = data._counts, data._settings
@@ -202,11 +202,11 @@ class BayesNet(DensityMixin, NetworkEstimator):
         return self.network_.sample(n, random_state)
 
     def impute(self, X: Any) -> Any:
-        """Fill each missing cell with its most probable category, or its expected number.
+        """Fill each row's categories with their most probable joint values, and its numbers.
 
-        A column of integers gets the nearest integer. The guesses are exact for a row that lacks
-        only categories, or only numbers that are no parent of a category. Others are sampled, with
-        a fixed seed. A column that training left out, or saw empty, stays as it is.
+        A number gets its expected value, within the range of the training rows. A column of
+        integers gets the nearest integer. What is too costly to compute exactly is sampled, with a
+        fixed seed. A column that training left out, or saw empty, stays as it is.
 
         Parameters
         ----------
@@ -261,7 +261,10 @@ class BayesNet(DensityMixin, NetworkEstimator):
         )
         if self.density == "auto":
             settings = replace(settings, density="gaussian")
-            options = replace(options, integers_as_labels=True)
+            # BGe has no categories, so its factors must have none either.
+            arguments = self._resolve(self.formulation).get_params()
+            scores = [x for name, x in arguments.items() if name.endswith("__score")]
+            options = replace(options, integers_as_labels="bge" not in scores)
         return encode_dataset(
             X, None, sample_weight, None, options, settings, intervened=intervened
         )[0]

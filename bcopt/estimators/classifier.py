@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from time import perf_counter
 from typing import Any, Self
 
 from sklearn.utils.metaestimators import available_if
@@ -26,6 +25,7 @@ from bcopt.estimators.base import (
     pass_on_interrupt,
 )
 from bcopt.graphs import markov_blanket
+from bcopt.limits import clock
 from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.generative import updated
@@ -239,7 +239,7 @@ class BayesNetClassifier(Predictor):
 
     def _fit_afresh(self, X: Any, y: Any, sample_weight: Any, classes: Array | None = None) -> Self:
         formulation = resolve(self.formulation)
-        solver, started = checked_solver(self.solver), perf_counter()
+        solver, started = checked_solver(self.solver), clock()
         weighted = _is_weighted(self.weights, formulation)
         if self.local_factors not in (True, False):
             raise ValueError(f"local_factors is True or False, not {self.local_factors!r}.")
@@ -250,7 +250,7 @@ class BayesNetClassifier(Predictor):
                 "Set weights=False."
             )
         data, weight_rule = self._dataset(X, y, sample_weight, classes)
-        task = Task(data, solver, bool(self.verbose), spent=perf_counter() - started)
+        task = Task(data, solver, bool(self.verbose), spent=clock() - started)
         found = run_for_a_classifier(formulation, task)
 
         structures = [(data._nodes.adjacency(each.arcs), weight) for each, weight in found]

@@ -14,12 +14,13 @@ from bcopt.data.columns import Categorical, Column, Numeric
 from bcopt.data.encoding import WeightRule
 from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
-from bcopt.io import consistency, records, strict_json
+from bcopt.io import consistency, json_values, records
 from bcopt.io.consistency import require
 from bcopt.network.densities import Continuous, FamilyRows, Gaussian, Group, Kernel, Student
+from bcopt.network.factor import Factor
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.local_factors import Bumps, LocalFactors, Scope, Vote, Warp
-from bcopt.network.network import Factor, Fit, Network, Tallies, UpdateRule
+from bcopt.network.network import Fit, Network, Tallies, UpdateRule
 from bcopt.network.tables import ProbabilityTable
 from bcopt.solver.solution import Solution
 
@@ -42,7 +43,10 @@ def _copy(source: Any, cls: Callable[..., T], /, **others: Any) -> T:
 
     None is left to its default, so a field that is renamed on one side only is an error.
     """
-    alike = _signature(cls).parameters.keys() - others.keys()
+    alike = (getattr(cls, "model_fields", None) or _signature(cls).parameters).keys() - {
+        "kind",
+        *others,
+    }
     return cls(**{name: getattr(source, name) for name in alike}, **others)
 
 
@@ -72,6 +76,7 @@ def fit_record(model: BayesNet | BayesNetClassifier | FittedNetwork) -> records.
 
 def restored_fit(record: records.Fit) -> Fit:
     """Return the fit of a file, or raise ValueError if that is inconsistent."""
+    consistency.check_shapes(record)
     fit = Fit(
         columns=[_column(column) for column in record.columns],
         named=record.named_columns,
@@ -84,7 +89,7 @@ def restored_fit(record: records.Fit) -> Fit:
         update_rule=_update_rule(record.updating) if record.updating else None,
         shares=record.feature_importances,
     )
-    consistency.check(record, fit)
+    consistency.check_predictions(fit)
     return fit
 
 
@@ -112,7 +117,7 @@ def _column_record(column: Column) -> records.Categorical | records.Numeric:
 def _column(r: records.Categorical | records.Numeric) -> Column:
     if isinstance(r, records.Categorical):
         return Categorical(r.name, r.levels, r.gap_code, numeric=r.numeric)
-    return _copy(r, Numeric, fill=r.gap_value)
+    return _copy(r, Numeric, fill=r.gap_value, huge_cell=None)
 
 
 def _updating_record(rule: UpdateRule) -> records.Updating:
@@ -156,6 +161,7 @@ def _network(r: records.Network, classes: int) -> Network:
 def _factor_record(factor: Factor) -> records.Factor:
     if isinstance(factor, ProbabilityTable):
         return _table_record(factor)
+    assert isinstance(factor, Student | Continuous)
     condensed = _condensed_record(factor.condensed) if factor.condensed else None
     if isinstance(factor, Student):
         return _copy(factor, records.Student, condensed=condensed)
@@ -179,12 +185,25 @@ def _factor(r: records.Factor, classes: int) -> Factor:
 
 
 def _table_record(table: ProbabilityTable) -> records.Table:
-    return _copy(table, records.Table, cell_classes=table.labels, smoothing=table.strength)
+    return _copy(
+        table,
+        records.Table,
+        cell_classes=table.labels,
+        smoothing=table.strength,
+        cuts=list(table.cuts.items()),
+    )
 
 
 def _table(r: records.Table, classes: int) -> ProbabilityTable:
     width = classes if r.by_class else 1
-    return _copy(r, ProbabilityTable, width=width, labels=r.cell_classes, strength=r.smoothing)
+    return _copy(
+        r,
+        ProbabilityTable,
+        width=width,
+        labels=r.cell_classes,
+        strength=r.smoothing,
+        cuts=dict(r.cuts),
+    )
 
 
 def _component_record(c: Gaussian | Kernel | None) -> records.Gaussian | records.Kernel | None:
@@ -196,6 +215,13 @@ def _component_record(c: Gaussian | Kernel | None) -> records.Gaussian | records
 def _component(r: records.Gaussian | records.Kernel | None) -> Gaussian | Kernel | None:
     if isinstance(r, records.Kernel):
         return _copy(r, Kernel, rows=r.counts)
+    if r and r.variance is None:  # before version 4, a regression had a ridge and a floor
+        parents = np.arange(len(r.mean)) < len(r.mean) - 1
+        covariance = r.covariance + np.diag(1e-12 * parents)
+        slopes = np.linalg.solve(covariance[:-1, :-1], covariance[:-1, -1])
+        return Gaussian(
+            r.mean, covariance, max(covariance[-1, -1] - covariance[-1, :-1] @ slopes, 1e-6)
+        )
     return _copy(r, Gaussian) if r else None
 
 
@@ -252,5 +278,5 @@ def _variable_record(component: str, name: str, value: Any) -> records.Variable:
     indices, values = None, [value]
     if isinstance(value, dict):
         # An index of a type that the format lacks is kept as its text.
-        indices, values = strict_json.decode(strict_json.encode([*value], str)), [*value.values()]
+        indices, values = json_values.decode(json_values.encode([*value], str)), [*value.values()]
     return records.Variable(component=component, name=name, indices=indices, values=values)

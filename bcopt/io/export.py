@@ -22,7 +22,7 @@ from sklearn.utils.validation import check_is_fitted
 from bcopt.data.columns import distinct_texts
 from bcopt.estimators.base import NetworkEstimator
 from bcopt.estimators.ensemble import BayesNetEnsemble
-from bcopt.io import strict_json
+from bcopt.io import json_values
 from bcopt.io.storage import replacing, write_text
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.inference import Joint
@@ -217,7 +217,7 @@ def write_model(model: Any, path: str | PathLike[str]) -> Path:
         raise ValueError(f"{path} must end in .lp or .mps.")
     if not isinstance(model, pyo.Block):
         raise TypeError(f"write_model takes what build_model returns, not {type(model).__name__}.")
-    nodes = [strict_json.encode(name, str) for name in getattr(model, "legend", {}).values()]
+    nodes = [json_values.encode(name, str) for name in getattr(model, "legend", {}).values()]
     labels, legend = _Labels(), Path(f"{path}.legend.json")
     with replacing(path) as draft:
         writer()(model, str(draft), lambda capability: True, {"labeler": labels})

@@ -1,7 +1,7 @@
 """Saving and loading fitted estimators, as JSON that holds no code.
 
 A file holds an estimator's arguments, and its fit. The fit becomes `records` by `conversion`, and
-those become JSON by `strict_json`. On the way back, `consistency` checks it.
+pydantic writes and checks those. On the way back, `consistency` checks that they fit together.
 """
 
 import hashlib
@@ -11,13 +11,15 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NoReturn, get_args
 
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt import __version__, constraints, objectives, scores, search
 from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
-from bcopt.io import records, strict_json
+from bcopt.io import json_values, records
 from bcopt.io.consistency import require
 from bcopt.io.conversion import fit_record, restore, restored_fit
 from bcopt.io.storage import write_text
@@ -27,7 +29,7 @@ from bcopt.network.fitted import FittedNetwork
 from bcopt.solver.backends import Highs, PyomoSolver
 
 Savable = BayesNet | BayesNetClassifier | BayesNetEnsemble | FittedNetwork
-FORMAT, VERSION = "bcopt-model", 3
+FORMAT, VERSION = "bcopt-model", 4
 # What reading a damaged file may raise.
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
@@ -130,7 +132,10 @@ def _encode(model: Savable) -> dict[str, Any]:
     head = {"estimator": type(model).__name__, "parameters": parameters}
     if isinstance(model, BayesNetEnsemble):
         return head | {"members": [_encode(member) for member in model.estimators_]}
-    return head | {"fit": strict_json.encode_typed(fit_record(model), records.Fit)}
+    try:
+        return head | {"fit": fit_record(model).model_dump()}
+    except PydanticSerializationError as error:  # a label of a type that the format lacks
+        raise error.__cause__ or error from None
 
 
 def _decode(stored: dict[str, Any], version: int) -> Savable:
@@ -157,9 +162,14 @@ def _decode_as(cls: type, stored: dict[str, Any], version: int) -> Any:
 
 
 def _record(stored: dict[str, Any], version: int) -> records.Fit:
-    if version == 1:
-        return records.migrated(strict_json.decode_typed(stored["fit"], records.FitV1, "fit"))
-    return strict_json.decode_typed(stored["fit"], records.Fit, "fit")
+    kind = records.FitV1 if version == 1 else records.Fit
+    try:
+        record = kind.model_validate(stored["fit"], context="file")
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place, cause = ".".join(map(str, ["fit", *fault["loc"]])), fault["msg"]
+        raise ValueError(f"in {place}, {cause.removeprefix('Value error, ').lower()}") from error
+    return records.migrated(record) if isinstance(record, records.FitV1) else record
 
 
 # An estimator's arguments. Only bcopt's own parts are rebuilt, by name, from this list.
@@ -193,11 +203,11 @@ class Unsaved:
 def _encode_arguments(part: Any) -> dict[str, Any]:
     """Return the arguments that `part` was made with, by name."""
     names = signature(type(part)).parameters
-    return {name: strict_json.encode(getattr(part, name), _encode_part) for name in names}
+    return {name: json_values.encode(getattr(part, name), _encode_part) for name in names}
 
 
 def _construct(cls: type, arguments: dict[str, Any]) -> Any:
-    return cls(**{name: strict_json.decode(x, _decode_part) for name, x in arguments.items()})
+    return cls(**{name: json_values.decode(x, _decode_part) for name, x in arguments.items()})
 
 
 def _encode_part(part: Any) -> dict[str, Any]:

@@ -1,143 +1,207 @@
 """The records of the model file: the format itself, apart from the objects that predict.
 
-A record's `kind` and its fields' names are the keys in a file, and docs/files.md says what each
-holds. Released keys never change. A new key needs a default under which an earlier file predicts as
-it did. A new kind of factor needs a record in `Factor`, a case in each direction in `conversion`,
-and a check in `consistency`.
+A record's `kind` and its fields' names are the keys in a file, and docs/model-file.md says what
+each holds. pydantic checks each value's type and range. Released keys never change. A new key needs
+a default under which an earlier file predicts as it did. A new kind of factor needs a record in
+`Factor`, a case in each direction in `conversion`, and its shapes in `consistency`.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeAlias, dataclass_transform
+from collections.abc import Callable, Hashable
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    ValidationInfo,
+)
 
-from bcopt.aliases import Array, Name
+from bcopt.aliases import Array
+from bcopt.data.dataset import DENSITIES
+from bcopt.data.encoding import MISSING
+from bcopt.io.json_values import decode, encode
+from bcopt.network.network import POOLINGS
 
 
-@dataclass_transform(kw_only_default=True, field_specifiers=(field,))
-class Record:
-    """Each subclass is a dataclass, which stands in a file under its `kind`."""
+def _untagged(value: Any, info: ValidationInfo) -> Any:
+    """Decode a value of a file. Records that are made from a model hold none that is tagged."""
+    return decode(value) if info.context == "file" else value
 
-    kind: ClassVar[str]
 
-    def __init_subclass__(cls, kind: str) -> None:
-        cls.kind = kind
-        dataclass(cls, kw_only=True)
+def _holds(test: Callable[[Any], Any], what: str) -> AfterValidator:
+    def checked(value: Any) -> Any:
+        if not np.all(test(value)):
+            raise ValueError(f"it must be {what}")
+        return value
+
+    return AfterValidator(checked)
+
+
+_TAGGED = PlainValidator(_untagged), PlainSerializer(lambda value: encode(value))
+Name: TypeAlias = Annotated[Any, *_TAGGED, _holds(lambda x: isinstance(x, Hashable), "a label")]
+Number: TypeAlias = Annotated[float, Field(strict=True), BeforeValidator(_untagged), _TAGGED[1]]
+Finite: TypeAlias = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Size: TypeAlias = Annotated[Finite, Field(ge=0)]
+Positive: TypeAlias = Annotated[Finite, Field(gt=0)]
+Place: TypeAlias = Annotated[StrictInt, Field(ge=0)]
+AnyArray: TypeAlias = Annotated[
+    Array, *_TAGGED, _holds(lambda x: type(x) is np.ndarray, "an array")
+]
+Numbers: TypeAlias = Annotated[AnyArray, _holds(lambda x: x.dtype.kind in "iuf", "of numbers")]
+WithGaps: TypeAlias = Annotated[Numbers, _holds(lambda x: ~np.isinf(x), "finite or NaN")]
+Reals: TypeAlias = Annotated[Numbers, _holds(np.isfinite, "finite")]
+Sizes: TypeAlias = Annotated[Reals, _holds(lambda x: x >= 0, "0 or more")]
+Positives: TypeAlias = Annotated[Reals, _holds(lambda x: x > 0, "positive")]
+Codes: TypeAlias = Annotated[Numbers, _holds(lambda x: (x >= -1) & (x.dtype.kind == "i"), "codes")]
+Places: TypeAlias = Annotated[Codes, _holds(lambda x: x >= 0, "0 or more")]
+_RISING = _holds(lambda x: np.ndim(x) == 1 and np.diff(x) >= 0, "a rising list")
+_BY_KIND = Field(discriminator="kind")
+
+
+class Record(BaseModel):
+    """Each subclass stands in a file under its `kind`."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True, arbitrary_types_allowed=True)
 
 
 # Columns and factors
 
 
-class Categorical(Record, kind="categorical"):
+class Categorical(Record):
+    kind: Literal["categorical"] = "categorical"
     name: Name
-    levels: list[Any]
-    gap_code: int
-    numeric: bool = False  # since version 3
+    levels: list[Name]
+    gap_code: Annotated[StrictInt, Field(ge=-1)]
+    numeric: StrictBool = False  # since version 3
 
 
-class Numeric(Record, kind="numeric"):
+class Numeric(Record):
+    kind: Literal["numeric"] = "numeric"
     name: Name
-    centre: float
-    scale: float
-    cuts: Array
-    gap_value: float | None
-    extent: tuple[float, float] | None = None  # since version 2
-    own_cuts: list[float] | None = None  # since version 2
-    levels: list[float] | None = None  # since version 3
-    integer: bool = False  # since version 3
+    centre: Finite
+    scale: Size
+    cuts: Annotated[Reals, _RISING]
+    gap_value: Finite | None
+    extent: tuple[Finite, Finite] | None = None  # since version 2
+    own_cuts: Annotated[list[Finite], _RISING] | None = None  # since version 2
+    levels: Annotated[list[Finite], _RISING] | None = None  # since version 3
+    integer: StrictBool = False  # since version 3
 
 
-class Table(Record, kind="table"):
-    child: int
-    parents: tuple[int, ...]
-    by_class: bool
-    sizes: tuple[int, ...]
-    cells: Array
-    cell_classes: Array
-    counts: Array  # one for each cell
-    hierarchical: bool
-    smoothing: float
-    class_strength: float | None
-    blur: float
-    dilution: float
-    fades: bool = False  # since version 3
-    squares: Array | None = None  # since version 3
+class Table(Record):
+    kind: Literal["table"] = "table"
+    child: Place
+    parents: tuple[Place, ...]
+    by_class: StrictBool
+    sizes: tuple[Place, ...]
+    cells: Codes
+    cell_classes: Places
+    counts: Sizes  # one for each cell
+    hierarchical: StrictBool
+    smoothing: Size
+    class_strength: Positive | None
+    blur: Annotated[Size, Field(le=0.5)]
+    dilution: Annotated[Size, Field(le=1)]
+    fades: StrictBool = False  # since version 3
+    squares: Positives | None = None  # since version 3
+    cuts: list[tuple[Place, Annotated[Reals, _RISING]]] = Field(
+        default_factory=list
+    )  # since version 4
 
 
-class Condensed(Record, kind="condensed"):
-    points: Array
-    codes: Array
-    classes: Array
-    weights: Array
+class Condensed(Record):
+    kind: Literal["condensed"] = "condensed"
+    points: WithGaps
+    codes: Codes
+    classes: Places
+    weights: Positives
 
 
-class Student(Record, kind="student"):
-    child: int
-    parents: tuple[int, ...]
-    means: Array
-    covariances: Array
-    by_class: bool = True  # since version 2
+class Student(Record):
+    kind: Literal["student"] = "student"
+    child: Place
+    parents: tuple[Place, ...]
+    means: Reals
+    covariances: Reals
+    by_class: StrictBool = True  # since version 2
     condensed: Condensed | None = None  # since version 2
 
 
-class Gaussian(Record, kind="gaussian"):
-    mean: Array
-    covariance: Array
+class Gaussian(Record):
+    kind: Literal["gaussian"] = "gaussian"
+    mean: Reals
+    covariance: Reals
+    variance: Positive | None = None  # since version 4
 
 
-class Kernel(Record, kind="kernel"):
-    flexible: bool
-    spread: Array
-    centres: Array
-    variances: Array
-    counts: Array
+class Kernel(Record):
+    kind: Literal["kernel"] = "kernel"
+    flexible: StrictBool
+    spread: Positives
+    centres: Reals
+    variances: Sizes
+    counts: Positives
 
 
-class Group(Record, kind="group"):
-    codes: tuple[int, ...]
-    components: list[Gaussian | Kernel | None]
+class Group(Record):
+    kind: Literal["group"] = "group"
+    codes: tuple[Place, ...]
+    components: list[Annotated[Gaussian | Kernel, _BY_KIND] | None]
 
 
-class Density(Record, kind="density"):
-    child: int
-    numeric_parents: tuple[int, ...]
-    categorical_parents: tuple[int, ...]
+class Density(Record):
+    kind: Literal["density"] = "density"
+    child: Place
+    numeric_parents: tuple[Place, ...]
+    categorical_parents: tuple[Place, ...]
     groups: list[Group]
-    by_class: bool = True  # since version 2
+    by_class: StrictBool = True  # since version 2
     condensed: Condensed | None = None  # since version 2
 
 
-Factor: TypeAlias = Table | Density | Student
+Factor: TypeAlias = Annotated[Table | Density | Student, _BY_KIND]
 
 
 # Local factors
 
 
-class Warp(Record, kind="warp"):
-    column: int
-    knots: Array
-    images: Array
+class Warp(Record):
+    kind: Literal["warp"] = "warp"
+    column: Place
+    knots: Annotated[Reals, _RISING]
+    images: Reals
 
 
-class Vote(Record, kind="vote"):
-    child: int
-    columns: tuple[int, ...]
-    metric: Array
-    centres: Array
-    counts: Array
-    ranks: tuple[int, ...]
-    weights: Array
+class Vote(Record):
+    kind: Literal["vote"] = "vote"
+    child: Place
+    columns: tuple[Place, ...]
+    metric: Reals
+    centres: Reals
+    counts: Sizes
+    ranks: Annotated[tuple[Annotated[StrictInt, Field(ge=1)], ...], Field(min_length=1)]
+    weights: Reals
 
 
-class Bumps(Record, kind="bumps"):
-    families: list[tuple[int, tuple[int, ...]]]  # a child, and the columns that are read
-    sharpness: float
-    centres: list[tuple[int, Array]]  # a column, and its value or codes at each centre
-    heights: Array
-    offsets: Array
+class Bumps(Record):
+    kind: Literal["bumps"] = "bumps"
+    families: list[tuple[Place, tuple[Place, ...]]]  # a child, and the columns that are read
+    sharpness: Positive
+    centres: list[tuple[Place, WithGaps]]  # a column, and its value or codes at each centre
+    heights: Reals
+    offsets: Reals
 
 
-class LocalFactors(Record, kind="local factors"):
+class LocalFactors(Record):
+    kind: Literal["local factors"] = "local factors"
     warps: list[Warp]
     votes: list[Vote]
     bumps: Bumps | None
@@ -146,123 +210,134 @@ class LocalFactors(Record, kind="local factors"):
 # Networks, solves and the whole fit
 
 
-class Tallies(Record, kind="tallies"):
-    class_totals: Array
+class Tallies(Record):
+    kind: Literal["tallies"] = "tallies"
+    class_totals: Sizes
     reserves: list[Table]
 
 
-class Network(Record, kind="network"):
-    class_weights: Array
-    arcs: Array
-    log_prior: Array
+class Network(Record):
+    kind: Literal["network"] = "network"
+    class_weights: Sizes
+    arcs: Places
+    log_prior: Reals
     factors: list[Factor]
-    factor_weights: Array | None
+    factor_weights: Reals | None
     stand_ins: list[Table]
     tallies: Tallies | None
     local_factors: LocalFactors | None = None
 
 
-class Updating(Record, kind="updating"):
-    weight_scale: float
-    class_weights: Array
-    smoothing: str | float
-    missing: str
-    copies: Array
-    separate_strengths: bool
+class Updating(Record):
+    kind: Literal["updating"] = "updating"
+    weight_scale: Annotated[Finite, Field(ge=1)]
+    class_weights: Sizes
+    smoothing: Literal["hierarchical"] | Size
+    missing: Annotated[str, _holds(MISSING.__contains__, f"one of {MISSING}")]
+    copies: Annotated[Reals, _holds(lambda x: x >= 1, "1 or more")]
+    separate_strengths: StrictBool
 
 
-class Arc(Record, kind="arc"):
+class Arc(Record):
+    kind: Literal["arc"] = "arc"
     parent: Name
     child: Name
-    strength: float
+    strength: Number
 
 
-class Variable(Record, kind="variable"):
-    component: str
-    name: str
+class Variable(Record):
+    kind: Literal["variable"] = "variable"
+    component: StrictStr
+    name: StrictStr
     indices: list[Name] | None  # None for a variable that has no index
-    values: list[float]
+    values: list[Number]
 
 
-class Solution(Record, kind="solution"):
-    label: str
-    status: str
+class Solution(Record):
+    kind: Literal["solution"] = "solution"
+    label: StrictStr
+    status: StrictStr
     caveats: tuple[str, ...]
-    objective: float
-    bound: float
-    then: float | None
+    objective: Number
+    bound: Number
+    then: Number | None
     nodes: list[Name]
     arcs: list[tuple[Name, Name]]
-    acyclicity: str
-    solver: str
-    seconds: float
-    log: str
-    progress: list[tuple[float, float, float]]
-    rounds: list[tuple[Any, ...]]
-    components: dict[str, list[int]]
-    coefficients: tuple[Array, Array]
-    validation: float | None = None
+    acyclicity: StrictStr
+    solver: StrictStr
+    seconds: Number
+    log: StrictStr
+    progress: list[tuple[Number, Number, Number]]
+    rounds: list[tuple[Name, Name, Name, Name, Name, Name]]
+    components: dict[str, tuple[Place, Place, Place]]
+    coefficients: tuple[Places, Reals]
+    validation: Number | None = None
     # Since version 2.
-    statistics: dict[str, float] = field(default_factory=dict)
-    cuts: dict[str, int] = field(default_factory=dict)
-    timings: dict[str, float] = field(default_factory=dict)
-    values: list[Variable] = field(default_factory=list)
+    statistics: dict[str, Number] = Field(default_factory=dict)
+    cuts: dict[str, Place] = Field(default_factory=dict)
+    timings: dict[str, Number] = Field(default_factory=dict)
+    values: list[Variable] = Field(default_factory=list)
 
 
-class Fit(Record, kind="fit"):
+class Fit(Record):
+    kind: Literal["fit"] = "fit"
     target: Name  # None if there is no class, since version 3
-    classes: Array
-    named_columns: bool
-    columns: list[Categorical | Numeric]
+    classes: AnyArray
+    named_columns: StrictBool
+    columns: Annotated[list[Annotated[Categorical | Numeric, _BY_KIND]], Field(min_length=1)]
     arcs: list[Arc]
     selected_features: list[Name]
-    feature_importances: Array
-    density: str
-    pooling: str
-    blank_is_unobserved: bool
-    networks: list[Network]
+    feature_importances: Reals
+    density: Annotated[str, _holds(DENSITIES.__contains__, f"one of {DENSITIES}")]
+    pooling: Annotated[str, _holds(POOLINGS.__contains__, f"one of {POOLINGS}")]
+    blank_is_unobserved: StrictBool
+    networks: Annotated[list[Network], Field(min_length=1)]
     updating: Updating | None
-    chosen_solution: int
+    chosen_solution: Place
     solutions: list[Solution]
 
 
 # Version 1: the records that had another shape, and their migration
 
 
-class TableV1(Record, kind="table"):
-    child: int
-    parents: tuple[int, ...]
-    by_class: bool
-    sizes: tuple[int, ...]
-    cells: Array
-    counts: Array  # cells by classes
-    hierarchical: bool
-    smoothing: float
-    class_strength: float | None = None
-    blur: float = 0.0
+class TableV1(Record):
+    kind: Literal["table"] = "table"
+    child: Place
+    parents: tuple[Place, ...]
+    by_class: StrictBool
+    sizes: tuple[Place, ...]
+    cells: Codes
+    counts: Sizes  # cells by classes
+    hierarchical: StrictBool
+    smoothing: Size
+    class_strength: Positive | None = None
+    blur: Annotated[Size, Field(le=0.5)] = 0.0
 
 
-class NetworkV1(Record, kind="network"):
-    log_prior: Array
-    factors: list[TableV1 | Density | Student]
-    factor_weights: Array | None = None
+class NetworkV1(Record):
+    kind: Literal["network"] = "network"
+    log_prior: Reals
+    factors: list[Annotated[TableV1 | Density | Student, _BY_KIND]]
+    factor_weights: Reals | None = None
 
 
-class PooledV1(Record, kind="pooled"):
-    class_weights: Array
+class PooledV1(Record):
+    kind: Literal["pooled"] = "pooled"
+    class_weights: Sizes
     network: NetworkV1
 
 
-class FitV1(Record, kind="fit"):
+class FitV1(Record):
+    kind: Literal["fit"] = "fit"
     target: Name
-    classes: Array
-    named_columns: bool
-    columns: list[Categorical | Numeric]
+    classes: AnyArray
+    named_columns: StrictBool
+    columns: Annotated[list[Annotated[Categorical | Numeric, _BY_KIND]], Field(min_length=1)]
     arcs: list[Arc]
     selected_features: list[Name]
-    feature_importances: Array
-    networks: list[PooledV1]
-    chosen_solution: int
+    feature_importances: Reals
+    networks: Annotated[list[PooledV1], Field(min_length=1)]
+    chosen_solution: Place
     solutions: list[Solution]
 
 

@@ -2,7 +2,7 @@
 
 The first line gives the number of variables. For each variable follows a line with its name and
 its number of parent sets, and then a line for each set: the score, the number of parents, and
-their names.
+their names. A comment starts with "#".
 """
 
 import math
@@ -105,7 +105,7 @@ def _spellings(names: Collection[Any]) -> dict[Any, str]:
     if not spelling:
         raise ValueError("There are no scores to write.")
     for name, text in spelling.items():
-        if text.split() != [text] or not text.isprintable():
+        if text.split() != [text] or not text.isprintable() or not text.strip("#"):
             raise ValueError(
                 f"A score file cannot hold the name {name!r}, since whitespace separates its "
                 "names. Rename the columns before scoring them, as in "
@@ -149,8 +149,9 @@ def _set_fault(
 
 
 def _parse(text: Iterable[str]) -> dict[str, _ScoredSets]:
-    split = enumerate(map(str.split, text), 1)
-    lines = ((number, words) for number, words in split if words)
+    # Only a lone "#" starts a comment after other words, since a name may start with one.
+    split = enumerate((line.partition(" # ")[0].split() for line in text), 1)
+    lines = ((number, words) for number, words in split if words and not _is_comment(words))
     top, words = next(lines, (1, []))
     if len(words) != 1 or not words[0].isdecimal() or int(words[0]) == 0:
         raise ValueError(f"line {top} must give the number of variables, and nothing else.")
@@ -177,6 +178,12 @@ def _parse(text: Iterable[str]) -> dict[str, _ScoredSets]:
         if parent not in scores:
             raise ValueError(f"line {number}: the parent {parent!r} is none of the variables.")
     return scores
+
+
+def _is_comment(words: list[str]) -> bool:
+    """Whether a line starts with "#", and does not announce a variable such as "#legs"."""
+    is_variable = len(words) == 2 and words[1].isdecimal() and words[0].strip("#")
+    return words[0].startswith("#") and not is_variable
 
 
 def _parent_sets(

@@ -112,11 +112,12 @@ def _detect_encoding(data: bytes, name: str) -> str:
         max_bytes=len(data) + 1,
     )
     best = guesses[0]["confidence"]
-    tied = [guess["encoding"] or "" for guess in guesses if guess["confidence"] == best]
-    encoding = _USUAL_LEGACY_ENCODING if _USUAL_LEGACY_ENCODING in map(str.lower, tied) else tied[0]
-    if not encoding:
-        raise ValueError("it does not look like text. If it is, give --encoding.")
-    if not encoding.lower().startswith(("utf", "ascii", _USUAL_LEGACY_ENCODING)):
+    # chardet names no encoding for ASCII with control characters, or with a binary format's start.
+    tied = [guess["encoding"] or "utf-8" for guess in guesses if guess["confidence"] == best]
+    if _USUAL_LEGACY_ENCODING in map(str.lower, tied):
+        return _USUAL_LEGACY_ENCODING
+    encoding = tied[0]
+    if not encoding.lower().startswith(("utf", "ascii")):
         warnings.warn(
             f"{name} was read as {encoding}, which is a guess. Give --encoding to confirm or "
             "overrule it.",

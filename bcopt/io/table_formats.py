@@ -4,29 +4,26 @@ A new format is a function that returns `Cells`, and a line in `_BINARY_READERS`
 """
 
 import csv
+import datetime as dt
 import io
 import re
 import unicodedata
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
-from zipfile import ZipFile
+from zipfile import ZipFile, is_zipfile
 
 import arff
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype
 
 from bcopt.aliases import Array
 from bcopt.arguments import require
 from bcopt.data.cleaning import as_text
-from bcopt.data.numerals import coded, is_number, needed_mark
+from bcopt.data.numerals import EXACT_INTEGERS, coded, is_number, needed_mark
 from bcopt.io.storage import check_unpacked_size, decode, unpacked
 from bcopt.io.table_layout import FIRST_ROWS, Header, Options, check_width, find_header
 
@@ -41,21 +38,10 @@ class Cells:
 
     frame: pd.DataFrame
     header: Header
+    is_empty: Array  # marks the rows without a cell. A row of markers, such as "?", is not empty.
     typed: bool = False
     decimal: str | None = None  # the mark, if the parser has had to settle it
     doubtful_marks: str = ","  # those that could separate thousands, as in "1,234"
-    lines: bytes = b""  # if the parser has read markers as missing values: the text of the rows
-
-    def empty_rows(self) -> Array:
-        """Return the mask of the rows without a cell. One of markers, such as "?", is not empty."""
-        empty = np.full(len(self.frame), not self.typed)
-        for _, cells in self.frame.items():
-            if empty.any():
-                empty &= cells.isna().to_numpy()
-        if self.lines and empty.any():
-            lines, nothing = self.lines.decode().split("\n"), f"{_DELIMITERS} \"'"
-            empty[empty] = [not lines[row].strip(nothing) for row in np.flatnonzero(empty)]
-        return empty
 
 
 def parse(path: Path, options: Options) -> Cells:
@@ -73,173 +59,198 @@ def parse(path: Path, options: Options) -> Cells:
     return _read_delimited(text, options)
 
 
-def _from_rows(rows: Iterable[tuple[int, list[Any]]], header: Header) -> pd.DataFrame:
-    """Gather rows into coded columns. A row that is empty and too short is no row."""
-    width, kept = len(header.names), {}
-    for line, row in rows:
-        if len(row) != width:
-            if len(row) < width and width > 1 and not any(str(cell).strip() for cell in row):
-                continue
-            check_width(line, row := row or [""], header)
-        kept[line] = row[:width]
-    frame = pd.DataFrame(kept.values(), pd.Index(list(kept), name="line"), dtype=object)
-    return pd.DataFrame({n: coded(frame[n]) for n in frame}).set_axis(header.names, axis=1)
-
-
 # Delimited text
 
 _DELIMITERS = ",;\t|"
+_FILLED_LINE = re.compile(rf"(?m)^.*[^\s{_DELIMITERS}].*")
 # Before 3.1, pandas' usual parser could miss the nearest float in the last digit.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
-_EXACT = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+_EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 
 
 def _read_delimited(text: str, options: Options) -> Cells:
-    """Judge the layout by the first rows, and parse the rest.
-
-    pandas parses a file in which each line is one full row, or blank. It would pad a short row in
-    silence, and lose count of the lines, so any other file goes to the csv module's strict parser.
-    """
+    """Judge the layout by the first rows, and then parse the rest with the types that they show."""
     text = unicodedata.normalize("NFC", text)
-    sample = [match[0] for match in islice(re.finditer(r"(?m)^.*\S.*", text), FIRST_ROWS)]
-    delimiter = _delimiter(sample, options)
-    quote = "'" if _quotes_singly(sample, delimiter, options) else '"'
-    if delimiter == " ":
-        text = text.replace("\t", " ")
+    found = list(islice(_FILLED_LINE.finditer(text), FIRST_ROWS + (options.header or 0)))
+    if not found:
+        raise ValueError("it is empty.")
+    sample = [match[0] for match in found[:FIRST_ROWS]]
+    source = _DelimitedText(text, *_dialect(sample, options))
+    rows = source.first_rows(text.count("\n", 0, found[-1].start()) + 1)
+    is_spaced, is_quoted = source.delimiter == " ", sample[-1].startswith(source.quote)
+    header = find_header(
+        {x: row for x, row in rows.items() if any(row)}, options, is_spaced, is_quoted
+    )
 
-    rows, starts, below = {}, [], 0
-    is_one_column = delimiter not in "".join(sample)
-    for line, row in _records(text, delimiter, quote, 1):
-        if row or is_one_column:  # in which a blank line is a row
-            starts.append(line)
-        if any(cells := [cell.strip() for cell in row]):
-            rows[line] = cells
-            below += line > (options.header or 0)
-        if below == FIRST_ROWS:
-            break
-    quoted = bool(sample) and sample[-1].startswith(quote)
-    header = find_header(rows, options, delimiter == " ", quoted)
-    start = next(line for line in starts if line > header.last_line)
-    body = _from_line(text, start)
-
-    doubtful_marks = "," if delimiter in ", " else ",."
-    width = len(header.first_rows[min(header.first_rows)])
-    line_ends = np.flatnonzero(np.frombuffer(body, np.uint8) == ord("\n"))
-    blank = np.flatnonzero(np.diff(line_ends) == 1) + 1
-    if _is_regular(body, delimiter, quote, (len(line_ends) + 1 - len(blank)) * (width - 1)):
-        with suppress(pd.errors.ParserError):
-            frame, decimal = _parse_regular(body, delimiter, quote, header, options)
-            frame.index = pd.RangeIndex(start, start + len(frame), name="line")
-            if len(blank) and not is_one_column:
-                frame, body = frame.drop(index=blank + start), re.sub(b"\n\n+", b"\n", body)
-            return Cells(frame, header, False, decimal, doubtful_marks, body)
-    frame = _from_rows(_records(body.decode(), delimiter, quote, start), header)
-    return Cells(frame, header, doubtful_marks=doubtful_marks)
+    width = len(header.names)
+    start = next(line for line in rows if line > header.last_line)
+    frame, lengths, decimal = _parse_body(source, start, header, options)
+    is_empty = np.ones(len(frame), dtype=bool)
+    for _, cells in frame.items():
+        if is_empty.any():
+            is_empty &= cells.isna().to_numpy()
+    # pandas has read the markers in a numeric column as missing too.
+    is_empty[is_empty] = [not source.filled_cells(row) for row in np.flatnonzero(is_empty).tolist()]
+    for row in np.flatnonzero((lengths != width) & ~is_empty).tolist():
+        if lengths[row] < width or source.filled_cells(row, lengths[row]) > width:
+            check_width(frame.index[row], lengths[row], lengths[row], header)
+    if (is_blank := is_empty & (lengths < width)).any():
+        frame, is_empty = frame[~is_blank], is_empty[~is_blank]
+    doubtful_marks = "," if source.delimiter in ", " else ",."
+    return Cells(frame, header, is_empty, False, decimal, doubtful_marks)
 
 
-def _from_line(text: str, line: int) -> bytes:
-    """Return the text from a line on, without the blank lines at its end, in UTF-8."""
-    start, end = 0, len(text)
-    for _ in range(line - 1):
-        start = text.index("\n", start) + 1
-    while text[end - 1] == "\n":
-        end -= 1
-    return text[start:end].encode()
-
-
-def _delimiter(lines: list[str], options: Options) -> str:
-    """Return the delimiter. A space stands for any run of spaces and tabs."""
+def _dialect(lines: list[str], options: Options) -> tuple[str, str]:
+    """Return the delimiter and the quote. A space stands for any run of spaces and tabs."""
+    unquoted = [re.sub(r'"[^"]*"', "x", line) for line in lines]
+    marks = [mark for mark in _DELIMITERS if sum(mark in x for x in unquoted) > len(lines) / 2]
     if (given := options.delimiter) is not None:
-        given = {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)
+        marks = [given := {"tab": "\t", r"\t": "\t", "space": " "}.get(given, given)]
         if len(given) != 1 or not given.isascii() or given in '"\n\r':
             raise ValueError(f"--delimiter must be one character, 'tab' or 'space', not {given!r}.")
-        return given
-    unquoted = [re.sub(r'"[^"]*"', "x", line) for line in lines]
-    common = [mark for mark in _DELIMITERS if sum(mark in x for x in unquoted) > len(lines) / 2]
-    if len(common) == 1:
-        return common[0]
-    if not common and _is_spaced(unquoted) and not options.confirm([x.strip() for x in lines]):
-        return " "
+    elif not marks and _is_spaced(unquoted) and not options.confirm([x.strip() for x in lines]):
+        marks = [" "]
+    # A caller's model may have learnt apostrophes as part of its labels.
+    known = chain(options.columns or (), *(options.labels or {}).values())
+    has_apostrophes = "'" in "".join(unquoted) and not any(str(x)[:1] == "'" for x in known)
+    if len(marks) == 1 and not has_apostrophes:
+        return marks[0], '"'
     # Imported only if there is a choice, since that takes longer than reading a large file.
     import clevercsv
 
-    dialect = clevercsv.Sniffer().sniff("\n".join(lines), common or list(_DELIMITERS))
-    return (dialect and dialect.delimiter) or ","  # a single column has none
+    dialect = clevercsv.Sniffer().sniff("\n".join(lines), marks or list(_DELIMITERS))
+    delimiter = (dialect and dialect.delimiter) or [*marks, ","][0]  # a single column has none
+    return delimiter, "'" if dialect and dialect.quotechar == "'" and has_apostrophes else '"'
 
 
 def _is_spaced(lines: list[str]) -> bool:
     """Whether the lines have the same number of words, a header or a note aside."""
     words = [len(re.sub(r"(?<!\S)'[^']*'", "x", line).split()) for line in lines]
-    usual = Counter(reversed(words or [0])).most_common(1)[0][0]
+    usual = Counter(reversed(words)).most_common(1)[0][0]
     # A single column often has two words in most cells, as "name" over "Ann Lee" has.
     needed = len(words) if usual == 2 else len(words) // 2 + 1
     return usual > 1 and words.count(usual) >= needed
 
 
-def _quotes_singly(lines: list[str], delimiter: str, options: Options) -> bool:
-    """Whether cells are wrapped in apostrophes, and none merely starts with one."""
-    known = chain(options.columns or (), *(options.labels or {}).values())
-    if any(isinstance(text, str) and text.startswith("'") for text in known):
-        return False  # the caller's model has learnt them as part of the text
-    sample, mark = "\n".join(lines), re.escape(delimiter)
-    start = rf"(?m)(?:^|{mark}) *"
-    opened = re.findall(rf"{start}['\"]", sample)
-    wrapped = re.findall(rf"{start}'(?:[^'\n]|'')*'(?= *(?:{mark}|$))", sample)
-    return len(wrapped) == len(opened) > 0
+class _DelimitedText:
+    """Parses lines with pandas, and adds what pandas does not report: a row's line and length.
 
-
-def _records(text: str, delimiter: str, quote: str, start: int) -> Iterator[tuple[int, list[str]]]:
-    """Yield the line on which each row starts, and its cells."""
-    lines: Iterable[str] = (match[0] for match in re.finditer(r"(?m)^.*", text))
-    if delimiter != " ":  # the strict parser takes `"a" ,` for a broken quote
-        spaces = re.compile(rf"{quote} +(?={re.escape(delimiter)}|$)")
-        lines = (spaces.sub(quote, line) for line in lines)
-    reader = csv.reader(
-        (line + "\n" for line in lines),
-        delimiter=delimiter,
-        quotechar=quote,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = start
-    try:
-        for row in reader:
-            yield line, row
-            line = start + reader.line_num
-    except csv.Error as error:
-        raise ValueError(
-            f"line {line} is not valid CSV ({error}). Check its quotes, or give --delimiter."
-        ) from error
-
-
-def _is_regular(data: bytes, delimiter: str, quote: str, delimiters: int) -> bool:
-    """Whether so many delimiters stand outside quotes. Then no row is short, unless one is long,
-    which pandas refuses.
+    pandas pads a short row in silence. A row's true length is one more than the delimiters on its
+    lines, less those inside its cells.
     """
-    if delimiter == " " and re.search(rb"(?m)^ |  | $", data):
-        return False
-    if quote.encode() in data:
-        inner = rf"[^{re.escape(delimiter)}\n{quote}]"
-        if re.search(rf"{quote}(?<={inner}.){inner}".encode(), data):
-            return False  # a quote in the middle of a cell, which may or may not be harmless
-        others = bytes(set(range(256)) - set(f"{delimiter}{quote}\n".encode()))
-        data = data.translate(None, others).replace(quote.encode() * 2, b"")
-        data = re.sub(rf"{quote}[^{quote}\n]*{quote}".encode(), b"", data)
-    found = np.count_nonzero(np.frombuffer(data, np.uint8) == ord(delimiter))
-    return bool(found == delimiters) and quote.encode() not in data
+
+    def __init__(self, text: str, delimiter: str, quote: str) -> None:
+        if delimiter == " " and re.search(r"(?m)^ |  |\t| $", text):
+            parts = f"\n{text}\n".split(quote)  # every other part is inside quotes
+            parts[::2] = [re.sub(" ?\n ?", "\n", re.sub("[ \t]+", " ", x)) for x in parts[::2]]
+            text = quote.join(parts)[1:]
+        self.delimiter, self.quote = delimiter, quote
+        self.data = text.encode().rstrip(b"\n") + b"\n"
+        characters = np.frombuffer(self.data, np.uint8)
+        # For each line: where it starts, and how many delimiters come before it.
+        self._starts = np.append(0, np.flatnonzero(characters == ord("\n")) + 1)
+        self._delimiters = np.flatnonzero(characters == ord(delimiter)).searchsorted(self._starts)
+        self._bounds = np.zeros(1, dtype=int)  # the lines, from 0, between the rows last parsed
+
+    def first_rows(self, count: int) -> dict[int, list[str]]:
+        """Return the cells of the first rows, as text, by the line on which each starts."""
+        delimiters = np.diff(self._delimiters[: count + 1])
+        lines = self.data[: self._starts[count]].split(b"\n")
+        has_line_breaks = any(line.count(self.quote.encode()) % 2 for line in lines)
+        width = 1 + int(delimiters.sum() if has_line_breaks else delimiters.max())
+        frame, lengths = self.parse(1, width, count, dtype=object, na_filter=False)
+        rows = zip(frame.index, frame.to_numpy().tolist(), lengths, strict=True)
+        return {line: [cell.strip() for cell in row[:length]] for line, row, length in rows}
+
+    def parse(
+        self, start: int, width: int, count: int | None = None, **options: Any
+    ) -> tuple[pd.DataFrame, Array]:
+        """Return the first `width` cells of the rows from a line on, and each row's length."""
+        names = self.delimiter.join(f"x{n}" for n in range(width)).encode()
+        data = b"\n".join([names, memoryview(self.data)[self._starts[start - 1] :]])
+        try:
+            frame = pd.read_csv(
+                io.BytesIO(data),
+                sep=self.delimiter,
+                quotechar=self.quote,
+                header=0,
+                names=range(width),
+                usecols=range(width),
+                index_col=False,
+                nrows=count,
+                skipinitialspace=b" " in data,  # it slows the parser down
+                skip_blank_lines=False,
+                low_memory=False,
+                **options,
+            )
+        except pd.errors.ParserError as error:
+            if not (unclosed := re.search(r"inside string starting at row (\d+)", str(error))):
+                raise
+            self.parse(start, width, int(unclosed[1]) - 1, dtype=object)
+            raise self._misquoted(-1) from error
+
+        special = ["\n", self.delimiter, self.quote]
+        inside = np.zeros((len(special), len(frame)), dtype=int)
+        if self.quote.encode() in data:
+            inside = _occurrences(frame, special)
+        breaks, delimiters, quotes = inside
+        self._bounds = start - 1 + np.append(0, np.cumsum(1 + breaks))
+        # pandas forgives a quote that is never closed, and swallows the rows up to the next one.
+        if rows := np.flatnonzero(quotes).tolist():
+            for row, cells in zip(rows, frame.iloc[rows].to_numpy().tolist(), strict=True):
+                written, texts = self._written(row), (x for x in cells if isinstance(x, str))
+                for text in (x.strip() for x in texts if self.quote in x):
+                    is_bare = text in written and "\n" not in text
+                    if not (is_bare or text.replace(self.quote, 2 * self.quote) in written):
+                        raise self._misquoted(row)
+        lengths = np.diff(self._delimiters[self._bounds]) + 1 - delimiters
+        frame.index = pd.Index(self._bounds[:-1] + 1, name="line")
+        return frame, lengths
+
+    def has_unparsed_lines(self) -> bool:
+        """Whether the rows that were parsed last fall short of the end of the text."""
+        return bool(self._bounds[-1] < len(self._starts) - 1)
+
+    def filled_cells(self, row: int, length: int = 1) -> int:
+        """Count a row's cells up to the last that is filled, given how many it has in all."""
+        written = self._written(row)
+        filled = written.rstrip(f"{self.delimiter}{self.quote} \t\n")
+        return length - written.count(self.delimiter, len(filled)) if filled else 0
+
+    def _written(self, row: int) -> str:
+        first, stop = self._starts[self._bounds[row : row + 2]]
+        return self.data[first:stop].decode()
+
+    def _misquoted(self, row: int) -> ValueError:
+        line = self._bounds[row] + 1
+        return ValueError(f"line {line} is not valid CSV. Check its quotes, or give --delimiter.")
 
 
-def _parse_regular(
-    data: bytes, delimiter: str, quote: str, header: Header, options: Options
-) -> tuple[pd.DataFrame, str | None]:
-    """Return the columns, and the decimal mark if it is settled.
+def _occurrences(frame: pd.DataFrame, characters: list[str]) -> Array:
+    """Count each character in the cells of each row."""
+    counts = np.zeros((len(characters), len(frame)), dtype=int)
+    for _, cells in frame.items():
+        if cells.dtype.kind not in "iufb":
+            codes, values = pd.factorize(cells.array)
+            joined = "".join(texts := [*map(str, values.tolist()), ""])
+            for own, character in zip(counts, characters, strict=True):
+                if character in joined:
+                    own += np.array([text.count(character) for text in texts])[codes]
+    return counts
+
+
+def _parse_body(
+    source: _DelimitedText, start: int, header: Header, options: Options
+) -> tuple[pd.DataFrame, Array, str | None]:
+    """Return the columns, each row's length, and the decimal mark if it is settled.
 
     pandas converts a column only if its first cells are numbers that it cannot misread. It
     leaves the column as written if a later cell is no number.
     """
+    data, delimiter, names = source.data, source.delimiter, header.names
     missing = ["", *options.markers]
-    firsts = [set(x).difference(missing) for x in zip(*header.first_rows.values(), strict=False)]
-    names = header.names + [""] * (len(firsts) - len(header.names))
+    columns = islice(zip(*header.first_rows.values(), strict=False), len(names))
+    firsts = [set(cells).difference(missing) for cells in columns]
     declared = header.declared(options)[0] | set(names).difference(header.chosen(options))
     numeric = {
         n: cells
@@ -252,34 +263,32 @@ def _parse_regular(
         numeric = {}
     integers = {n for n, cells in numeric.items() if all(map(str.isdigit, cells))}
     # Starting with the zero, and looking back from it, is several times faster.
-    if integers and re.search(rf"0(?<![^{re.escape(delimiter)}\s{quote}]0)\d".encode(), data):
+    leading_zero = rf"0(?<![^{re.escape(delimiter)}\s{source.quote}]0)\d"
+    if integers and re.search(leading_zero.encode(), data):
         numeric = {n: cells for n, cells in numeric.items() if n not in integers}
 
-    frame = pd.read_csv(
-        io.BytesIO(data),
-        sep=delimiter,
-        quotechar=quote,
-        decimal=decimal if decimal and numeric else ".",
-        header=None,
-        names=range(len(names)),
-        dtype={n: _text_dtype(cells) for n, cells in enumerate(firsts) if n not in numeric},
-        dtype_backend="numpy_nullable",  # which keeps integers exact beside a missing value
-        # Among words, a marker is left for later, since it may be a known label.
-        na_values={n: missing if n in numeric else [""] for n in range(len(names))},
-        keep_default_na=False,
-        skipinitialspace=b" " in data,  # it slows the parser down
-        skip_blank_lines=False,
-        low_memory=False,
-        **_EXACT,
-    )
-    columns = {}
+    for converted in (numeric, {}):  # as a number, a cell hides a line break that it ends with
+        frame, lengths = source.parse(
+            start,
+            len(names),
+            decimal=decimal if decimal and converted else ".",
+            dtype={n: _text_dtype(cells) for n, cells in enumerate(firsts) if n not in converted},
+            dtype_backend="numpy_nullable",  # which keeps integers exact beside a missing value
+            # Among words, a marker is left for later, since it may be a known label.
+            na_values={n: missing if n in converted else [""] for n in range(len(names))},
+            keep_default_na=False,
+            **_EXACT,
+        )
+        if not source.has_unparsed_lines():
+            break
+    typed = {}
     for n, cells in frame.items():
         if cells.dtype.kind not in "iuf":
-            cells = coded(cells.map(str, na_action="ignore") if n in numeric else cells)
-        columns[n] = cells
-    if not decimal and any(x.dtype.kind == "f" for x in columns.values()):
+            cells = coded(cells.map(str, na_action="ignore") if n in converted else cells)
+        typed[n] = cells
+    if not decimal and any(x.dtype.kind == "f" for x in typed.values()):
         decimal = "."
-    return pd.DataFrame(columns, copy=False).set_axis(names, axis=1), decimal
+    return pd.DataFrame(typed, copy=False).set_axis(names, axis=1), lengths, decimal
 
 
 def _text_dtype(first_cells: set[str]) -> Any:
@@ -290,13 +299,24 @@ def _text_dtype(first_cells: set[str]) -> Any:
 
 # Excel
 
+_BYTES_PER_CELL = 32  # that calamine holds for each place in a sheet's range, filled or not
+_ADDRESS = re.compile(rb'<c [^>]*?\br="([A-Z]+)(\d+)"[^>/]*>')  # of a cell that is not empty
+_FORMULA = re.compile(rb"<c ([^>]*)><f\b(?:[^>]*/>|[^<]*</f>)(?:<v>([^<]*)</v>)?")
 
-def _read_workbook(data: bytes, options: Options, is_legacy: bool = False) -> Cells:
+
+def _read_workbook(data: bytes, options: Options) -> Cells:
     """Read a worksheet, whose layout is judged as that of its CSV export would be."""
-    library = require("xlrd" if is_legacy else "openpyxl", "excel")
+    calamine = require("python_calamine", "excel")
     try:
-        sheets = (_legacy_sheets if is_legacy else _sheets)(library, data)
-    except Exception as error:  # both libraries pass on whatever their parsers raise
+        unsaved = _unsaved_formulas(data) if is_zipfile(io.BytesIO(data)) else {}
+        book = calamine.load_workbook(io.BytesIO(data))
+        tabs = [x for x in book.sheets_metadata if x.typ == calamine.SheetTypeEnum.WorkSheet]
+        sheets = {}
+        for tab in tabs:
+            if tab.visible == calamine.SheetVisibleEnum.Visible or tab.name == options.sheet:
+                sheet = book.get_sheet_by_name(tab.name, load_merged_cells=False)
+                sheets[tab.name] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    except Exception as error:  # the parsers of ZIP and XML raise errors of many types
         raise ValueError(f"it is not a readable Excel workbook: {error}") from error
     filled = [name for name, rows in sheets.items() if any(x != "" for x in chain(*rows))]
     # A sheet of notes has no two rows of several cells.
@@ -305,86 +325,59 @@ def _read_workbook(data: bytes, options: Options, is_legacy: bool = False) -> Ce
     chosen = tables[0] if options.sheet is None and len(tables) == 1 else options.sheet
     if chosen not in filled:
         raise ValueError(
-            f"its sheets with data are {filled}. Choose one with --sheet."
-            if filled
-            else "it is empty."
+            f"its visible sheets with data are {filled}. Choose one of {book.sheet_names} with "
+            "--sheet."
         )
-    markers, grid = set(options.markers), sheets[chosen]
-    lines = [line for line, row in enumerate(grid, 1) if any(x != "" for x in row)]
-    width = max(_filled_width(grid[line - 1]) for line in lines)
+    if address := unsaved.get([tab.name for tab in tabs].index(chosen)):
+        raise ValueError(
+            f"cell {address} holds a formula with no saved value. Open the workbook in a "
+            "spreadsheet program, and save it."
+        )
 
-    def cells(line: int) -> list[Any]:
-        row = grid[line - 1][:width]
-        if unsaved := [cell for cell in row if isinstance(cell, _UnsavedFormula)]:
-            raise ValueError(
-                f"cell {unsaved[0]} holds a formula with no saved value. Open the workbook in a "
-                "spreadsheet program, and save it."
-            )
-        return [_stored(cell, markers) for cell in row] + [""] * (width - len(row))
-
+    rows = {line: [*map(_stored, row)] for line, row in enumerate(sheets[chosen], 1)}
+    lines = [line for line, row in rows.items() if row.count("") < len(row)]
     first = lines[: (options.header or 0) + FIRST_ROWS]
-    header = find_header({line: [*map(as_text, cells(line))] for line in first}, options)
-    body = range(header.last_line + 1, lines[-1] + 1)
-    return Cells(_from_rows(((line, cells(line)) for line in body), header), header)
+    header = find_header({line: [*map(as_text, rows[line])] for line in first}, options)
+    width, body = len(header.names), pd.RangeIndex(header.last_line + 1, lines[-1] + 1, name="line")
+    for line in body:
+        if any(cell != "" for cell in rows[line][width:]):
+            check_width(line, len(rows[line]), len(rows[line]), header)
+    cells = pd.DataFrame([rows[line][:width] for line in body], body, dtype=object)
+    frame = pd.DataFrame({n: coded(cells[n]) for n in cells}).set_axis(header.names, axis=1)
+    return Cells(frame, header, ~body.isin(lines))
 
 
-class _UnsavedFormula(str):
-    """The address of a cell whose formula no spreadsheet program has computed."""
-
-
-def _filled_width(row: list[Any]) -> int:
-    return next(count for count in range(len(row), 0, -1) if row[count - 1] != "")
-
-
-def _stored(cell: Any, markers: set[str]) -> str | float:
+def _stored(cell: Any) -> str | float:
     """Return a cell as a number if it is stored as one, and otherwise as text."""
-    if isinstance(cell, str) or not is_number(cell) or as_text(cell) in markers:
-        return as_text(cell)
-    return int(cell) if cell % 1 == 0 and abs(cell) < 2**63 else cell
+    if type(cell) in (int, float):
+        return int(cell) if cell % 1 == 0 and abs(cell) < 2**63 else cell
+    if type(cell) is dt.date:  # spelled as its neighbours with a time of day are
+        cell = dt.datetime.combine(cell, dt.time())
+    return as_text(getattr(cell, "value", cell))  # an error has a value such as "#DIV/0!"
 
 
-def _sheets(openpyxl: Any, data: bytes) -> dict[str, list[list[Any]]]:
+def _unsaved_formulas(data: bytes) -> dict[int, str]:
+    """Find each sheet's first formula that was never computed, which calamine takes for a value.
+
+    Sheets are numbered from 0. One that would take too much memory is refused here too.
+    """
+    found = {}
     with ZipFile(io.BytesIO(data)) as archive:
         check_unpacked_size(sum(entry.file_size for entry in archive.infolist()))
-
-    def rows(data_only: bool) -> Iterator[tuple[str, Any]]:
-        book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=data_only)
-        with closing(book):
-            for tab in book.worksheets:
-                tab.reset_dimensions()  # some programs state them wrongly
-                yield from ((tab.title, row) for row in tab.iter_rows())
-
-    sheets: dict[str, list[list[Any]]] = {}
-    valueless = set()
-    with warnings.catch_warnings(action="ignore"):  # about styles and other features than cells
-        for title, row in rows(data_only=True):
-            values = ["" if x.value is None or not str(x.value).strip() else x.value for x in row]
-            sheets.setdefault(title, []).append(values)
-            stated = (x for x in row if x.value is None and hasattr(x, "coordinate"))
-            valueless |= {(title, x.coordinate) for x in stated if x.data_type == "n"}
-        # openpyxl gives values or formulas, so only another look tells these from empty cells.
-        for title, row in rows(data_only=False) if valueless else ():
-            for x in row:
-                if x.data_type == "f" and (title, x.coordinate) in valueless:
-                    sheets[title][x.row - 1][x.column - 1] = _UnsavedFormula(x.coordinate)
-    return sheets
-
-
-def _legacy_sheets(xlrd: Any, data: bytes) -> dict[str, list[list[Any]]]:
-    book = xlrd.open_workbook(file_contents=data, logfile=io.StringIO())
-    convert = {
-        xlrd.XL_CELL_TEXT: str.strip,
-        xlrd.XL_CELL_BOOLEAN: bool,
-        xlrd.XL_CELL_ERROR: xlrd.error_text_from_code.get,
-        xlrd.XL_CELL_DATE: lambda days: xlrd.xldate_as_datetime(days, book.datemode),
-    }
-    return {
-        tab.name: [
-            [convert[x.ctype](x.value) if x.ctype in convert else x.value for x in row]
-            for row in tab.get_rows()
-        ]
-        for tab in book.sheets()
-    }
+        # XlsxWriter stores 0 for each formula, and asks for them to be computed on opening.
+        has_placeholders = b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        parts = [x for x in archive.namelist() if re.fullmatch(r"xl/worksheets/[^/]+\.xml", x)]
+        for number, part in enumerate(sorted(parts, key=lambda name: (len(name), name))):
+            addresses = _ADDRESS.findall(content := archive.read(part))
+            letters = max({x for x, _ in addresses}, key=lambda x: (len(x), x), default=b"")
+            columns = sum((x - ord("@")) * 26**place for place, x in enumerate(letters[::-1]))
+            check_unpacked_size(_BYTES_PER_CELL * columns * int(addresses[-1][1] if letters else 0))
+            for attributes, value in _FORMULA.findall(content):
+                is_empty_text = b't="str"' in attributes and not has_placeholders
+                if (not value and not is_empty_text) or (has_placeholders and value == b"0"):
+                    found[number] = "".join(re.findall(r'\br="(\w+)"', attributes.decode()))
+                    break
+    return found
 
 
 # Parquet and ARFF, which have types of their own
@@ -392,7 +385,9 @@ def _legacy_sheets(xlrd: Any, data: bytes) -> dict[str, list[list[Any]]]:
 
 def typed_cells(frame: pd.DataFrame, target: str | None = None) -> Cells:
     frame.index = pd.RangeIndex(1, len(frame) + 1, name="row")
-    return Cells(frame, Header(list(frame.columns), target=target), typed=True)
+    return Cells(
+        frame, Header(list(frame.columns), target=target), np.zeros(len(frame), bool), True
+    )
 
 
 def _read_parquet(data: bytes, options: Options) -> Cells:
@@ -409,9 +404,26 @@ def _read_parquet(data: bytes, options: Options) -> Cells:
         raise ValueError(f"it is not valid Parquet: {error}") from error
     if named := [x for x in table.index.names if x is not None and x not in table.columns]:
         table = table.reset_index(named)
-    # Decimal objects would otherwise pass for categories.
-    decimals = [name for name, cells in table.items() if infer_dtype(cells) == "decimal"]
-    return typed_cells(table.astype(dict.fromkeys(decimals, float)).rename(columns=str))
+    # Parquet has no categories of numbers, but pandas notes which columns were.
+    for saved in (file.schema_arrow.pandas_metadata or {}).get("columns", ()):
+        if saved["pandas_type"] == "categorical" and (name := saved["name"]) in table:
+            cells = table[name]
+            if not isinstance(cells.dtype, pd.CategoricalDtype):
+                table[name] = pd.Categorical(
+                    cells.convert_dtypes(), None, saved["metadata"]["ordered"]
+                )
+    for field in file.schema_arrow:
+        if pyarrow.types.is_decimal(field.type) and field.name in table:
+            table[field.name] = _from_decimals(table[field.name], is_whole=field.type.scale <= 0)
+    return typed_cells(table.rename(columns=str))
+
+
+def _from_decimals(cells: pd.Series, is_whole: bool) -> pd.Series:
+    """Convert decimals to numbers. Integers that a float would round are codes, and become text."""
+    numbers = cells.astype(float)
+    if is_whole and numbers.abs().max() >= EXACT_INTEGERS:
+        return cells.map("{:f}".format, na_action="ignore").astype("category")
+    return numbers
 
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -441,6 +453,8 @@ def _read_arff(text: str) -> Cells:
             line = f"@attribute x{len(names)} {_arff_type(declaration[2])}"
         in_data = in_data or keyword == "@data"
         lines.append(line)
+    # liac-arff splits lines with the csv module, whose limit on a cell's length is global.
+    csv.field_size_limit(max(csv.field_size_limit(), *map(len, lines)))
     try:
         content = arff.loads("\n".join(lines))
     except arff.ArffException as error:
@@ -500,6 +514,6 @@ _BINARY_READERS: dict[str, Callable[[bytes, Options], Cells]] = {
     ".pq": _read_parquet,
     ".xlsx": _read_workbook,
     ".xlsm": _read_workbook,
-    ".xls": partial(_read_workbook, is_legacy=True),
+    ".xls": _read_workbook,
 }
 SUFFIXES = (".csv", ".tsv", ".arff", *_BINARY_READERS)  # of the files that a folder's tables are

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from itertools import pairwise, zip_longest
+from itertools import chain, pairwise, zip_longest
 from typing import Any
 
 import pandas as pd
 
 from bcopt.arguments import listed
-from bcopt.data.cleaning import matches
+from bcopt.data.cleaning import as_text, matches
 from bcopt.data.numerals import MISSING_MARKERS, is_number
 
 ColumnList = str | Collection[str | int]
@@ -55,7 +55,7 @@ class Options:
     @property
     def markers(self) -> list[str]:
         """What marks a missing value, besides an empty cell."""
-        return listed(MISSING_MARKERS if self.gaps is None else self.gaps)
+        return [*map(as_text, listed(MISSING_MARKERS if self.gaps is None else self.gaps))]
 
     def confirm(self, names: list[str]) -> bool:
         """Whether the caller asked for columns that are all among `names`."""
@@ -153,30 +153,29 @@ def find_header(
         header.has_row_numbers = quoted and body[min(body)][0] == "1"
     if not names[0] and any(row[0] for row in body.values()):
         names[0] = UNNAMED
-    if spaced and _starts_with_arities(list(body.values())):  # GOBNILP's
+    if spaced and _starts_with_arities(list(body.values()), options.markers):  # GOBNILP's
         header.last_line, header.categorical = min(body), set(names)
     elif _starts_as_orange(body, len(names)):
         _read_orange(header, body)
     elif options.header is None and not options.confirm(names):
         cells = list(body.values())
-        if _starts_with_arities(cells) or _starts_with_words(cells, options.markers):
+        if any(test(cells, options.markers) for test in (_starts_with_arities, _starts_with_words)):
             raise ValueError(
                 f"line {min(body)} seems to describe the columns, and to hold no data. Delete it, "
                 f"or give --header {top} if it is data."
             )
     header.first_rows = {line: row for line, row in body.items() if line > header.last_line}
     for line, row in header.first_rows.items():
-        check_width(line, row, header)
+        check_width(line, len(row), _extent(row), header)
     return header
 
 
-def check_width(line: int, row: list[Any], header: Header) -> None:
-    """Refuse a row that has too few cells, or more that are not empty."""
-    width = len(header.names)
-    if len(row) < width or any(str(cell).strip() for cell in row[width:]):
+def check_width(line: int, length: int, filled: int, header: Header) -> None:
+    """Refuse a row that is too short, or whose cells up to the last `filled` one are too many."""
+    if not filled <= (width := len(header.names)) <= length:
         where = f" on line {header.line}" if header.line else ""
         raise ValueError(
-            f"line {line} has {len(row)} cells, but there are {width} column names{where}. "
+            f"line {line} has {length} cells, but there are {width} column names{where}. "
             "Mend it, or give --delimiter or --header."
         )
 
@@ -287,16 +286,15 @@ def _read_orange(header: Header, rows: Lines) -> None:
             header.target = name
 
 
-def _starts_with_arities(rows: list[list[str]]) -> bool:
+def _starts_with_arities(rows: list[list[str]], markers: Collection[str]) -> bool:
     """Whether the first row gives each column's number of values, which are coded from 0."""
-    filled = [[cell for cell in row if cell] for row in rows]
-    if len(filled) < 2 or len(filled[0]) < 2:
+    arities, *others = (row[: _extent(rows[0])] for row in rows)
+    columns = [set(cells) - {"", *markers} for cells in zip(*others, strict=False)]
+    if len(columns) < 2 or not all(map(str.isdecimal, chain(arities, *columns))):
         return False
-    if not all(cell.isdecimal() for row in filled for cell in row):
-        return False
-    columns = [[*map(int, column)] for column in zip(*filled, strict=False)]
-    are_below = all(max(codes) < arity for arity, *codes in columns)
-    return are_below and any(arity == len(set(codes)) > 1 for arity, *codes in columns)
+    pairs = list(zip(map(int, arities), columns, strict=False))
+    are_below = all(int(code) < arity for arity, codes in pairs for code in codes)
+    return are_below and any(arity == len(codes) > 1 for arity, codes in pairs)
 
 
 def _starts_with_words(rows: list[list[str]], markers: Collection[str]) -> bool:

@@ -15,7 +15,7 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 from bcopt.arguments import listed
 from bcopt.data import cleaning, numerals
 from bcopt.io.table_formats import Cells, parse
-from bcopt.io.table_layout import FIRST_ROWS, UNNAMED, ColumnList, Options, check_names, is_text
+from bcopt.io.table_layout import UNNAMED, ColumnList, Options, check_names, is_text
 
 __all__ = ["read_table"]
 
@@ -60,7 +60,8 @@ def read_table(
         that spells one becomes that label, with its type, even if it is one of the `gaps`.
     gaps : list of str, optional
         What marks a missing value, besides an empty cell. By default ``?``, ``NA``, ``N/A``,
-        ``n/a``, ``#N/A``, ``NaN``, ``nan``, ``NULL`` and ``null``.
+        ``n/a``, ``#N/A``, ``NaN``, ``nan``, ``NULL``, ``null`` and ``*``, which do not apply to
+        ARFF and Parquet. A marker that is a number matches that number, however it is spelled.
     encoding : str, optional
         Such as ``"cp1252"``. Detected by default, and a tie goes to Windows-1252.
     delimiter : str, optional
@@ -74,7 +75,7 @@ def read_table(
     sheet : str, optional
         The worksheet's name. Needed if several hold data.
     keep_rows : bool
-        Keep the rows of totals or averages, and those whose cells are all empty.
+        Keep a last row of totals or means, and the rows whose cells are all empty.
 
     Returns
     -------
@@ -118,7 +119,7 @@ def settled(cells: Cells, options: Options) -> tuple[pd.DataFrame, str | None]:
     target = None if options.target is None else header.named([options.target], options).pop()
     table = _chosen_columns(cells, options)
     for name, column in list(table.items()):
-        if is_text(column) and not cells.typed and name not in labels:
+        if name not in labels and (options.gaps or (is_text(column) and not cells.typed)):
             table[name] = _without_markers(column, options.markers)
     if not options.keep_rows:
         table = _rows_of_data(table, cells, options, target)
@@ -133,7 +134,8 @@ def settled(cells: Cells, options: Options) -> tuple[pd.DataFrame, str | None]:
         converted = _as_numbers(table.drop(columns=list(text & set(table))), number, cells, options)
     columns = {}
     for name, column in table.items():
-        column = converted.get(name, column)
+        if name in converted:  # only now is it known which number "-99,0" spells
+            column = _without_markers(converted[name], options.markers if options.gaps else [])
         if name in labels:
             column = _as_labels(column, labels[name], options.markers)
         elif name in text or (is_text(column) and not cells.typed):
@@ -160,8 +162,16 @@ def _chosen_columns(cells: Cells, options: Options) -> pd.DataFrame:
 
 
 def _without_markers(column: pd.Series, markers: list[str]) -> pd.Series:
+    """Make missing each cell that is a marker, or that is the number which a marker spells."""
+    numbers = {numerals.number(x, numerals.needed_mark([x]) or ".") for x in markers} - {None}
+    if not is_text(column):
+        return column.mask(column.isin([*markers, *numbers])) if markers else column
     values = column.array.categories
     is_marker = values.isin(markers)
+    if numbers:
+        is_marker |= [numerals.number(x, ".") in numbers for x in values.tolist()]
+    if is_marker.any() and "**" in values:  # a rating in stars
+        is_marker &= values != "*"
     return column.cat.set_categories(values[~is_marker]) if is_marker.any() else column
 
 
@@ -170,18 +180,10 @@ def _rows_of_data(
 ) -> pd.DataFrame:
     """Leave out empty rows, summaries, and rows without a label."""
     rows = len(table)
-    if (empty := cells.empty_rows()).any():
-        table = table[~empty]
-    coded = table
-    if cells.typed:
-        is_label = {x: infer_dtype(table[x]) in ("string", "categorical") for x in table}
-        coded = table[[x for x in table if is_label[x] or is_numeric_dtype(table[x])]]
-        coded = coded.astype({name: "category" for name in table if is_label[name]})
-    last_cells = (x for _, column in coded.items() for x in column.array[-FIRST_ROWS:])
-    decimal = options.decimal or cells.decimal or numerals.needed_mark(last_cells) or "."
-    summaries = cleaning.summary_rows(coded, decimal)
-    if summaries.any():
-        table = table[~summaries]
+    if cells.is_empty.any():
+        table = table[~cells.is_empty]
+    if summaries := cleaning.summary_rows(table, options.decimal or cells.decimal):
+        table = table[:-summaries]
     if target is not None and not (labelled := cleaning.labelled_rows(table[target])).all():
         table = table[labelled]
     if len(table) == rows or cells.typed:
@@ -191,7 +193,7 @@ def _rows_of_data(
     for name, column in table.items():
         if is_text(column):
             column = column.cat.remove_unused_categories()
-        elif summaries.any() and column.abs().lt(numerals.EXACT_INTEGERS).all():
+        elif summaries and column.abs().lt(numerals.EXACT_INTEGERS).all():
             column = column.astype(float).convert_dtypes()  # an average has made floats of integers
         columns[name] = column
     return pd.DataFrame(columns, copy=False)

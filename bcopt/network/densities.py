@@ -8,17 +8,20 @@ in standard units, and a missing parent makes them back off to the others.
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.data.columns import UNOBSERVED, degrees_of_freedom
+from bcopt.data.columns import UNOBSERVED, WEIGHT_DIGITS, degrees_of_freedom
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
+from bcopt.network.factor import Factor, Line
 
 # The rows of one family
+
+_COMMON = 10  # times the usual weight of a distinct row
 
 
 @dataclass(eq=False)
@@ -37,9 +40,10 @@ class FamilyRows:
     ) -> "FamilyRows":
         points = np.column_stack([table.rows.values[v] for v in numeric])
         labels = table.labels if by_class else np.zeros_like(table.labels)
-        return cls(
-            points, table.rows.codes[list(categorical)], labels, table.weights, table.fingerprints
-        )
+        codes, fingerprints = table.rows.codes[list(categorical)], table.fingerprints
+        if len(numeric) == 1 and categorical:
+            fingerprints = np.where(_is_common_extreme(table, numeric[0]), np.nan, fingerprints)
+        return cls(points, codes, labels, table.weights, fingerprints)
 
     def take(self, rows: Array) -> "FamilyRows":
         return FamilyRows(
@@ -62,8 +66,8 @@ class FamilyRows:
     def condensed(self) -> "FamilyRows":
         """Return a few rows that give every regression the same fit as these do.
 
-        Rows that agree in their class, codes and missing values make way for two points on each
-        principal axis, which have their weight, mean and covariance. So the result does not grow
+        Rows that agree in their class, codes and missing values make way for two points for each
+        coordinate, which have their weight, mean and covariance. So the result does not grow
         with them. One or two distinct rows stay as they are, until more arrive.
         """
         missing, count = np.isnan(self.points), 2 * self.points.shape[1]
@@ -108,6 +112,19 @@ class FamilyRows:
         return vars(self.without_training_rows())
 
 
+def _is_common_extreme(table: EncodedTable, v: int) -> Array:
+    """Mark the rows at an end of a column's range that many others equal, as rows of zeros do.
+
+    They count as several rows. A model stores the range anyway, so their mean gives nothing away.
+    """
+    is_extreme = np.isin(table.rows.values[v], table.numeric(v).extent or ())
+    if table.weights @ is_extreme < _COMMON:
+        return np.zeros(len(table), dtype=bool)
+    places = np.unique(table.fingerprints, return_inverse=True)[1]
+    weights = np.bincount(places, table.weights).round(WEIGHT_DIGITS)
+    return is_extreme & (weights[places] >= _COMMON * max(np.median(weights), 1))
+
+
 def are_several(fingerprints: Array) -> bool:
     """Whether at least three rows are distinct, so that their mean gives none of them away."""
     if not len(fingerprints):
@@ -117,10 +134,12 @@ def are_several(fingerprints: Array) -> bool:
 
 
 def _axis_points(points: Array, weights: Array) -> Array:
-    mean, scatter = mean_and_scatter(points, weights)
-    variances, axes = np.linalg.eigh(scatter / weights.sum())
-    steps = (axes * np.sqrt(len(mean) * variances.clip(min=0))).T
-    return np.vstack([mean + steps, mean - steps])
+    """Step from the mean along each row of a square root of the covariance, in both directions."""
+    shifted, shares, count = points - points[0], weights / weights.sum(), points.shape[1]
+    mean = shares @ shifted
+    root = np.linalg.qr((shifted - mean) * np.sqrt(shares)[:, None], mode="r")
+    steps = np.sqrt(count) * np.pad(root, ((0, count - len(root)), (0, 0)))
+    return points[0] + mean + np.vstack([steps, -steps])
 
 
 def mean_and_scatter(points: Array, weights: Array) -> tuple[Array, Array]:
@@ -151,10 +170,10 @@ def distinct_rows(points: Array) -> tuple[Array, Array]:
 
 # Gaussians
 
-# In units of the whole column's variance. It only acts where a child is constant within a
-# class or a linear function of its parents.
-VARIANCE_FLOOR = 1e-6
-_INVERTIBLE = 1e-12  # added to the diagonal, for parents that are linear in each other
+# In units of the whole column's variance. A residual of a millionth of a millionth of its standard
+# deviation is what rounding leaves of an exact fit.
+ROUNDING_VARIANCE = 1e-24
+POOLED_ROWS = 5  # rows of the pooled variance that a class or a group borrows
 
 
 @dataclass(eq=False)
@@ -163,17 +182,28 @@ class Gaussian:
 
     mean: Array
     covariance: Array
+    # The child's, given all its parents. The covariance would give it only as a small difference.
+    variance: float
 
     @classmethod
     def fit(cls, points: Array, weights: Array) -> "Gaussian":
         mean, scatter = mean_and_scatter(points, weights)
-        return cls(mean, scatter / degrees_of_freedom(weights.sum()))
+        divisor, centred = degrees_of_freedom(weights.sum()), points - mean
+        fitted = cls(mean, scatter / divisor, ROUNDING_VARIANCE)
+        residuals = centred[:, -1] - centred[:, :-1] @ fitted.line(range(len(mean) - 1))[0]
+        residuals -= weights @ residuals / weights.sum()  # the rounding of the mean
+        fitted.variance = max(float(weights @ residuals**2 / divisor), ROUNDING_VARIANCE)
+        return fitted
 
-    def line(self, parents: list[int]) -> tuple[Array, float]:
+    def line(self, parents: Sequence[int]) -> tuple[Array, float]:
         """Return the slopes of the last coordinate on `parents`, and the variance that is left."""
         among, towards = self.covariance[np.ix_(parents, parents)], self.covariance[parents, -1]
-        slopes = np.linalg.solve(among + _INVERTIBLE * np.eye(len(parents)), towards)
-        return slopes, max(self.covariance[-1, -1] - towards @ slopes, VARIANCE_FLOOR)
+        # Least squares on the correlations copes with parents that are constant or collinear.
+        scales = np.where(among.diagonal() > ROUNDING_VARIANCE, np.sqrt(among.diagonal()), np.inf)
+        slopes = np.linalg.lstsq(among / np.outer(scales, scales), towards / scales)[0] / scales
+        if len(parents) == len(self.mean) - 1:
+            return slopes, self.variance
+        return slopes, max(self.covariance[-1, -1] - towards @ slopes, self.variance)
 
     def log_conditional(self, points: Array, parents: list[int]) -> Array:
         """Return the log-density of the last coordinate, given those listed in `parents`."""
@@ -181,14 +211,15 @@ class Gaussian:
         expected = self.mean[-1] + (points[:, parents] - self.mean[parents]) @ slopes
         return -0.5 * (np.log(2 * np.pi * variance) + (points[:, -1] - expected) ** 2 / variance)
 
-    def full_line(self) -> tuple[float, Array, float]:
-        """Return the last coordinate's intercept, slopes and deviation, given all the others."""
-        slopes, variance = self.line(list(range(len(self.mean) - 1)))
-        return self.mean[-1] - slopes @ self.mean[:-1], slopes, variance**0.5
+    @cached_property
+    def full_line(self) -> Line:
+        """The regression of the last coordinate on all the others."""
+        slopes, variance = self.line(range(len(self.mean) - 1))
+        return Line(self.mean[-1] - slopes @ self.mean[:-1], slopes, np.sqrt(variance))
 
     def draw(self, parents: Array, rng: np.random.Generator) -> Array:
         """Draw the last coordinate for each row of the others."""
-        intercept, slopes, scale = self.full_line()
+        intercept, slopes, scale = self.full_line
         return rng.normal(intercept + parents @ slopes, scale)
 
 
@@ -314,7 +345,6 @@ def _quartiles(x: Array, weights: Array) -> Array:
 
 _SPARE_ROWS = 5  # beyond its dimension, for a group to get a component of its own
 _LEAST_ROWS = 2  # for a variance
-_ROUNDING = 1e-9  # a sum of weights may miss an integer by this much
 GroupDensity = Gaussian | Kernel
 _Fitter: TypeAlias = Callable[[Array, Array], GroupDensity]
 _FITTERS: dict[str, _Fitter] = {
@@ -333,7 +363,7 @@ class Group:
 
 
 @dataclass(eq=False)
-class Continuous:
+class Continuous(Factor):
     """One density of the child given its numeric parents, per class and categorical context.
 
     A context that is too rare, or incomplete, falls back to fewer categorical parents. A missing
@@ -347,9 +377,18 @@ class Continuous:
     by_class: bool = True
     condensed: FamilyRows | None = None  # what `partial_fit` adds to; kernels have none
 
+    def __post_init__(self) -> None:
+        self.parents = self.numeric + self.categorical
+
     @property
-    def parents(self) -> tuple[int, ...]:
-        return self.numeric + self.categorical
+    def numbers(self) -> tuple[int, ...]:
+        return (*self.numeric, self.child)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return isinstance(self.groups[0].components[0], Gaussian)
+
+    is_regression = is_gaussian
 
     @classmethod
     def fit(
@@ -370,23 +409,27 @@ class Continuous:
         groups = _groups(rows, width, _FITTERS[density])
         return cls(child, numeric, categorical, groups, by_class, condensed)
 
-    def refitted(self, rows: FamilyRows) -> "Continuous":
-        """Return the same Gaussian family, fitted to other rows."""
+    def refitted(self, rows: FamilyRows, unit: float) -> "Continuous":
+        """Return the same Gaussian family, fitted to other rows. Only `Student` reads `unit`."""
         groups = _groups(rows, len(self.groups[0].components), Gaussian.fit)
         return replace(self, groups=groups, condensed=rows.condensed())
 
-    def lines_of(self, rows: EncodedRows, labels: Array) -> tuple[Array, Array, Array]:
-        """Return each row's intercept, slopes and standard deviation, under Gaussian components."""
+    def lines(self) -> Iterator[tuple[tuple[int, ...], Line]]:
+        for group in self.groups:
+            for k, gaussian in enumerate(group.components):
+                if isinstance(gaussian, Gaussian):
+                    yield (*[k] * self.by_class, *group.codes), gaussian.full_line
+
+    def lines_of(self, rows: EncodedRows, labels: Array) -> Line:
         intercept, scale = np.zeros(len(rows)), np.ones(len(rows))
         slopes = np.zeros((len(rows), len(self.numeric)))
         for k, gaussian, members in self._in_force(rows.codes[list(self.categorical)]):
             assert isinstance(gaussian, Gaussian)
             chosen = members & (labels == k) if self.by_class else members
-            intercept[chosen], slopes[chosen], scale[chosen] = gaussian.full_line()
-        return intercept, slopes, scale
+            intercept[chosen], slopes[chosen], scale[chosen] = gaussian.full_line
+        return Line(intercept, slopes, scale)
 
     def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
-        """Draw the child for rows that have its parents."""
         parents = np.array([rows.values[v] for v in self.numeric]).reshape(-1, len(rows)).T
         drawn = rng.normal(size=len(rows))  # stays where too few rows were seen for any density
         for k, component, members in self._in_force(rows.codes[list(self.categorical)]):
@@ -395,7 +438,6 @@ class Continuous:
         return drawn
 
     def log_likelihood(self, rows: EncodedRows) -> Array:
-        """Return rows by classes; a missing child gives 0."""
         points = np.column_stack([rows.values[v] for v in (*self.numeric, self.child)])
         result = np.zeros((len(rows), len(self.groups[0].components)))
         missing = np.isnan(points)
@@ -408,7 +450,7 @@ class Continuous:
 
     def _evaluate(self, points: Array, codes: Array, present: list[int]) -> Array:
         inverse: Array | slice = slice(None)
-        if isinstance(self.groups[0].components[0], Kernel):
+        if not self.is_gaussian:  # a kernel density is slow, so equal rows share its value
             first, inverse = distinct_rows(np.column_stack([points, codes.T]))
             points, codes = points[first], codes[:, first]
         result = np.zeros((len(self.groups[0].components), len(points)))
@@ -432,14 +474,24 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
     rows = rows.take(np.flatnonzero(~np.isnan(rows.points).any(axis=1)))
 
     def enough(members: Array, least: int) -> bool:
-        is_heavy = rows.weights[members].sum() > least - _ROUNDING
-        may_be_kept = fit != Gaussian.fit or are_several(
-            rows.fingerprints[members]
-        )  # kernels are rows
+        is_heavy = rows.weights[members].sum().round(WEIGHT_DIGITS) >= least
+        # A kernel density is its rows, so it has none to hide.
+        may_be_kept = fit != Gaussian.fit or are_several(rows.fingerprints[members])
         return bool(is_heavy and may_be_kept)
 
     def fitted(members: Array, least: int) -> GroupDensity | None:
-        return fit(rows.points[members], rows.weights[members]) if enough(members, least) else None
+        if not enough(members, least):
+            return None
+        own = fit(rows.points[members], weights := rows.weights[members])
+        if isinstance(own, Gaussian) and own.variance == ROUNDING_VARIANCE:
+            # Rows of equal values, or on one line, show no variance, and so lean on the pooled one.
+            borrowed = pooled_variance() * POOLED_ROWS / (weights.sum() + POOLED_ROWS)
+            own.variance = max(borrowed, ROUNDING_VARIANCE)
+        return own
+
+    @cache
+    def pooled_variance() -> float:
+        return Gaussian.fit(rows.points, rows.weights).variance
 
     def per_class(members: Array, least: int) -> list[GroupDensity | None]:
         return [fitted(members[rows.labels[members] == k], least) for k in range(classes)]
@@ -461,7 +513,6 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
 
 # Student's regression
 
-POOLED_ROWS = 5  # rows of the pooled covariance that each class borrows
 RIDGE = 0.003  # in units of a column's variance
 MEAN_PRIOR = 0.1  # rows at the overall mean
 _LEAST_DIVISOR = 2.5  # for a class with fewer rows than the regression has parents
@@ -470,7 +521,7 @@ _CONSTANT = math.lgamma((_DOF + 1) / 2) - math.lgamma(_DOF / 2) - math.log(_DOF 
 
 
 @dataclass(eq=False)
-class Student:
+class Student(Factor):
     """A numeric child given its numeric parents and the class: Student's t on 5 degrees of freedom.
 
     The centre is linear in the parents. A missing parent falls back to the other parents.
@@ -483,10 +534,15 @@ class Student:
     by_class: bool = True  # if not, all rows are of one class
     condensed: FamilyRows | None = None  # what `partial_fit` adds to
 
+    categorical = ()  # it ignores such parents
+
     @property
-    def numeric(self) -> tuple[int, ...]:
-        """The numeric parents, which are all of them."""
-        return self.parents
+    def numbers(self) -> tuple[int, ...]:
+        return (*self.parents, self.child)
+
+    @property
+    def is_regression(self) -> bool:
+        return True
 
     @classmethod
     def fit(cls, counts: Counts, child: int, parents: Sequence[int], shared: bool) -> "Student":
@@ -511,21 +567,22 @@ class Student:
             self, means=moments.means, covariances=moments.covariances(), condensed=rows.condensed()
         )
 
-    def lines(self) -> tuple[Array, Array, Array]:
+    def lines(self) -> Iterator[tuple[tuple[int, ...], Line]]:
+        for k, line in enumerate(zip(*self._lines(), strict=True)):
+            yield (k,) * self.by_class, Line(*line)
+
+    def lines_of(self, rows: EncodedRows, labels: Array) -> Line:
+        k = labels if self.by_class else np.zeros_like(labels)
+        return Line(*(part[k] for part in self._lines()))
+
+    def _lines(self) -> Line:
         """Return each class's intercept, slopes, and the scale of its t distribution."""
         line, variance = regression(self.covariances)
         line = np.broadcast_to(line, self.means.shape)
         scale = np.broadcast_to(np.sqrt(variance), len(self.means))
-        return (line * self.means).sum(axis=1), -line[:, :-1], scale
-
-    def lines_of(self, rows: EncodedRows, labels: Array) -> tuple[Array, Array, Array]:
-        """Return the same for each row."""
-        k = labels if self.by_class else np.zeros_like(labels)
-        intercept, slopes, scale = self.lines()
-        return intercept[k], slopes[k], scale[k]
+        return Line((line * self.means).sum(axis=1), -line[:, :-1], scale)
 
     def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
-        """Draw the child for rows that have its parents."""
         intercept, slopes, scale = self.lines_of(rows, labels)
         drawn = intercept + scale * rng.standard_t(_DOF, len(rows))
         for i, v in enumerate(self.parents):
@@ -533,7 +590,6 @@ class Student:
         return drawn
 
     def log_likelihood(self, rows: EncodedRows) -> Array:
-        """Return rows by classes; a missing child gives 0."""
         points = np.array([rows.values[v] for v in (*self.parents, self.child)])
         result = np.zeros((len(rows), len(self.means)))
         for missing, members in contexts(np.isnan(points)):

@@ -20,6 +20,7 @@ from bcopt.data.dataset import Dataset, Settings
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 from bcopt.graphs import class_families
 from bcopt.network import leave_one_out
+from bcopt.network.factor import Factor
 from bcopt.network.leave_one_out import (
     Candidate,
     Candidates,
@@ -41,7 +42,7 @@ from bcopt.network.local_factors import (
     is_complete,
     warped,
 )
-from bcopt.network.network import Factor, Network
+from bcopt.network.network import Network
 
 # Only the most influential families get local factors, which bounds the time to predict.
 _FAMILIES_WITH_BUMPS, _FAMILIES_WITH_VOTES = 32, 4

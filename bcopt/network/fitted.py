@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,14 +13,22 @@ import pandas as pd
 from scipy.special import softmax
 from sklearn.utils import check_random_state
 
+from bcopt import limits
 from bcopt.aliases import Array, Name
 from bcopt.arguments import require, whole_number
-from bcopt.data.columns import Categorical, Numeric, cuts_in_units, distinct_texts, labels_index
+from bcopt.data.columns import (
+    Categorical,
+    Numeric,
+    cuts_in_units,
+    distinct_texts,
+    labels_index,
+    states,
+)
 from bcopt.data.encoding import as_frame, encode, with_fitted_types
 from bcopt.data.table import EncodedRows
 from bcopt.network import inference
-from bcopt.network.densities import Continuous, Gaussian, Student
-from bcopt.network.inference import Joint, is_regression
+from bcopt.network.elimination import forget, with_class, without_class
+from bcopt.network.inference import Joint
 from bcopt.network.network import Fit, Network
 from bcopt.network.sampling import draw
 
@@ -88,7 +97,8 @@ class FittedNetwork:
     def table(self, node: Name) -> pd.DataFrame:
         """Return the probabilities of a node given its parents.
 
-        For a node whose factor is a density, this is its table on the bins, with a warning.
+        For a node whose factor is a density, this is its table on the bins, with a warning. A
+        category may see its numeric parents in finer bins than their columns have.
 
         Parameters
         ----------
@@ -136,8 +146,9 @@ class FittedNetwork:
         """Return the distribution of a node, or the joint one of several, given any others.
 
         The class, given labels and numbers, gets what `predict_proba` gives for such a row. Any
-        other answer is exact; where a density would have to be integrated out, the tables on the
-        model's bins give it instead, with a warning.
+        other answer is exact under tables and Gaussian regressions. Where another density would
+        have to be integrated out, or the bins of over four related numbers matter at once, the
+        tables on the model's bins give it instead, with a warning.
 
         Parameters
         ----------
@@ -231,7 +242,7 @@ class FittedNetwork:
                     return inference.posteriors(self._joint, asked, evidence)
                 name = self._nodes.names[v]
                 raise ValueError(f"A weighted network needs a number for {name!r}, and not a bin.")
-        return softmax(self._network.log_scores(inference.without_class(evidence)), axis=1)
+        return softmax(self._network.log_scores(without_class(evidence)), axis=1)
 
     def _evidence(self, given: dict[int, pd.Series], rows: int) -> EncodedRows:
         """Encode the columns of some nodes. The others are unobserved."""
@@ -244,11 +255,9 @@ class FittedNetwork:
                 for state in frame[v].dropna().unique().tolist():
                     inference.category_code(column, state)
         is_whole_row = given.keys() >= cells.keys()
-        evidence = inference.with_class(
-            fit.encode(frame) if is_whole_row else encode(fit.columns, frame)
-        )
+        evidence = with_class(fit.encode(frame) if is_whole_row else encode(fit.columns, frame))
         for v in cells.keys() - given.keys():
-            inference.forget(evidence, v)
+            forget(evidence, v)
         if (labels := given.get(len(fit.columns))) is not None:
             places, distinct = pd.factorize(labels, use_na_sentinel=False)
             codes = [inference.class_code(fit, label) for label in distinct.tolist()]
@@ -401,30 +410,48 @@ def _combinations(levels: list[pd.Index]) -> pd.MultiIndex:
 
 
 def table_frame(joint: Joint, v: int) -> pd.DataFrame:
-    joint.check_writable([v], "`table`")
-    levels = [labels_index(joint.states(u), joint.nodes.names[u]) for u in joint.table_parents(v)]
+    factor, names = joint.factors.get(v), joint.nodes.names
+    if factor and factor.numbers and not factor.is_density:  # it has bins of its own
+        parents = sorted(factor.parents)
+        columns = [joint.columns[u] for u in parents]
+        finer = [
+            replace(c, cuts=factor.cuts_of(u))
+            if u in factor.numbers and isinstance(c, Numeric)
+            else c
+            for u, c in zip(parents, columns, strict=True)
+        ]
+        shape = [*(column.size for column in finer), joint.sizes[v]]
+        limits.check(
+            math.prod(shape), inference.MOST_PROBABILITIES, "probabilities", "Use `query`."
+        )
+        codes = dict(zip([*parents, v], np.indices(shape, sparse=True), strict=True))
+        inside = {u: np.append(factor.cuts_of(u), np.inf)[codes[u]] for u in factor.numbers}
+        values = np.exp(factor.tabulate(codes, inside, np.zeros((), dtype=int)))
+        levels = [labels_index(states(column), column.name) for column in finer]
+    else:
+        joint.check_writable([v], "`table`")
+        levels = [labels_index(joint.states(u), names[u]) for u in joint.table_parents(v)]
+        values = joint.full_table(v)
     index = _combinations(levels) if len(levels) > 1 else next(iter(levels), None)
-    values = joint.full_table(v).reshape(-1, joint.sizes[v])
-    return pd.DataFrame(values, index, labels_index(joint.states(v), joint.nodes.names[v]))
+    header = labels_index(joint.states(v), names[v])
+    return pd.DataFrame(values.reshape(-1, joint.sizes[v]), index, header)
 
 
 def regression_frame(joint: Joint, v: int) -> pd.DataFrame:
     factor, name = joint.factors.get(v), joint.nodes.names[v]
-    if not is_regression(factor):
-        kind = "a kernel density" if isinstance(factor, Continuous) else "a table"
+    if not (factor and factor.is_regression):
+        kind = "a kernel density" if v in joint.densities else "a table"
         raise ValueError(
             f"The factor of {name!r} is {kind}, and no regression. See `table`, or refit with "
             'density="student" or "gaussian" if the column is numeric.'
         )
-    assert isinstance(factor, Student | Continuous)
-    numeric = factor.numeric
-    discrete = [u for u in joint.parents(v, factor) if u not in numeric]
-    columns = [c for u in (*numeric, v) if isinstance(c := joint.columns[u], Numeric)]
+    discrete = [u for u in joint.parents(v, factor) if u not in factor.numbers]
+    columns = [c for u in factor.numbers if isinstance(c := joint.columns[u], Numeric)]
     contexts, rows = [], []
-    for codes, intercept, slopes, scale in _lines(factor):
+    for codes, line in factor.lines():
         known = [joint.states(u)[code] for u, code in zip(discrete, codes, strict=False)]
         contexts.append((*known, *[_ANY] * (len(discrete) - len(known))))
-        rows.append(_in_units(columns, intercept, slopes, scale))
+        rows.append(_in_units(columns, *line))
     names = [joint.nodes.names[u] for u in discrete]
     index = labels_index([context[0] for context in contexts], names[0]) if names else None
     if len(names) > 1:
@@ -433,19 +460,7 @@ def regression_frame(joint: Joint, v: int) -> pd.DataFrame:
     return pd.DataFrame(rows, index, labels_index(header))
 
 
-def _lines(factor: Student | Continuous) -> Iterator[tuple[tuple[int, ...], float, Array, float]]:
-    """Yield the codes of the discrete parents, an intercept, slopes and a scale."""
-    if isinstance(factor, Student):
-        for k, (intercept, slopes, scale) in enumerate(zip(*factor.lines(), strict=True)):
-            yield (k,), intercept, slopes, scale
-        return
-    for group in factor.groups:
-        for k, gaussian in enumerate(group.components):
-            if isinstance(gaussian, Gaussian):
-                yield (*[k] * factor.by_class, *group.codes), *gaussian.full_line()
-
-
-def _in_units(columns: list[Numeric], intercept: float, slopes: Array, scale: float) -> list[float]:
+def _in_units(columns: list[Numeric], intercept: Array, slopes: Array, scale: Array) -> list[Any]:
     """Undo the standardising of the parents and, last, the child."""
     *parents, child = columns
     slopes = slopes * child.scale / np.array([parent.scale for parent in parents])
@@ -487,7 +502,7 @@ def _shown(joint: Joint, v: int, names: list[str]) -> Shown:
     factor = joint.factors.get(v)
     parents = joint.parents(v, factor) if v in joint.densities else joint.table_parents(v)
     title = f"P({names[v]}{' | ' * bool(parents)}{', '.join(names[u] for u in parents)})"
-    if is_regression(factor):
+    if factor and factor.is_regression:
         frame = regression_frame(joint, v)
         if len(frame) <= _MOST_ROWS:
             return _as_text(f"{title}, a regression", frame, "{:.4g}")

@@ -11,14 +11,14 @@ from scipy.special import log_softmax
 
 from bcopt import limits, parent_sets
 from bcopt.aliases import Array, Name
-from bcopt.data.columns import Categorical, Column, Numeric
+from bcopt.data.columns import HUGE, Categorical, Column, huge_cell_error
 from bcopt.data.dataset import Dataset, Settings
 from bcopt.data.encoding import checked_sample_weight, class_positions, encode, encode_target
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 from bcopt.graphs import class_families
 from bcopt.network.densities import Continuous, FamilyRows, Student, distinct_rows
+from bcopt.network.factor import Factor
 from bcopt.network.network import (
-    Factor,
     Fit,
     Network,
     Tallies,
@@ -26,7 +26,7 @@ from bcopt.network.network import (
     count_family,
     fit_factor,
     fit_table,
-    log_likelihood,
+    in_finer_bins,
     log_prior,
 )
 from bcopt.network.tables import ProbabilityTable
@@ -74,6 +74,9 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
     fitted = settings.map(tabulated, nodes, "tables")
     tables = [diluted(factor) for factor in fitted if factor]
     densities = [factor for factor in settings.map(density, numeric, "densities") if factor]
+    if numeric and table.target is None:
+        finer = (in_finer_bins(counts.for_factor(v), settings, v, parents[v]) for v in nodes)
+        densities += filter(None, finer)
     may_grow = {v for v, column in enumerate(table.columns) if _may_grow(column)}
     reserves = [
         diluted(count_family(counts.for_factor(v), settings, v, own))
@@ -94,7 +97,7 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
 def _factors_and_stand_ins(
     tables: list[ProbabilityTable], densities: Sequence[Factor]
 ) -> tuple[list[Factor], list[ProbabilityTable]]:
-    """A node's factor is its density if it has one, and its table then only stands in for it."""
+    """A factor that reads numbers takes the place of a node's table, which then only stands in."""
     numeric = {density.child for density in densities}
     factors = [*densities, *(table for table in tables if table.child not in numeric)]
     factors.sort(key=lambda factor: factor.child)
@@ -126,9 +129,10 @@ def updated(fit: Fit, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Fit:
     frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
     columns, recodings = _widened(fit.columns, frame, labels, weights, rule.missing)
     rows = encode(columns, frame)
-    for v, column in enumerate(columns):
-        if isinstance(column, Numeric):
-            rows.values[v] = column.clip_outliers(rows.values[v])
+    for v in {table.child for network in fit.networks for table in network.stand_ins}:
+        if (is_huge := np.abs(rows.values[v]) > HUGE).any():
+            row = int(is_huge.argmax())
+            raise huge_cell_error("A regression", columns[v].name, row, frame.iloc[row, v])
     table = EncodedTable(columns, fit.target, fit.classes, rows, labels, weights)
     update = _Update(table, recodings, rule)
     networks = [update.network(network) for network in fit.networks]
@@ -171,8 +175,7 @@ class _Update:
         assert old.tallies is not None
         reserves = [self._added(table) for table in old.tallies.reserves]
         reserved = {table.child for table in reserves}
-        tables = [f for f in (*old.factors, *old.stand_ins) if isinstance(f, ProbabilityTable)]
-        tables = [self._added(table) for table in tables if table.child not in reserved]
+        tables = [self._added(table) for table in old.tables if table.child not in reserved]
         tables += [table for reserve in reserves if (table := self._telling(reserve))]
         tables = [t.tuned(self._unit, self._rule.tunes_separately) for t in tables]
 
@@ -209,12 +212,9 @@ class _Update:
 
     def _density(self, old: Student | Continuous) -> Student | Continuous:
         assert old.condensed is not None
-        categorical = old.categorical if isinstance(old, Continuous) else ()
-        numeric = [v for v in (*old.parents, old.child) if v not in categorical]
-        earlier = replace(old.condensed, codes=self.recoded(old.condensed.codes, categorical))
-        later = FamilyRows.of(self._table, numeric, categorical, old.by_class)
-        rows = earlier.joined(later)
-        return old.refitted(rows, self._unit) if isinstance(old, Student) else old.refitted(rows)
+        earlier = replace(old.condensed, codes=self.recoded(old.condensed.codes, old.categorical))
+        later = FamilyRows.of(self._table, old.numbers, old.categorical, old.by_class)
+        return old.refitted(earlier.joined(later), self._unit)
 
 
 # Cross-validation of structures
@@ -260,7 +260,7 @@ class CrossValidation:
             self._factors[family] = [fit(fold.train) for fold in self._folds]
         for k, (_, test) in enumerate(self._folds):
             if factor := self._factors[family][k]:
-                self._scores[k] += sign * log_likelihood(factor, test.rows)
+                self._scores[k] += sign * factor.log_likelihood(test.rows)
                 if factor.child == len(test.columns):  # the class's table replaces its prior
                     self._scores[k] -= sign * self._priors[k]
 
@@ -354,10 +354,10 @@ def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[C
     scores = np.tile(prior, (len(candidates), len(test), 1))
     for child, parents in class_families(adjacency):
         table = fit_table(train, settings, child, parents)
-        p = np.exp(log_likelihood(table, test.rows)) if table else None
+        p = np.exp(table.log_likelihood(test.rows)) if table else None
         regression: Array | float = 0
         if child in train.table.continuous and (line := fit_factor(train, student, child, parents)):
-            regression = log_likelihood(line, test.rows)
+            regression = line.log_likelihood(test.rows)
         for own, choice in zip(scores, candidates, strict=True):
             if child in choice.densities(train.table):
                 own += regression
@@ -408,7 +408,7 @@ def family_leads(
     def margin(child: int, parents: tuple[int, ...]) -> Array:
         if (factor := fit_factor(counts, settings, child, parents)) is None:
             return np.zeros(rivals.shape)
-        logs = log_likelihood(factor, cases.rows)
+        logs = factor.log_likelihood(cases.rows)
         ratios = np.take_along_axis(logs, own, 1) - np.take_along_axis(logs, rivals, 1)
         return np.where(np.abs(ratios) < _SMALLEST, 0, ratios.clip(-_LARGEST, _LARGEST))
 

@@ -23,8 +23,9 @@ from bcopt.data.table import Counts, EncodedTable
 from bcopt.graphs import class_families
 from bcopt.network import densities
 from bcopt.network.densities import Moments, Student
+from bcopt.network.factor import Factor
 from bcopt.network.generative import splits
-from bcopt.network.network import Factor, fit_factor, log_likelihood, log_prior, strongest_first
+from bcopt.network.network import fit_factor, log_prior, strongest_first
 from bcopt.network.tables import ProbabilityTable
 
 # The rows that are scored
@@ -355,7 +356,7 @@ class Candidates:
         scores = np.zeros_like(self.sample.scored.truth)
         for train, test in self._folds:
             if len(test) and (factor := fit_candidate(train, settings, candidate)):
-                logs = log_likelihood(factor, table.rows.take(test))
+                logs = factor.log_likelihood(table.rows.take(test))
                 if candidate.child == len(table.columns):
                     logs = logs - log_prior(train.table.class_totals, settings.smoothing)
                 scores[:, test] = logs.clip(-_LARGEST_SCORE, _LARGEST_SCORE).T

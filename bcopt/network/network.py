@@ -5,11 +5,10 @@ value and no arcs. This file goes from one factor, through summing missing value
 a `Network`, and to the `Fit` that pools networks and predicts.
 """
 
-import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,17 +18,16 @@ from scipy.special import logsumexp, softmax
 
 from bcopt import graphs, limits
 from bcopt.aliases import Array, Name
-from bcopt.data.columns import UNOBSERVED, Categorical, Column
+from bcopt.data.columns import UNOBSERVED, Categorical, Column, binned
 from bcopt.data.dataset import Nodes, Settings
 from bcopt.data.encoding import WeightRule, encode
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
 from bcopt.network.densities import Continuous, Student, contexts
+from bcopt.network.elimination import Elimination, Product, with_class
+from bcopt.network.factor import Factor
 from bcopt.network.local_factors import LocalFactors
-from bcopt.network.tables import LEAST_SMOOTHING, ProbabilityTable
+from bcopt.network.tables import LEAST_SMOOTHING, ProbabilityTable, tables_among
 from bcopt.scores.information import conditional_information, corrected_information
-
-Factor: TypeAlias = ProbabilityTable | Continuous | Student
-
 
 # One factor
 
@@ -67,6 +65,29 @@ def fit_table(
     if not factor.hierarchical:
         return factor
     return factor.tuned(counts.times_entered, separately=settings.density == "auto")
+
+
+def in_finer_bins(
+    counts: Counts, settings: Settings, child: int, parents: Sequence[int]
+) -> ProbabilityTable | None:
+    """Fit a category's table on finer bins of its numeric parents, if they predict better."""
+    table = counts.table
+    if child in table.continuous or set(table.measured).isdisjoint(parents):
+        return None
+    from bcopt.scores.scorers import best_cuts
+
+    if not (cuts := best_cuts(counts, child, parents)):
+        return None
+    columns, codes = list(table.columns), table.rows.codes.copy()
+    for v, own in cuts.items():
+        columns[v], codes[v] = (
+            replace(table.numeric(v), cuts=own),
+            binned(table.rows.values[v], own),
+        )
+    finer = replace(table, columns=columns, rows=replace(table.rows, codes=codes))
+    factor = fit_table(Counts(finer, counts.whole, counts.units), settings, child, parents)
+    cuts = {v: own for v, own in cuts.items() if factor and v in factor.parents}
+    return replace(factor, cuts=cuts) if factor and cuts else None
 
 
 def count_family(
@@ -118,104 +139,10 @@ def log_prior(totals: Array, smoothing: str | float) -> Array:
 
 def tells_classes_apart(factor: Factor, target: int) -> bool:
     """Whether a factor has the class in its family. If not, it is the same for every class."""
-    return factor.child == target or getattr(factor, "by_class", True)
+    return factor.child == target or factor.by_class
 
 
-def log_likelihood(factor: Factor, rows: EncodedRows) -> Array:
-    """Return rows by classes. A missing child gives 0, and a missing parent backs off."""
-    if not isinstance(factor, ProbabilityTable):
-        return factor.log_likelihood(rows)
-    is_class = factor.child == len(rows.codes)
-    codes = rows.codes[[*factor.parents, *([] if is_class else [factor.child])]]
-
-    def look_up(table: ProbabilityTable, columns: Array) -> Array:
-        if is_class:
-            classes = np.broadcast_to(
-                np.arange(table.sizes[-1]), (columns.shape[1], table.sizes[-1])
-            )
-            return table.log_probability([*columns[..., None], classes])[..., 0]
-        return table.log_probability(list(columns))
-
-    if codes.min(initial=0) >= 0:
-        return look_up(factor, codes)
-    result = np.zeros((len(rows), factor.sizes[-1] if is_class else factor.width))
-    for missing, members in contexts(codes < 0):
-        if is_class or not missing[-1]:
-            absent = [u for u, lacks in zip(factor.parents, missing, strict=False) if lacks]
-            present = codes[np.ix_(np.logical_not(missing), members)]
-            result[members] = look_up(factor.without(absent) if absent else factor, present)
-    return result
-
-
-# Summing out missing values, by variable elimination
-
-# Ascending nodes, and logs with an axis for each. Any further axes are carried along.
-Potential: TypeAlias = tuple[tuple[int, ...], Array]
-_CELLS_AT_ONCE = 2**21  # bounds the memory of one elimination
-
-
-def elimination_order(
-    scopes: Iterable[Mapping[int, int]], nodes: Collection[int], limit: int
-) -> tuple[list[int], int]:
-    """Take next the node that makes the smallest table, and return the largest one's cells.
-
-    A scope gives the size of each node of one potential, and `nodes` are those to eliminate. The
-    search stops once past `limit`.
-    """
-    size: dict[int, int] = {}
-    around: dict[int, set[int]] = defaultdict(set)
-    for scope in scopes:
-        size.update(scope)
-        for v in scope.keys() & nodes:
-            around[v].update(scope)
-    cells = {v: math.prod(size[u] for u in near) for v, near in around.items()}
-    order, largest = [], 1
-    while cells and largest <= limit:
-        v = min(cells, key=lambda u: (cells[u], u))
-        order.append(v)
-        largest, near = max(largest, cells.pop(v)), around.pop(v)
-        for u in near & cells.keys():
-            around[u] = (around[u] | near) - {v}
-            cells[u] = math.prod(size[w] for w in around[u])
-    return order, largest
-
-
-def eliminate(
-    potentials: list[Potential], order: list[int], products: list[Potential] | None = None
-) -> Array:
-    """Sum some nodes out of the product of the potentials, and return the logs of what is left.
-
-    `products`, if given, collects the table out of which each node was summed.
-    """
-    for v in order:
-        scope, product = _multiply([p for p in potentials if v in p[0]])
-        potentials = [p for p in potentials if v not in p[0]]
-        if products is not None:
-            products.append((scope, product))
-        axis = scope.index(v)
-        peak = np.max(product, axis=axis, keepdims=True)
-        peak[np.isneginf(peak)] = 0  # what is impossible stays so
-        with np.errstate(divide="ignore"):
-            summed = np.log(np.exp(product - peak).sum(axis=axis)) + peak.squeeze(axis)
-        potentials.append((tuple(u for u in scope if u != v), summed))
-    return _multiply(potentials)[1]
-
-
-def _multiply(potentials: list[Potential]) -> Potential:
-    scope = tuple(sorted({u for nodes, _ in potentials for u in nodes}))
-    product = sum(
-        np.expand_dims(logs, [i for i, u in enumerate(scope) if u not in nodes])
-        for nodes, logs in sorted(potentials, key=lambda p: p[1].size)
-    )
-    return scope, np.asarray(product)
-
-
-class _EliminationPlan(NamedTuple):
-    """The tables to multiply, the order of elimination, and the cells of the largest product."""
-
-    tables: list[ProbabilityTable]
-    order: list[int]
-    largest: int
+# Summing out missing values
 
 
 def sum_out(
@@ -240,42 +167,46 @@ def sum_out(
     counted = observed | hidden
     children = np.array([factor.child for factor in factors], dtype=int)
 
-    def plan(group: frozenset[int], joined: list[int], replacing: bool) -> _EliminationPlan | None:
+    evidence, sizes = with_class(rows), [*(1 for _ in rows.codes), classes]
+    for factor in tables_among(tabular):
+        for v, size in zip((*factor.parents, factor.child), factor.sizes, strict=True):
+            sizes[v] = size
+
+    def plan(
+        group: frozenset[int], joined: list[int], members: Array, replacing: bool
+    ) -> Elimination | None:
         """Plan the sum over `group`, if all the factors that it joins are small tables."""
         # Evidence reaches the class through a missing value only along a factor without the class.
-        indirect = any(not getattr(factors[i], "by_class", True) for i in joined)
+        indirect = any(not factors[i].by_class for i in joined)
         source = tabular if replacing and indirect else factors
-        tables = [table for i in joined if isinstance(table := source[i], ProbabilityTable)]
-        if len(tables) < len(joined) or not group <= {table.child for table in tables}:
+        tables = {source[i].child: source[i] for i in joined}
+        if any(table.numbers for table in tables.values()) or not group <= tables.keys():
             return None
-        sizes = [zip((*t.parents, t.child), t.sizes, strict=True) for t in tables]
-        scopes = [{v: size for v, size in family if v in group} for family in sizes]
-        order, largest = elimination_order(scopes, group, limits.SUMMED_CELLS)
-        return _EliminationPlan(tables, order, largest) if largest <= limits.SUMMED_CELLS else None
-
-    def summed(plan: _EliminationPlan, members: Array) -> Iterator[tuple[Array, Array]]:
-        pieces = math.ceil(len(members) * plan.largest * classes / _CELLS_AT_ONCE)
-        for part in np.array_split(members, min(pieces, len(members))):
-            codes, group = rows.codes[:, part], frozenset(plan.order)
-            potentials = [_potential(t, group, codes, counted[t.child, part]) for t in plan.tables]
-            yield part, np.broadcast_to(eliminate(potentials, plan.order), (len(part), classes))
+        bearing = np.zeros((target + 1, len(members)), dtype=bool)
+        bearing[list(tables)] = counted[np.ix_(children[joined], members)]
+        limit, product = limits.SUMMED_CELLS * classes, Product(tables, sizes)
+        found = Elimination(product, evidence.take(members), bearing, [target], limit=limit)
+        return found if found.largest <= limit else None
 
     families = arcs[:, children] | (np.arange(target + 1)[:, None] == children)
     for group, members in _groups(tabular, hidden, counted).items():
         touching = np.flatnonzero(families[list(group)].any(axis=0))
         needed = counted[np.ix_(children[touching], members)]
         joined = touching[needed.any(axis=1)].tolist()
-        batches = [(joined, members, plan(group, joined, replacing=False))]
+        batches = [(joined, members, plan(group, joined, members, replacing=False))]
         if batches[0][2] is None:
             # Some of the rows may need less, and no row's answer may depend on the others.
             patterns = [
                 (touching[np.array(mask, dtype=bool)].tolist(), own)
                 for mask, own in contexts(needed)
             ]
-            batches = [(own, members[at], plan(group, own, replacing=True)) for own, at in patterns]
+            batches = [
+                (own, members[at], plan(group, own, members[at], replacing=True))
+                for own, at in patterns
+            ]
         for joined, batch, found in batches:
-            for part, scores in summed(found, batch) if found else ():
-                yield joined, part, scores
+            if found:
+                yield joined, batch, found.log_joint()
 
 
 def _groups(
@@ -302,29 +233,14 @@ def _groups(
     return {group: np.array(members) for group, members in groups.items()}
 
 
-def _potential(
-    table: ProbabilityTable, group: frozenset[int], codes: Array, counted: Array
-) -> Potential:
-    family = (*table.parents, table.child)
-    free = tuple(sorted(group.intersection(family)))
-    columns = []
-    for v, size in zip(family, table.sizes, strict=True):
-        if v in free:
-            columns.append(np.arange(size).reshape(-1, *[1] * (len(free) - free.index(v) + 1)))
-        else:
-            columns.append(np.arange(size) if v == len(codes) else np.maximum(codes[v], 0)[:, None])
-    logs = table.log_probability(columns)
-    logs = logs[..., 0] if table.child == len(codes) else logs[..., 0, :]
-    return free, logs if counted.all() else np.where(counted[:, None], logs, 0)
-
-
 # One network
 
 
 class ScoreTerm(NamedTuple):
-    """Log-scores of some rows, and the attributes that they are credited to."""
+    """Log-scores of some rows, the attributes that `explain` credits, and all that are read."""
 
     owners: tuple[int, ...]
+    read: tuple[int, ...]
     rows: Array | slice
     values: Array
 
@@ -347,9 +263,21 @@ class Network:
     prior: Array
     factors: list[Factor]
     weights: Array | None = None
-    stand_ins: list[ProbabilityTable] = field(default_factory=list)  # each density, on its bins
+    stand_ins: list[ProbabilityTable] = field(
+        default_factory=list
+    )  # on the columns' bins, for each factor that reads a number
     tallies: Tallies | None = None
     local: LocalFactors | None = None  # only beside `weights`
+
+    @property
+    def tables(self) -> list[ProbabilityTable]:
+        """The tables on the columns' bins: factors, or else stand-ins."""
+        return [*tables_among(self.factors), *self.stand_ins]
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether its tables are a network file's, which list every value and may hold zeros."""
+        return any(not table.strength for table in self.tables)
 
     def log_scores(self, rows: EncodedRows, joint: bool = False) -> Array:
         """Return rows by classes: the log-posterior, up to a constant in each row.
@@ -357,15 +285,19 @@ class Network:
         With `joint` it is log P(x, class), in standard units.
         """
         result = np.tile(self.prior, (len(rows), 1))
-        for _, members, values in self.terms(rows, joint):
+        for _, _, members, values in self.terms(rows, joint):
             result[members] += values
         return result
 
-    def contributions(self, rows: EncodedRows, contrast: Array) -> Array:
-        """Split Σ contrast · log-score among the attributes and, last, the prior."""
+    def contributions(self, rows: EncodedRows, contrast: Array, with_parents: bool) -> Array:
+        """Split Σ contrast · log-score among the attributes and, last, the prior.
+
+        A term goes to its child, or `with_parents` in equal parts to all that it reads.
+        """
         result = np.zeros((len(rows), len(rows.codes) + 1))
         result[:, -1] = contrast @ self.prior
-        for owners, members, values in self.terms(rows):
+        for children, read, members, values in self.terms(rows):
+            owners = read if with_parents else children
             index = np.arange(len(rows))[members]
             observed = (rows.codes[list(owners)][:, index] >= 0).T
             shares = np.column_stack([observed, ~observed.any(axis=1)])
@@ -386,18 +318,22 @@ class Network:
             factors = [self.factors[i] for i in joined]
             has_class = any(factor.child == target for factor in factors)
             owners = {v for factor in factors for v in self._owners(factor, target)}
-            yield ScoreTerm(tuple(sorted(owners)), incomplete, values - has_class * self.prior)
+            read = owners.union(*(factor.parents for factor in factors))
+            yield ScoreTerm(
+                tuple(sorted(owners)), tuple(read), incomplete, values - has_class * self.prior
+            )
         for i, factor in enumerate(self.factors):
             if not pending[i].any() or not (joint or tells_classes_apart(factor, target)):
                 continue
             members = slice(None) if pending[i].all() else np.flatnonzero(pending[i])
-            values = log_likelihood(factor, rows.take(members))
+            values = factor.log_likelihood(rows.take(members))
             if factor.child == target:
                 values = values - self.prior
             weighted = values if self.weights is None else self.weights[i] * values
-            yield ScoreTerm(self._owners(factor, target), members, weighted)
+            own = self._owners(factor, target)
+            yield ScoreTerm(own, tuple({*own, *factor.parents}), members, weighted)
         for (child, columns), values in self.local.log_scores(rows) if self.local else ():
-            yield ScoreTerm(columns if child == target else (child,), slice(None), values)
+            yield ScoreTerm(columns if child == target else (child,), columns, slice(None), values)
 
     @staticmethod
     def _owners(factor: Factor, target: int) -> tuple[int, ...]:
@@ -497,7 +433,9 @@ class Fit:
                     scores[part] += network.class_weights * network.log_scores(piece)
         return scores
 
-    def contributions(self, rows: EncodedRows, contrast: Array) -> Array:
+    def contributions(
+        self, rows: EncodedRows, contrast: Array, with_parents: bool = False
+    ) -> Array:
         """Split Σ contrast · log-score among the attributes and, last, the prior.
 
         In a mixture each network counts by its posterior share, which leaves a remainder.
@@ -508,14 +446,15 @@ class Fit:
             if self.pooling == "mixture":
                 weights = list(softmax(logsumexp(self._joints(piece), 2, keepdims=True), axis=0))
             for network, weight in zip(self.networks, weights, strict=True):
-                shares[part] += network.contributions(piece, contrast[part] * weight)
+                shares[part] += network.contributions(piece, contrast[part] * weight, with_parents)
         return shares
 
     def importances(self) -> Array:
         """Return each attribute's share of the absolute contributions on some training rows."""
         if isinstance(sample := self.shares, EncodedTable):
             contrast = contrast_of(*rival_classes(self.log_scores(sample.rows)), len(self.classes))
-            sizes = sample.weights @ np.abs(self.contributions(sample.rows, contrast)[:, :-1])
+            shares = self.contributions(sample.rows, contrast, with_parents=True)
+            sizes = sample.weights @ np.abs(shares[:, :-1])
             return sizes / (sizes.sum() or 1)
         return sample
 

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from time import perf_counter
 from typing import Any
 
 import networkx as nx
@@ -24,27 +23,25 @@ from bcopt.data.counting import configurations
 from bcopt.data.dataset import KERNELS, Dataset, Settings
 from bcopt.data.numerals import EXACT_INTEGERS
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
-from bcopt.network.densities import Gaussian, mean_and_scatter
-from bcopt.network.generative import Choice, fit_network
-from bcopt.network.inference import (
+from bcopt.limits import clock
+from bcopt.network.densities import ROUNDING_VARIANCE, Gaussian
+from bcopt.network.elimination import (
     Elimination,
-    Joint,
-    QueryTooLargeError,
-    conditionals,
+    Product,
+    eliminations,
     forget,
-    is_regression,
-    lacks_only_regressors,
-    membership,
-    posteriors,
     with_ancestors,
     with_class,
     without_class,
 )
+from bcopt.network.generative import Choice, fit_network
+from bcopt.network.inference import Joint, QueryTooLargeError, posteriors
+from bcopt.network.normal import conditionals
 
 # New rows
 
-_CELLS_AT_ONCE = 2**20  # of rows by values by classes; bounds the memory
 _OUTER_WIDTH = 1.0  # standard deviations, for an outer bin whose values' extent is not known
+_ROUNDING_OF_ZERO = 1e-15  # of the centre, which standard units take away and add again
 _MARGIN = 1e-3  # of a bin's width: keeps a number off the cuts, which are shown rounded
 
 
@@ -75,16 +72,17 @@ def _draw_forward(joint: Joint, rows: EncodedRows, rng: np.random.Generator) -> 
     for v in _parents_first(joint):
         if not len(absent := np.flatnonzero(rows.codes[v] < 0)):
             continue
+        if v not in joint.exact.factors:
+            joint.require_table(v)
+        factor, own = joint.exact.factors[v], rows.take(absent) if len(absent) < len(rows) else rows
+        drawn = factor.draw(without_class(own), own.codes[-1], rng)
         if v not in rows.values:
-            rows.codes[v, absent] = _from_table(joint, v, rows.codes[:, absent], rng)
+            rows.codes[v, absent] = drawn
             continue
-        column, own = _numeric(joint, v), rows.take(absent) if len(absent) < len(rows) else rows
-        if v in joint.densities:
-            z = joint.densities[v].draw(without_class(own), own.codes[-1], rng)
-        else:
-            z = _within_bins(column, _from_table(joint, v, own.codes, rng), rng)
+        column = _numeric(joint, v)
+        z = drawn if factor.is_density else _within_bins(column, drawn, rng)
         numbers[v] = _possible_values(column, z)
-        rows.values[v][absent] = z = column.clip_outliers(column.standard(numbers[v]))
+        rows.values[v][absent] = z = column.standard(numbers[v])
         rows.codes[v, absent] = np.maximum(column.bin(z), 0)
     return numbers
 
@@ -100,20 +98,6 @@ def _numeric(joint: Joint, v: int) -> Numeric:
     column = joint.columns[v]
     assert isinstance(column, Numeric)
     return column
-
-
-def _from_table(joint: Joint, v: int, codes: Array, rng: np.random.Generator) -> Array:
-    joint.require_table(v)
-    size, parents = joint.sizes[v], joint.parents(v, joint.tables.get(v))
-    uniform: Array = rng.random(len(codes[v]))
-    drawn = np.empty(len(uniform), dtype=np.intp)
-    step = max(_CELLS_AT_ONCE // (size * joint.sizes[-1]), 1)
-    for first in range(0, len(drawn), step):
-        part = slice(first, first + step)
-        family = {u: codes[u, part, None] for u in parents} | {v: np.arange(size)[None]}
-        cumulative = np.exp(joint.log_probability(v, family)).cumsum(axis=1)
-        drawn[part] = (cumulative[:, :-1] < uniform[part, None]).sum(axis=1)
-    return drawn
 
 
 def _within_bins(column: Numeric, codes: Array, rng: np.random.Generator) -> Array:
@@ -147,10 +131,12 @@ def _edges(column: Numeric) -> Array:
 def _possible_values(column: Numeric, z: Array) -> Array:
     """Return the numbers in the column's units, each as the nearest level or integer, if any."""
     x = column.centre + column.scale * z
+    x[np.abs(x) < _ROUNDING_OF_ZERO * abs(column.centre)] = (
+        0  # or a least value of 0 turns negative
+    )
     if column.levels:
         levels = np.array(column.levels)
-        places = column.standard(levels).clip(*column.extent or (-np.inf, np.inf))
-        x = levels[np.abs(z[:, None] - places).argmin(axis=1)]
+        x = levels[np.abs(z[:, None] - column.standard(levels)).argmin(axis=1)]
     elif not column.scale and (column.extent is None or column.levels is not None):
         return np.full(len(z), np.nan)  # no value of it is known
     if column.integer and np.abs(x).max() < EXACT_INTEGERS:
@@ -193,39 +179,44 @@ class Gibbs:
 
     def sweep_on_bins(self, joint: Joint) -> None:
         """Draw numbers by their bins, and so together with the categories that they reveal."""
-        self._draw_codes(joint, _parents_first(joint), on_bins=True)
+        self._draw_codes(joint, joint.on_bins, _parents_first(joint))
 
     def sweep(self, joint: Joint) -> dict[int, Array]:
         """Draw every missing cell again. Return the numbers with less noise, but the same mean."""
-        if not joint.densities or not all(map(is_regression, joint.densities.values())):
+        if not _has_only_regressions(joint):
             self.sweep_on_bins(joint)
             return self.rows.values
         discrete = [v for v in _parents_first(joint) if v not in joint.densities]
         numbers = self._draw_numbers(joint)
-        self._draw_codes(joint, discrete, on_bins=False)
+        self._draw_codes(joint, joint.exact, discrete)
         return numbers
 
-    def _draw_codes(self, joint: Joint, nodes: list[int], on_bins: bool) -> None:
+    def climb(self, joint: Joint, allowed: dict[int, int]) -> None:
+        """Give each block of categories in turn its most probable values, among those `allowed`."""
+        nodes = [v for v in _parents_first(joint) if v in allowed and self.missing[v].any()]
+        for _, rows, plan in self._blocks(joint.exact, nodes, allowed) if nodes else ():
+            self.rows.codes[:, rows] = plan.most_probable()
+
+    def _draw_codes(self, joint: Joint, product: Product, nodes: list[int]) -> None:
         if not (nodes := [v for v in nodes if self.missing[v].any()]):
             return
         # Another cut each time, so that no two nodes are always drawn apart.
         nodes = np.roll(nodes, self._rng.integers(len(nodes))).tolist()
-        for block, rows, plan in self._blocks(joint, nodes, on_bins):
+        for block, rows, plan in self._blocks(product, nodes, {}):
             self.rows.codes[:, rows] = plan.draw(self._rng)
             for v in self.rows.values.keys() & block:
                 cells = self.missing[v]
-                within = (
-                    _normal_within_bins if is_regression(joint.factors.get(v)) else _within_bins
-                )
+                is_normal = joint.exact.factors[v].is_regression
+                within = _normal_within_bins if is_normal else _within_bins
                 drawn = within(_numeric(joint, v), self.rows.codes[v, cells], self._rng)
                 self.rows.values[v][cells] = drawn
 
     def _blocks(
-        self, joint: Joint, nodes: list[int], on_bins: bool
+        self, product: Product, nodes: list[int], maximised: dict[int, int]
     ) -> Iterator[tuple[list[int], Array, Elimination]]:
         """Halve the nodes until their tables are small. A plan sees what was drawn before it."""
         limit = int(np.clip(_SWEEP_CELLS // self.missing.size, _SMALLEST_BLOCK, _LARGEST_BLOCK))
-        members, pending = membership(joint, on_bins), [nodes]
+        members, pending = product.members, [nodes]
         while pending:
             block = pending.pop()
             rows = np.flatnonzero(self.missing[block].any(axis=0))
@@ -234,7 +225,7 @@ class Gibbs:
                 forget(evidence, v, self.missing[v, rows])
             bearing = self._counted[:, rows] & (members[block].sum(axis=0) > 0)[:, None]
             enough = limit if len(block) > 1 else limits.CATEGORIES + 1
-            plan = Elimination(joint, evidence, bearing, on_bins, limit=enough)
+            plan = Elimination(product, evidence, bearing, (), maximised, enough)
             if plan.largest <= enough:
                 yield block, rows, plan
             else:
@@ -243,9 +234,10 @@ class Gibbs:
     def _draw_numbers(self, joint: Joint) -> dict[int, Array]:
         rows, every = self.rows, np.arange(len(self.rows))
         proposed, means = rows.take(every), rows.take(every).values
-        for normal in conditionals(joint, rows, self.missing, self._counted):
+        nodes, regressions = list(joint.densities), list(joint.densities.values())
+        for normal in conditionals(regressions, rows, self.missing[nodes], self._counted[nodes]):
             white = self._rng.normal(size=(*normal.mean.shape, 1))
-            noise = np.linalg.solve(normal.root.swapaxes(1, 2), white)[..., 0]
+            noise = np.linalg.solve(normal.root, white)[..., 0]
             normal.fill(proposed.values, normal.mean + noise)
             normal.fill(means, normal.mean)
         for v in joint.densities:
@@ -253,10 +245,11 @@ class Gibbs:
             proposed.codes[v, cells] = _numeric(joint, v).bin(proposed.values[v][cells])
 
         log_ratio = np.zeros(len(rows))
-        for v, table in joint.tables.items():
-            if v not in joint.densities and joint.densities.keys() & table.parents:
+        for v, table in joint.factors.items():
+            if not table.is_density and joint.densities.keys() & table.parents:
                 new, old = (
-                    joint.log_probability(v, dict(enumerate(x.codes))) for x in (proposed, rows)
+                    table.tabulate(dict(enumerate(x.codes)), x.values, x.codes[-1])
+                    for x in (proposed, rows)
                 )
                 log_ratio += np.where(self._counted[v], new - old, 0)
         accepted = self._rng.exponential(size=len(rows)) >= -log_ratio
@@ -274,75 +267,98 @@ _SAMPLED_CELLS = 2**20  # at once; bounds the memory
 
 
 def best_guesses(joint: Joint, rows: EncodedRows, rng: np.random.Generator) -> EncodedRows:
-    """Fill each unobserved cell with its most probable category, or its expected number.
+    """Fill the categories with their most probable joint values, and each number with its mean.
 
-    That is exact for a row that lacks only nodes with tables, or only numbers that no table reads.
+    What elimination or a regression cannot give exactly comes from Gibbs sampling.
     """
     missing, guesses = rows.codes < 0, rows.take(np.arange(len(rows)))
     missing[[v for v, size in enumerate(joint.sizes) if size == 1 and v not in rows.values]] = False
     missing[[v for v in rows.values if not _numeric(joint, v).scale]] = False
     guesses.codes[(rows.codes < 0) & ~missing] = 0
-    known, pending = guesses.take(np.arange(len(rows))), missing.any(axis=0)
+    known, pending = guesses.take(np.arange(len(rows))), missing.copy()
+    _guess_categories(joint, known, guesses, pending)
+    _guess_numbers(joint, known, guesses, pending)
 
-    tabular = pending & ~missing[list(joint.densities)].any(axis=0)
-    with suppress(QueryTooLargeError):
-        for v in np.flatnonzero(missing[:, tabular].any(axis=1)).tolist():
-            own = np.flatnonzero(tabular & missing[v])
-            _choose(joint, guesses, v, own, posteriors(joint, [v], known.take(own)))
-        pending &= ~tabular
-
-    if joint.densities and all(map(is_regression, joint.densities.values())):
-        normal_rows = pending & lacks_only_regressors(joint, missing, np.ones_like(missing))
-        for normal in conditionals(joint, known, missing & normal_rows, np.ones_like(missing)):
-            normal.fill(guesses.values, normal.mean)
-        pending &= ~normal_rows
-
-    others, step = np.flatnonzero(pending), max(_SAMPLED_CELLS // (_CHAINS * len(missing)), 1)
+    others = np.flatnonzero(pending.any(axis=0))
+    step = max(_SAMPLED_CELLS // (_CHAINS * len(missing)), 1)
     for first in range(0, len(others), step):
-        _guess_by_sampling(joint, known, missing, others[first : first + step], guesses, rng)
+        part = others[first : first + step]
+        sampled = _guess_by_sampling(joint, known.take(part), missing[:, part], rng)
+        for v in np.flatnonzero(pending[:, part].any(axis=1)).tolist():
+            new, old = (x.values.get(v, x.codes[v]) for x in (sampled, guesses))
+            old[part] = np.where(pending[v, part], new, old[part])
+    for v, z in guesses.values.items():
+        z[missing[v]] = z[missing[v]].clip(*_numeric(joint, v).extent or (-np.inf, np.inf))
     return guesses
 
 
-def _guess_by_sampling(
-    joint: Joint,
-    known: EncodedRows,
-    missing: Array,
-    rows: Array,
-    guesses: EncodedRows,
-    rng: np.random.Generator,
+def _labelled(joint: Joint) -> dict[int, int]:
+    """Return each category's number of labels. Where being missing is a value, it is no guess."""
+    return {v: len(c.levels) for v, c in enumerate(joint.columns) if isinstance(c, Categorical)}
+
+
+def _has_only_regressions(joint: Joint) -> bool:
+    return bool(joint.densities) and all(f.is_regression for f in joint.densities.values())
+
+
+def _guess_categories(
+    joint: Joint, known: EncodedRows, guesses: EncodedRows, pending: Array
 ) -> None:
-    chains = np.tile(rows, _CHAINS)
-    gibbs, codes, values = Gibbs(known.take(chains), missing[:, chains], rng), [], []
+    """Maximise over the categories, with the numbers integrated out, where that is cheap."""
+    allowed = {v: count for v, count in _labelled(joint).items() if pending[v].any()}
+    wanted = known.codes >= 0
+    wanted[list(allowed)] = True
+    bearing = joint.exact.with_ancestors(wanted)
+    is_exact = joint.exact.can_integrate(known, bearing)
+    chosen = np.flatnonzero(pending[list(allowed)].any(axis=0) & is_exact)
+    for rows, plan in eliminations(
+        joint.exact, known.take(chosen), bearing[:, chosen], (), allowed
+    ):
+        if plan.largest <= limits.SUMMED_CELLS:
+            guesses.codes[:, chosen[rows]] = plan.most_probable()
+            pending[np.ix_(np.array([*allowed]), chosen[rows])] = False
+
+
+def _guess_numbers(joint: Joint, known: EncodedRows, guesses: EncodedRows, pending: Array) -> None:
+    """Take the exact means in rows that lack no density, or only numbers that no table reads."""
+    missing, densities = known.codes < 0, list(joint.densities)
+    is_tabular = ~missing[densities].any(axis=0)
+    with suppress(QueryTooLargeError):
+        for v in known.values:
+            if len(rows := np.flatnonzero(is_tabular & missing[v])):
+                column, edges = _numeric(joint, v), _edges(_numeric(joint, v))
+                places: Array = (edges[:-1] + edges[1:]) / 2
+                if column.levels and column.has_a_bin_per_level:
+                    places = column.standard(np.array(column.levels))
+                guesses.values[v][rows] = posteriors(joint, [v], known.take(rows)) @ places
+                pending[v, rows] = False
+    if _has_only_regressions(joint):
+        every = np.ones_like(missing)
+        is_normal = ~(missing & joint.exact.read_by_tables(every)).any(axis=0)
+        unknown = missing[densities] & is_normal
+        for normal in conditionals([*joint.densities.values()], known, unknown, every[densities]):
+            normal.fill(guesses.values, normal.mean)
+        pending[:, is_normal] = False
+
+
+def _guess_by_sampling(
+    joint: Joint, known: EncodedRows, missing: Array, rng: np.random.Generator
+) -> EncodedRows:
+    """Average the numbers over several chains. The categories climb from one chain's last draw."""
+    chains = np.tile(np.arange(len(known)), _CHAINS)
+    gibbs = Gibbs(known.take(chains), missing[:, chains], rng)
     gibbs.start(joint)
     gibbs.sweep_on_bins(joint)
+    means = {v: np.zeros(len(known)) for v in known.values}
     for sweep in range(_BURN_IN + _KEPT_SWEEPS):
         numbers = gibbs.sweep(joint)
-        if sweep >= _BURN_IN:
-            codes.append(gibbs.rows.codes.copy())
-            values.append({v: z.copy() for v, z in numbers.items()})
-    for v in np.flatnonzero(missing[:, rows].any(axis=1)).tolist():
-        own = np.flatnonzero(missing[v, rows])
-        if v in known.values:
-            drawn = np.reshape([each[v] for each in values], (-1, len(rows)))
-            guesses.values[v][rows[own]] = drawn[:, own].mean(axis=0)
-        else:
-            drawn = np.reshape([each[v] for each in codes], (-1, len(rows)))
-            votes = np.zeros((len(own), joint.sizes[v]))
-            np.add.at(votes, (np.arange(len(own)), drawn[:, own]), 1)
-            _choose(joint, guesses, v, rows[own], votes)
-
-
-def _choose(joint: Joint, guesses: EncodedRows, v: int, rows: Array, shares: Array) -> None:
-    """Take the best guess from the probabilities of a node's codes."""
-    if isinstance(column := joint.columns[v], Categorical):
-        # Where being missing is a category, it is still no guess.
-        guesses.codes[v, rows] = shares[:, : len(column.levels)].argmax(axis=1)
-        return
-    edges = _edges(column)
-    places: Array = (edges[:-1] + edges[1:]) / 2
-    if column.levels and column.has_a_bin_per_level:
-        places = column.standard(np.array(column.levels))
-    guesses.values[v][rows] = shares @ places
+        for v, z in numbers.items() if sweep >= _BURN_IN else ():
+            means[v] += z.reshape(_CHAINS, -1).mean(axis=0) / _KEPT_SWEEPS
+    guesses = EncodedRows(gibbs.rows.codes[:, : len(known)].copy(), means)
+    for v, z in means.items():
+        guesses.codes[v] = np.maximum(_numeric(joint, v).bin(z), 0)
+    Gibbs(guesses, missing, rng).climb(joint, _labelled(joint))
+    return guesses
 
 
 def filled(
@@ -420,14 +436,14 @@ class Completion:
     def improve(self, adjacency: Array, steps: int = _STEPS, deadline: float = math.inf) -> None:
         """Fit a structure's factors and draw under them, in turn. The time may cut that short."""
         for step in range(steps if len(self._copied) else 0):
-            if step and perf_counter() > deadline:
+            if step and clock() > deadline:
                 return
             limits.announce(f"completing the missing cells, step {step + 1} of {steps}")
             # The first factors come from the rows that have the whole family, so that what was
             # drawn under another structure cannot vouch for this one's arcs.
             counts = self.counts(adjacency) if step else self._original
             joint = self._fitted(counts, adjacency)
-            if not step and joint.densities and joint.tables.keys() - joint.densities.keys():
+            if not step and joint.densities and joint.factors.keys() - joint.densities.keys():
                 self._gibbs.sweep_on_bins(joint)
                 for _ in range(_BURN_IN):
                     self._gibbs.sweep(joint)
@@ -523,14 +539,14 @@ def _p_values(
         numeric = [u for u in given if u in table.continuous]
         points = np.column_stack([table.rows.values[u][rows] for u in (*numeric, child)])
         places, count = strata([u for u in given if u not in numeric])
-        total = 0.0
-        for own in (places == k for k in range(count)):
-            # Too few rows for a regression are scored as standard normal.
-            if weights[own].sum() > 2 * points.shape[1]:
-                scatter = mean_and_scatter(points[own], weights[own])[1] / weights[own].sum()
-                total -= weights[own].sum() * np.log(
-                    Gaussian(points[0], scatter).full_line()[2] ** 2
-                )
+        total, order = 0.0, np.argsort(places, kind="stable")
+        for own in np.split(order, np.cumsum(np.bincount(places))[:-1]):
+            rows_in = weights[own].sum()
+            # Too few rows for a regression, or rows that it fits exactly, count as standard normal.
+            if rows_in > 2 * points.shape[1]:
+                variance = Gaussian.fit(points[own], weights[own]).variance
+                if variance > ROUNDING_VARIANCE:
+                    total -= rows_in * np.log(variance * (rows_in - 1) / rows_in)
         return total, count * (len(numeric) + 2)
 
     without = np.array([fitted([u for u in parents if u != tested]) for tested in parents])
@@ -581,7 +597,7 @@ def completed_for(
     A kernel density is its rows, and gets no drawn ones. Nor is there EM once the time is up.
     """
     is_kernel = choice.density in KERNELS and counts.table.continuous
-    if is_kernel or not counts.table.incomplete.any() or perf_counter() > deadline:
+    if is_kernel or not counts.table.incomplete.any() or clock() > deadline:
         return counts
     completion = Completion(counts, settings, regressions=choice.density != "discrete")
     completion.improve(adjacency, _FINAL_STEPS, deadline)

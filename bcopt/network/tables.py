@@ -1,8 +1,8 @@
 """Conditional probability tables that store only the cells seen."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,7 +10,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from bcopt.aliases import Array
+from bcopt.data.columns import binned
 from bcopt.data.counting import number, occupied_cells, totals
+from bcopt.data.table import EncodedRows
+from bcopt.network.densities import contexts
+from bcopt.network.factor import Factor
 
 LEAST_SMOOTHING = 1e-12  # stands in for 0, so that an unseen context has a distribution
 _STRENGTHS = 2.0 ** np.arange(-1, 9)
@@ -39,7 +43,7 @@ class _Level(NamedTuple):
 
 
 @dataclass(eq=False)
-class ProbabilityTable:
+class ProbabilityTable(Factor):
     """P(child | parents), for each class at once if the class is a parent.
 
     With hierarchical smoothing of strength m,
@@ -64,6 +68,15 @@ class ProbabilityTable:
     dilution: float = 0.0  # the share that comes from the mean over the classes
     fades: bool = True  # whether those two shares fall as the counts grow
     squares: Array | None = None  # each cell's sum of squared observations, unless all are 1
+    # The numeric parents that it sees in other bins than their columns', with the cuts of those.
+    cuts: dict[int, Array] = field(default_factory=dict)
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(self.cuts)
+
+    def cuts_of(self, parent: int) -> Array:
+        return self.cuts.get(parent, np.empty(0))
 
     @classmethod
     def fit(
@@ -127,7 +140,56 @@ class ProbabilityTable:
         kept = [i for i, v in enumerate(self.parents) if v not in dropped]
         parents, family = tuple(self.parents[i] for i in kept), [*kept, -1]
         sizes = tuple(self.sizes[i] for i in family)
-        return replace(self, parents=parents, sizes=sizes, cells=self.cells[family])
+        cuts = {v: own for v, own in self.cuts.items() if v in parents}
+        return replace(self, parents=parents, sizes=sizes, cells=self.cells[family], cuts=cuts)
+
+    def log_likelihood(self, rows: EncodedRows) -> Array:
+        is_class = self.child == len(rows.codes)
+        codes = rows.codes[[*self.parents, *([] if is_class else [self.child])]]
+        for v, cuts in self.cuts.items():
+            codes[self.parents.index(v)] = binned(rows.values[v], cuts)
+
+        def look_up(table: ProbabilityTable, columns: Array) -> Array:
+            if is_class:
+                shape = (columns.shape[1], table.sizes[-1])
+                classes = np.broadcast_to(np.arange(table.sizes[-1]), shape)
+                return table.log_probability([*columns[..., None], classes])[..., 0]
+            return table.log_probability(list(columns))
+
+        if codes.min(initial=0) >= 0:
+            return look_up(self, codes)
+        result = np.zeros((len(rows), self.sizes[-1] if is_class else self.width))
+        for missing, members in contexts(codes < 0):
+            if is_class or not missing[-1]:
+                absent = [u for u, lacks in zip(self.parents, missing, strict=False) if lacks]
+                present = codes[np.ix_(np.logical_not(missing), members)]
+                result[members] = look_up(self.without(absent) if absent else self, present)
+        return result
+
+    def tabulate(
+        self, codes: Mapping[int, Array], values: Mapping[int, Array], labels: Array
+    ) -> Array:
+        own = {v: np.maximum(binned(values[v], cuts), 0) for v, cuts in self.cuts.items()}
+        logs = self.log_probability([own.get(v, codes[v]) for v in (*self.parents, self.child)])
+        if not self.by_class:
+            return logs[..., 0]
+        # Every class was looked up at once, so pick the one that is asked for.
+        shape = np.broadcast_shapes(logs.shape[:-1], labels.shape)
+        logs, labels = np.broadcast_to(logs, (*shape, self.width)), np.broadcast_to(labels, shape)
+        return np.take_along_axis(logs, labels[..., None], axis=-1)[..., 0]
+
+    def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
+        uniform: Array = rng.random(len(labels))
+        drawn = np.empty(len(labels), dtype=np.intp)
+        step = max(_CELLS_AT_ONCE // (self.sizes[-1] * self.width), 1)
+        for first in range(0, len(drawn), step):
+            part = slice(first, first + step)
+            codes = {u: rows.codes[u, part, None] for u in self.parents}
+            codes[self.child] = np.arange(self.sizes[-1])[None]
+            values = {u: rows.values[u][part, None] for u in self.cuts}
+            cumulative = np.exp(self.tabulate(codes, values, labels[part, None])).cumsum(axis=1)
+            drawn[part] = (cumulative[:, :-1] < uniform[part, None]).sum(axis=1)
+        return drawn
 
     def log_probability(self, codes: Sequence[Array]) -> Array:
         """Look up the parents' and child's codes, which broadcast; classes are a last axis."""
@@ -275,6 +337,11 @@ class ProbabilityTable:
             return csr_array((counts, (groups, self.labels)), shape)
         places = groups * self.width + self.labels
         return np.bincount(places, counts, math.prod(shape)).reshape(shape)
+
+
+def tables_among(factors: Sequence[Factor]) -> list[ProbabilityTable]:
+    """Return the factors that are tables on the columns' own bins."""
+    return [f for f in factors if isinstance(f, ProbabilityTable) and not f.cuts]
 
 
 def _counted(

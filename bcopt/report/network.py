@@ -16,9 +16,8 @@ import pandas as pd
 from bcopt.aliases import Arc, Name
 from bcopt.arguments import require
 from bcopt.credible import NearOptimal
-from bcopt.graphs import markov_blanket
+from bcopt.graphs import graph_of, markov_blanket
 from bcopt.report.style import BLUE, GREY, INK, ORANGE, PLAIN, RED, caption, new_axes, short_number
-from bcopt.study.structures import structure_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -91,7 +90,7 @@ def plot_network(
         graph = _probable_arcs(network)
         show = network if show is None else show
     else:
-        graph = structure_of(network)
+        graph = graph_of(network)
         has_class = graph.graph.get("target") in (None, *graph)
         if not (has_class and nx.is_directed_acyclic_graph(_directed_part(graph))):
             raise ValueError(

@@ -26,7 +26,7 @@ from bcopt.arguments import unknown_name, whole_number
 from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
-from bcopt.network.densities import Kernel, distinct_rows
+from bcopt.network.densities import ROUNDING_VARIANCE, Gaussian, Kernel, distinct_rows
 from bcopt.scores.chi_square import ChiSquareTests
 from bcopt.scores.information import (
     class_information,
@@ -38,9 +38,10 @@ from bcopt.scores.information import (
 Measure: TypeAlias = Callable[[Dataset], Any]
 _USUAL_LEVEL = 0.05
 _JITTER = 1e-7  # standard deviations: far above rounding, and far below any real difference
+_SAME_VALUE = 1e-13  # standard deviations; closer values differ by rounding alone
 _INSIDE = 1e-14  # added to a radius, so that rounding keeps the farthest neighbour within it
 _LEAST_ROWS = 2  # a class needs more rows than this to show any dependence
-_LEAST_UNEXPLAINED = 1e-9  # of a variance; keeps the information of exact copies finite
+_CANCELLED = 1e-6  # where 1 − ρ² is less, the difference has lost too many digits
 _NO_VARIANCE = 1e-12  # of a column's squares; what is left below this is rounding
 _LEAST_SHUFFLES = 19  # enough for the usual level of 0.05
 _TIED_DIGITS = 10  # values that agree to so many digits differ by rounding alone
@@ -332,6 +333,7 @@ def _corrected(data: Dataset) -> Coefficients:
 
 def _on_bins(counts: Counts) -> Array:
     """Return the matrix with the pairs that are not numeric filled in."""
+    counts.table.require_regressions("A measure on numbers")
     n = len(counts.table.columns)
     if len(counts.table.rows.values) == n:
         return with_relevance(counts, np.zeros((n, n)))
@@ -418,7 +420,10 @@ def _jittered(x: Array) -> Array:
         return x
     ranks = np.unique(x, return_inverse=True)[1].astype("<i8")
     noise = np.random.default_rng(zlib.crc32(ranks.tobytes())).random(len(x))
-    return (x - seen.mean()) / seen.std(ddof=1) + _JITTER * noise
+    z = (x - seen.mean()) / seen.std(ddof=1)
+    # A far cell squeezes the others together, and the jitter must stay well inside their gaps.
+    gaps = np.diff(np.unique(z))
+    return z + min(_JITTER, gaps[gaps > _SAME_VALUE].min(initial=1) / 100) * noise
 
 
 class GaussianCMI(_BuiltInMeasure):
@@ -451,7 +456,13 @@ def _gaussian_information(points: Array, weights: Array) -> tuple[Array, Array]:
     variance, covariance = squares - sums * means, (x.T * weights) @ x - sums * means.T
     varies = (variance > _NO_VARIANCE * squares) & (rows > _LEAST_ROWS)
     explained = covariance**2 / np.where(varies & varies.T, variance * variance.T, np.inf)
-    return -0.5 * np.log(np.maximum(1 - explained, _LEAST_UNEXPLAINED)), rows
+    unexplained = 1 - explained
+    for u, v in np.argwhere(np.triu(unexplained < _CANCELLED, 1)).tolist():
+        both = seen[:, u] & seen[:, v]
+        pair = points[:, [u, v]][both]
+        line = Gaussian.fit(pair / pair.std(axis=0), weights[both])
+        unexplained[u, v] = line.variance / line.covariance[1, 1]
+    return -0.5 * np.log(np.maximum(unexplained, ROUNDING_VARIANCE)), rows
 
 
 class KernelCMI(_BuiltInMeasure):

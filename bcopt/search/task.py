@@ -7,16 +7,17 @@ the completed table.
 import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from time import perf_counter
 from typing import Any, TypeAlias, TypeVar
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
 from bcopt.aliases import Arc, Array
 from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset, IncompleteTableError, Nodes
-from bcopt.limits import Stopwatch, announce
+from bcopt.graphs import graph_of
+from bcopt.limits import Stopwatch, announce, clock
 from bcopt.milp.formulation import Formulation, no_objective, specification_of
 from bcopt.milp.model import Model, Specification, describe
 from bcopt.network.generative import CrossValidation, folds_of
@@ -36,7 +37,7 @@ from bcopt.solver.solve import Solve
 
 _FOR_A_CONFLICT = 1.0  # seconds that finding one may take, even if the time is up
 T = TypeVar("T")
-Structure: TypeAlias = Solution | nx.DiGraph | Iterable[Arc]
+Structure: TypeAlias = Solution | nx.DiGraph | pd.DataFrame | Iterable[Arc]
 _COMPLETED = (  # a caveat
     "missing cells were completed by structural EM: a proof covers one round's completed table, "
     "and the sequence of rounds is not proved"
@@ -68,7 +69,7 @@ class Task:
         self.solutions: list[Solution] = []
         self.start = None if start is None else _arcs_of(start)
         limit = math.inf if solver.time_limit is None else solver.time_limit
-        self._deadline = perf_counter() - spent + limit
+        self._deadline = clock() - spent + limit
         self._source, self._backend, self._verbose = source, backend_of(solver), verbose
         self._completed: Dataset | None = None  # by structural EM, which solves then see
         self._looks_for_a_budget = False  # whether the next solve is to raise AttributesMayDrop
@@ -87,7 +88,7 @@ class Task:
     @property
     def remaining(self) -> float:
         """The seconds that are left of the time limit."""
-        return self._deadline - perf_counter()
+        return self._deadline - clock()
 
     def solve(
         self,
@@ -233,7 +234,7 @@ class Task:
         plain = latest._replace(
             objectives=[no_objective], acyclicity="auto", start=None, margin=None
         )
-        self._deadline = max(self._deadline, perf_counter() + _FOR_A_CONFLICT)
+        self._deadline = max(self._deadline, clock() + _FOR_A_CONFLICT)
 
         def feasible(constraints: list[Any]) -> bool:
             nonlocal minimal
@@ -265,11 +266,7 @@ class Task:
 
 
 def _arcs_of(structure: Structure) -> list[Arc]:
-    if isinstance(structure, Solution):
-        return list(structure.arcs)
-    if isinstance(structure, nx.Graph) and not structure.is_directed():
-        raise TypeError("A structure needs directions. Give a networkx.DiGraph or a list of arcs.")
-    return list(structure.edges if isinstance(structure, nx.DiGraph) else structure)
+    return list(graph_of(structure).edges)
 
 
 def run(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:

@@ -8,7 +8,6 @@ import io
 import math
 import threading
 from collections.abc import Callable, Mapping
-from time import perf_counter
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import highspy
@@ -18,6 +17,7 @@ from pyomo.common.tee import capture_output
 from sklearn.base import BaseEstimator
 
 from bcopt.aliases import Array
+from bcopt.limits import clock
 from bcopt.milp.program import Constraints
 from bcopt.milp.to_pyomo import weighted_sum
 from bcopt.solver.solution import UNPROVED_CAUSES
@@ -483,7 +483,7 @@ class _PyomoSession:
             model.rows.add((float(lower[i]), body, float(upper[i])))
 
     def run(self, request: Request) -> Outcome:
-        solver, started = _create(self._settings.name), perf_counter()
+        solver, started = _create(self._settings.name), clock()
         with capture_output(log := io.StringIO()):
             if self._settings.name.endswith("_persistent"):
                 solver.set_instance(self._model)
@@ -496,14 +496,14 @@ class _PyomoSession:
             condition = "infeasible"
         unnamed = "solver_limit" if len(results.solution) else "failed"
         status = _PYOMO_STATUSES.get(condition, unnamed)
-        if status == "solver_limit" and perf_counter() - started >= request.seconds:
+        if status == "solver_limit" and clock() - started >= request.seconds:
             status = "time_limit"
         outcome = Outcome(status, iterations=np.nan, nodes=np.nan)
         if outcome.status in ("infeasible", "unbounded", "failed") or not len(results.solution):
             return outcome
         results.solver.status = "ok"  # or Pyomo refuses an incumbent that a limit left
-        if self._settings.name.endswith("_persistent"):
-            solver.load_vars()
+        if hasattr(solver, "set_instance") and not results.solution[0].variable:
+            solver.load_vars()  # a persistent interface may keep the values to itself
         else:
             self._model.solutions.load_from(results)
         problem = self._problem

@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
-from time import perf_counter
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.graphs import is_acyclic
+from bcopt.limits import clock
 from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Backend, Outcome, Request
 from bcopt.solver.journal import Stop
@@ -141,7 +141,7 @@ class Engine:
         if self.state.closed or (key := np.packbits(proposal.arcs).tobytes()) in self._tried:
             return
         self._tried.add(key)
-        deadline = perf_counter() + self.time_left() / 2  # the proof keeps the other half
+        deadline = clock() + self.time_left() / 2  # the proof keeps the other half
         self.journal.note(f"a start, on {proposal.title}")
         with self.journal.stopwatch.phase("starts"):
             status = self.complete(proposal, self.state.backend, deadline, "quick")
@@ -163,10 +163,10 @@ class Engine:
         relaxation = self.relaxation(_restricted(program, proposal), blocks, backend=backend)
 
         def solve() -> Outcome:
-            outcome = relaxation.solve(deadline - perf_counter())
+            outcome = relaxation.solve(deadline - clock())
             is_fractional = outcome.x is not None and as_structure(program, outcome.x) is None
             if is_fractional and state.is_promising(outcome.bound):
-                request = Request(deadline - perf_counter(), effort=effort)
+                request = Request(deadline - clock(), effort=effort)
                 integer = relaxation.run_integer(request, program.integer)
                 return integer._replace(bound=outcome.bound)
             return outcome if state.is_promising(outcome.bound) else outcome._replace(x=None)
@@ -174,7 +174,7 @@ class Engine:
         for outcome, accepted in islice(self.rounds(solve, relaxation.add_cuts), _RETRIES):
             if outcome.status == "interrupted":
                 raise Stop("interrupted")
-            if accepted is not None or perf_counter() > deadline:
+            if accepted is not None or clock() > deadline:
                 break
         return outcome.status
 

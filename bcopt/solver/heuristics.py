@@ -6,13 +6,13 @@ the model's own constraints there, so a start respects whatever the user has ask
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from time import perf_counter
 
 import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.graphs import strong_components
+from bcopt.limits import clock
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE
 from bcopt.solver.engine import Engine, Proposal
@@ -145,7 +145,7 @@ class InsertionSearch:
         place = np.append(np.argsort(order), NONE)  # the last is for padding
         late = self._late_parents(place, slice(None))
         worth, unmoved, v = float(self._best(late == 0).sum()), 0, 0
-        while unmoved < self._nodes and perf_counter() < deadline:
+        while unmoved < self._nodes and clock() < deadline:
             totals = self._totals_by_place(v, place, late)
             target, unmoved = int(totals.argmax()), unmoved + 1
             if totals[target] > worth + _IMPROVEMENT:

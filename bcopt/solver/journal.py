@@ -1,11 +1,10 @@
 """The log and the tallies of one solve."""
 
 from collections import Counter
-from time import perf_counter
 
 import numpy as np
 
-from bcopt.limits import Stopwatch, announce
+from bcopt.limits import Stopwatch, announce, clock
 from bcopt.solver.backends import Outcome
 from bcopt.solver.solution import STATISTICS
 
@@ -25,7 +24,7 @@ class Journal:
         self.rounds: list[tuple[int, str, float, float, float, int]] = []
         self.cuts = Counter[str]()  # the constraints added during the solve, by kind
         self.iterations = self.nodes = self.states = 0.0
-        self._started, self._verbose = perf_counter(), verbose
+        self._started, self._verbose = clock(), verbose
         self._text: list[str] = []
         self._incumbent, self._bound = np.nan, np.inf
         self._round: str | None = None  # the kind of the one under way
@@ -33,7 +32,7 @@ class Journal:
 
     @property
     def seconds(self) -> float:
-        return perf_counter() - self._started
+        return clock() - self._started
 
     @property
     def log(self) -> str:

@@ -7,13 +7,13 @@ returns is one for all the columns. A cut is dropped once it has long been slack
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from bcopt.aliases import Array
+from bcopt.limits import clock
 from bcopt.milp.facts import activity_range
 from bcopt.milp.program import NO_CONSTRAINTS, ZERO, Constraints, Program, padded
 from bcopt.parent_sets import NONE
@@ -331,13 +331,13 @@ class Relaxation(Subproblem):
         self._take_generated()
         if not self.backend.warm or self.infeasible or not len(self.columns):
             return self.run_once(Request(seconds))
-        deadline, self.duals = perf_counter() + seconds, None
+        deadline, self.duals = clock() + seconds, None
         self._drop_stale()
         self._session = self._session or self.backend.open(
             self.problem(self.columns), self.journal.write
         )
         while True:
-            request = Request(deadline - perf_counter(), quiet=quiet)
+            request = Request(deadline - clock(), quiet=quiet)
             outcome = self.journal.count(self._session.run(request))
             if outcome.status == "optimal":
                 if self._is_complete(outcome):
@@ -345,7 +345,7 @@ class Relaxation(Subproblem):
                     return outcome._replace(x=self.duals.x, bound=self.duals.bound)
             elif outcome.status != "infeasible" or not self._repair(outcome.row_duals):
                 return Outcome(outcome.status)
-            if perf_counter() > deadline:
+            if clock() > deadline:
                 return Outcome("time_limit")
             quiet = True  # the rounds of pricing would bury the log
 

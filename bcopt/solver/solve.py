@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
 
 from bcopt.aliases import Array
+from bcopt.limits import clock
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model, describe
 from bcopt.milp.program import Constraints, Objective, Program
@@ -246,7 +246,7 @@ def _last_resort(engine: Engine, suggestions: Sequence[Array]) -> None:
     """Look for any structure, for a few seconds past the limit."""
     stopwatch = engine.journal.stopwatch
     engine.journal.note("stopped with no structure, so looking for any")
-    stopwatch.deadline = perf_counter() + _LAST_RESORT
+    stopwatch.deadline = clock() + _LAST_RESORT
     with stopwatch.phase("starts"):
         for proposal in heuristics.last_resorts(engine, suggestions):
             engine.complete(proposal, engine.state.context.plain_highs, stopwatch.deadline, "first")

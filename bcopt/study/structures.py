@@ -20,8 +20,8 @@ from bcopt.constraints import Forbid
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts
 from bcopt.estimators.base import pass_on_interrupt
+from bcopt.graphs import graph_of
 from bcopt.milp.formulation import Formulation
-from bcopt.network.fitted import FittedNetwork
 from bcopt.search.task import Task, run
 from bcopt.solver.solution import InfeasibleError, Solution
 from bcopt.solving import checked_source, solve
@@ -37,8 +37,9 @@ def cpdag(graph: Any, interventions: Iterable[Collection[Name]] | None = None) -
 
     Parameters
     ----------
-    graph : BayesNetClassifier, Solution, networkx.DiGraph or list of arcs
-        The structure.
+    graph : structure
+        A fitted estimator or network, a Solution, a graph of networkx or pgmpy, a list or frame of
+        arcs, or an adjacency frame with the parents down the side.
     interventions : list of lists of nodes, optional
         For each experiment, the nodes that were set in it. Structures are then equivalent only if
         the experiments cannot tell them apart either.
@@ -133,8 +134,9 @@ def hamming_distance(
 
     Parameters
     ----------
-    first, second : BayesNetClassifier, Solution, networkx.DiGraph or list of arcs
-        The structures. A node that only one of them has is isolated in the other.
+    first, second : structures
+        As for `cpdag`, or essential graphs, whose undirected edges run both ways. A node that only
+        one of them has is isolated in the other.
     equivalence : bool, default=False
         Compare their essential graphs, from `cpdag`. Two structures that state the same
         independences are then at 0.
@@ -151,7 +153,8 @@ def hamming_distance(
     TypeError
         If either is none of these kinds.
     ValueError
-        If either has a cycle, or `interventions` are not lists of their nodes.
+        If either has a cycle, their nodes cannot be meant as the same, or `interventions` are not
+        lists of their nodes.
 
     References
     ----------
@@ -164,35 +167,50 @@ def hamming_distance(
     >>> hamming_distance(chain, fork), hamming_distance(chain, fork, equivalence=True)
     (1, 0)
     """
-    one, other = _acyclic(first), _acyclic(second)
-    if equivalence or interventions is not None:
-        experiments = _experiments(interventions, {*one, *other})
-        one, other = (cpdag(x, [targets & set(x) for targets in experiments]) for x in (one, other))
+    one, other = graph_of(first, undirected=True), graph_of(second, undirected=True)
+    _require_same_nodes(one, other)
+    experiments = _experiments(interventions, {*one, *other})
+
+    def compared(graph: nx.DiGraph) -> nx.DiGraph:
+        if _is_partly_directed(graph) or not (equivalence or interventions is not None):
+            return graph
+        return cpdag(graph, [targets & set(graph) for targets in experiments])
+
+    one, other = compared(one), compared(other)
     return len({frozenset(arc) for arc in set(one.edges) ^ set(other.edges)})
 
 
-def structure_of(structure: Any) -> nx.DiGraph:
-    """Return the graph of a classifier, a network, a solve or a list of arcs."""
-    if isinstance(structure, Solution | FittedNetwork):
-        return structure.graph
-    graph = getattr(structure, "graph_", structure)
-    if isinstance(graph, nx.DiGraph):
-        return graph
-    is_list = isinstance(graph, Collection) and not isinstance(graph, str | nx.Graph)
-    if is_list and all(isinstance(arc, tuple | list) and len(arc) == 2 for arc in graph):
-        return nx.DiGraph(list(map(tuple, graph)))
-    raise TypeError(
-        "A structure is a fitted BayesNetClassifier, one of its networks_, one of an ensemble's "
-        "estimators_, a Solution, a DiGraph or a list of arcs; "
-        f"this {type(structure).__name__} has no graph_."
-    )
-
-
 def _acyclic(structure: Any) -> nx.DiGraph:
-    graph = structure_of(structure)
+    graph = graph_of(structure)
     if not nx.is_directed_acyclic_graph(graph):
         raise ValueError(f"A structure must be acyclic, and this has {nx.find_cycle(graph)}.")
     return graph
+
+
+def _is_partly_directed(graph: nx.DiGraph) -> bool:
+    """Whether some edge runs both ways, as in an essential graph. The rest must be acyclic."""
+    arcs = [(u, v) for u, v in graph.edges if u == v or not graph.has_edge(v, u)]
+    return len(_acyclic(arcs).edges) < len(graph.edges)
+
+
+def _require_same_nodes(one: nx.DiGraph, other: nx.DiGraph) -> None:
+    """Refuse structures that spell a node differently, or that have no node in common."""
+
+    def spelling(node: Name) -> str:
+        return "".join(filter(str.isalnum, str(node))).casefold() or str(node)
+
+    own, others = ([v for v in x if v not in y] for x, y in ((one, other), (other, one)))
+    spelled = {spelling(v): v for v in others}
+    unmatched = [(v, spelled[spelling(v)]) for v in own if spelling(v) in spelled]
+    # Two lists of arcs may well be different parts of one network.
+    are_lists = all(x.graph.get("arcs_only") for x in (one, other))
+    if own and others and len(own) == len(one) and not are_lists:
+        unmatched.append((own[0], others[0]))
+    for first, second in unmatched:
+        raise ValueError(
+            f"The structures do not have the same nodes: one has {first!r}, and the other "
+            f"{second!r}. Rename them, as with networkx.relabel_nodes."
+        )
 
 
 def arc_frequencies(

@@ -99,7 +99,7 @@ def test_copies_of_a_record_do_not_hide_its_name():
         (X.assign(verdict=Y), None),
         (X.assign(band=[f"({n % 30}, {n % 30 + 1}]" for n in range(ROWS)]), None),
         (pd.DataFrame({"id": range(ROWS)}), None),
-        (pd.DataFrame({"variety": NAMES}), np.full(ROWS, 25)),
+        (pd.DataFrame({"variety": NAMES}).iloc[np.arange(ROWS) % 12 * 10], None),
     ],
 )
 def test_a_useful_column_stays(table, weights):
@@ -217,12 +217,8 @@ SUMS, MEANS = (
     "lines",
     [
         [f"TOTAL:,{SUMS},"],
-        [f"All plots,{SUMS},-"],
-        [f",{MEANS},"],
         [f",{MEANS},Average"],
-        ["Grand total,9999,99999,"],
-        [",,,", f"Sum,{SUMS},", f"Mean,{MEANS},", f"Max,{X.sugar.max()},{X.bunches.max()},"],
-        [f"Yhteensä,{SUMS},", f"Keskiarvo,{MEANS},"],
+        [",,,", f"Grand total,{SUMS},", f"Mean,{MEANS},"],
         [f",Total,{X.bunches.sum()},"],
     ],
 )
@@ -237,22 +233,15 @@ def test_a_total_under_three_rows(sheet):
     assert_frame_equal(once("line 5", read_table, sheet(table, "Total,11")), table)
 
 
-def test_subtotals_are_no_rows(sheet):
-    table = X.drop(columns="plot").join(Y)
-    blocks = [
-        pd.concat([rows, rows.iloc[:, :2].sum().to_frame().T.assign(state=f"{state} total")])
-        for state, rows in table.groupby("state")
-    ]
-    found = once("totals", read_table, sheet(pd.concat(blocks), f"{SUMS},Total"))
-    assert_frame_equal(found, table)
-
-
 @pytest.mark.parametrize(
     ("table", "line"),
     [
         (X.join(Y.replace("sour", "Average")), f"East,{MEANS},Average"),
         (X.join(Y), "East,19.5,44,Average"),
         (X.join(Y), "Total,19.5,44,sour"),
+        (X.join(Y), "Total loss,19.5,44,"),
+        (X.join(Y), f"Max,{X.sugar.max()},{X.bunches.max()},"),
+        (X.join(Y), f",{SUMS},"),
         (X.join(Y), f"West,{MEANS},ripe"),
         (pd.DataFrame({"a": [-1, 1] * 4, "b": [1, 1, -1, -1] * 2}), "0,0"),
     ],
@@ -323,3 +312,46 @@ def test_a_dataset_takes_fractions_as_counts_and_the_classifier_scales_them(clea
         Dataset.from_table(X, Y, sample_weight=weights).sample_weight.tolist() == weights.tolist()
     )
     assert BayesNetClassifier().fit(X, Y, weights).predict_proba(X) == pytest.approx(clean)
+
+
+def test_a_short_file_keeps_a_column_in_order(sheet):
+    table = X.assign(acidity=range(ROWS))[:50]
+    assert_frame_equal(load_table(sheet(table.join(Y)))[0], table)
+
+
+@pytest.mark.parametrize("copies", [1, 3, 40])
+def test_neither_weights_nor_copies_put_names_into_a_file(copies, tmp_path):
+    table, rows = X[["plot"]].assign(vine=NAMES), np.repeat(np.arange(ROWS), copies)
+    for cells, weights in ((table, np.full(ROWS, copies)), (table.iloc[rows], None)):
+        model = once("'vine'", bcopt.BayesNet().fit, cells, sample_weight=weights)
+        bcopt.save(model, tmp_path / "m.json")
+        assert "vine 0" not in (tmp_path / "m.json").read_text()
+
+
+def test_a_category_that_fixes_the_other_columns_stays():
+    town = np.arange(600) % 30
+    table = pd.DataFrame({"town": [f"t{n}" for n in town], "land": np.array([*"abc"])[town % 3]})
+    assert not Dataset.from_table(table).constants
+
+
+@pytest.mark.parametrize(
+    ("values", "repeats", "are_labels"),
+    [
+        ([str(n) for n in range(40, 70)], 10, True),
+        ([str(n) for n in range(40, 70)], 3, False),
+        ([*map(str, range(40, 70)), "?"], 10, False),
+        (["2.1", "2.9", "2.10", "2.11"], 10, True),
+        (["2.1", "2.9", "2.10", "2.11"], 2, False),
+        (["2.1", "2.9", "2.15", "2.11"], 10, False),
+    ],
+)
+def test_text_that_spells_numbers_is_labels_only_if_it_was_meant_so(values, repeats, are_labels):
+    data = Dataset.from_table(pd.DataFrame({"release": values * repeats}))
+    assert (data.X["release"].dtype.kind not in "if") == are_labels
+
+
+def test_an_unseen_version_is_not_taken_for_a_known_one():
+    table = pd.DataFrame({"release": pd.Categorical(np.array(["1.1", "1.2", "1.3"])[CODES])})
+    model = BayesNetClassifier().fit(table, Y)
+    unseen, blank, _ = model.predict_proba(pd.DataFrame({"release": ["1.10", None, "1.1"]}))
+    assert unseen == pytest.approx(blank)

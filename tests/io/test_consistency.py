@@ -104,7 +104,7 @@ EDITS = [
     ("discrete", f"{NET}.class_weights.value.0", 0, "no weight in any"),
     ("discrete", f"{NET}.arcs", whole([[0, 5]]), "no acyclic graph"),
     ("discrete", f"{NET}.arcs", whole([[0, 1], [1, 0]]), "no acyclic graph"),
-    ("discrete", f"{NET}.log_prior", array([0.0]), "a prior"),
+    ("discrete", f"{NET}.log_prior", array([0.0]), "a prior or weight"),
     ("discrete", f"{NET}.factor_weights", array([1.0]), "factor weights"),
     ("discrete", f"{NET}.factor_weights", array([1e308] * 3), "no probabilities"),
     ("discrete", f"{NET}.tallies.class_totals.value.0", -1, "class totals"),
@@ -181,16 +181,18 @@ def test_a_broken_rule_is_named(name, place, change, message, tmp_path):
     owner = reduce(getitem, steps, document["model"]["fit"])
     owner[key] = change(owner[key]) if callable(change) else change
     (tmp_path / "model.json").write_text(json.dumps(document))
-    with pytest.raises(ValueError, match=f"is damaged: .*{message}"):
+    # A value of the wrong type or range is named by its key.
+    named = [step for step in place.split(".") if not step.isdigit() and step != "value"][-1]
+    with pytest.raises(ValueError, match=f"is damaged: (.*{message}|in fit.*{named})"):
         bcopt.load(tmp_path / "model.json")
 
 
 @pytest.mark.parametrize("name", ["auto", "discrete", "ensemble", "gaussian", "kde", "student"])
-@pytest.mark.parametrize("folder", ["version-1", "version-2"])
-def test_an_old_file_is_saved_as_version_3_and_predicts_the_same(folder, name, tmp_path):
+@pytest.mark.parametrize("folder", ["version-1", "version-2", "version-3"])
+def test_an_old_file_is_saved_in_the_newest_format_and_predicts_the_same(folder, name, tmp_path):
     expected = json.loads((FIXTURES / folder / "expected.json").read_bytes())
     bcopt.save(bcopt.load(FIXTURES / folder / f"{name}.json"), tmp_path / "model.json")
-    assert json.loads((tmp_path / "model.json").read_bytes())["version"] == 3
+    assert json.loads((tmp_path / "model.json").read_bytes())["version"] == 4
     rows = pd.DataFrame(expected["rows"], columns=expected["columns"])
     found = bcopt.load(tmp_path / "model.json").predict_proba(rows)
     np.testing.assert_allclose(found, expected["probabilities"][name], rtol=1e-9)

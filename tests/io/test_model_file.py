@@ -249,7 +249,10 @@ def test_stored_networks_without_a_class_answer_as_they_did():
         (lambda text: text.replace('"07"', '"08"'), "checksum"),
         (lambda text: text.replace("null", "NaN"), "holds NaN"),
         (lambda text: unsigned(text).replace('"MaxParents"', '"os.system"'), "not part of bcopt"),
-        (lambda text: unsigned(text).replace('"gap_code":-1', '"gap_code":"x"'), r"\[2\].gap_code"),
+        (
+            lambda text: unsigned(text).replace('"gap_code":-1', '"gap_code":"x"'),
+            r"columns.2.*gap_code",
+        ),
         (lambda text: unsigned(text).replace('"by_class":true', '"by_class":false'), "not fit"),
     ],
 )

@@ -99,8 +99,19 @@ def test_bad_evidence_is_named(read):
     ("old", "new", "message"),
     [
         (LAWN, " ", "empty"),
-        (LAWN, "a,b\n1,2\n", "no variable"),
-        (LAWN, "<BIF><NETWORK>", "cannot parse"),
+        (LAWN, "a,b\n1,2\n", "another format than BIF and XMLBIF"),
+        (LAWN, 'net\n{\n}\nnode rain\n{\n  states = ("a" "b");\n}', "another format"),
+        (LAWN, '<smile version="1.0"><nodes/></smile>', "another format"),
+        (LAWN, '<!DOCTYPE BIF [<!ENTITY a "b">]><BIF>&a;</BIF>', "never expanded"),
+        (
+            LAWN,
+            "".join(f"variable v{n} {{ type discrete [1] {{ a }}; }}" for n in range(1002)) + "{",
+            "Too many variables",
+        ),
+        ("(1, <5)", "(0, <5)", "'wet' gives some probabilities twice"),
+        ("[ 2 ] { 0", "[ 3 ] { 0", "'hose' declares 3 states"),
+        ("( far )", "( hose )", "'hose' has two tables"),
+        (LAWN, "<BIF><NETWORK>", "not well-formed"),
         ("0.6, 0.4;", "0.6, 0.5;", "'hose' must be 0 or more and sum to 1"),
         ("0.6, 0.4;", "1.4, -0.4;", "'hose' must be 0 or more"),
         ("0.6, 0.4;", "0.6, 0.4, 0.5, 0.5;", "'hose' has 4 probabilities"),
@@ -108,12 +119,13 @@ def test_bad_evidence_is_named(read):
         ("(1, <5)", "(2, <5)", "unknown state"),
         ("| hose,", "| house,", "'house', which is not declared"),
         ("near, never", "near, near", "states of 'far' must differ"),
-        ("1.0;\n}", "1.0;", "'wet' has no table"),
+        ("1.0;\n}", "1.0;", "'wet'.*cut short"),
         ("( hose ) {\n  table 0.6, 0.4;", "( hose | wet ) {\n  table 0.6, 0.6, 0.4, 0.4;", "cycle"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_malformed_file_is_refused_with_its_cause(read, old, new, message):
-    with pytest.raises(ValueError, match=f"lawn.bif is no valid.*{message}"):
+    with pytest.raises(ValueError, match=f"lawn.bif.*{message}"):
         read(LAWN.replace(old, new))
 
 
@@ -149,7 +161,7 @@ def test_rows_with_missing_cells_get_pgmpys_answers(name, shared, monkeypatch):
     X = X.mask(np.random.default_rng(0).random(X.shape) < 0.6)
     asked = [X.columns[5], X.columns[1]]
     together = net.query_rows(asked, X)
-    monkeypatch.setattr("bcopt.network.inference._WORTH_A_PLAN", 50)
+    monkeypatch.setattr("bcopt.network.elimination._WORTH_A_PLAN", 50)
     assert net.query_rows(asked, X).to_numpy() == pytest.approx(together.to_numpy())
     for i, row in X.drop(columns=asked).iterrows():
         expected = theirs.query(asked, row.dropna().to_dict(), show_progress=False)
@@ -181,3 +193,54 @@ def test_the_command_line_goes_from_a_table_without_a_class_to_completed_rows(
     run("export", "lawn.bif", "lawn.dot")
     assert (tmp_path / "lawn.dot").read_text().count("->") == 2
     run("fit", "rows.csv", "--no-target", "--cv", "3", code=2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("(1, >=5/day) 0.0, 1.0;", "default 0 1;"),
+        ("wet | hose, rain", '"wet" "hose" "rain"'),
+        ("{ 0, 1 };", '{ "0" "1" }; property "position = (1, 2); table 0.5;";'),
+        ("variable far", "/* variable\n x { */ variable // a comment\n far"),
+        (LAWN[LAWN.index("  (0, None)") : -1], "table 1 .4 .3 .2 .1 0 0 .6 .7 .8 .9 1e0;"),
+        ("\n", " "),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_each_way_of_writing_bif_gives_the_same_table(read, old, new):
+    pd.testing.assert_frame_equal(
+        read(LAWN.replace(old, new)).table("wet"), read(LAWN).table("wet")
+    )
+
+
+def test_a_state_between_commas_may_hold_spaces(read):
+    assert list(read(LAWN.replace("near, never", "next door, not at all")).table("far")) == [
+        "next door",
+        "not at all",
+    ]
+
+
+def test_xmlbif_is_read_in_its_declared_encoding_and_without_its_indentation(read):
+    text = """<?xml version="1.0" encoding="EUC-KR"?><!DOCTYPE BIF [<!ELEMENT BIF (NETWORK)*>]>
+    <BIF><NETWORK><VARIABLE><NAME> 비 </NAME><OUTCOME>
+    예</OUTCOME><OUTCOME>a &amp; b</OUTCOME></VARIABLE>
+    <DEFINITION><FOR>비</FOR><TABLE>0.25 0.75</TABLE></DEFINITION></NETWORK></BIF>"""
+    assert read(text.encode("euc-kr")).query("비").to_dict() == pytest.approx(
+        {"예": 0.25, "a & b": 0.75}
+    )
+
+
+@pytest.mark.parametrize("name", ["asia", "sachs", "alarm", "insurance", "andes"])
+def test_the_standard_networks_have_pgmpys_tables(shared, name):
+    from pgmpy.readwrite import BIFReader
+
+    (path,) = (shared / "networks").glob(f"{name}.bif*")
+    text = (
+        gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    ).decode()
+    ours, theirs = bcopt.read_network(path).to_pgmpy(), BIFReader(string=text).get_model()
+    for table in theirs.get_cpds():
+        own = ours.get_cpds(table.variable)
+        assert own.state_names == table.state_names
+        values = own.values.transpose([own.variables.index(v) for v in table.variables])
+        np.testing.assert_allclose(values, table.values, atol=1e-6)

@@ -76,3 +76,9 @@ def test_the_benchmark_files_have_their_published_sizes(shared, tmp_path):
         assert (len(scores), sum(map(len, scores.values()))) == (row.variables, row.kept_sets)
     write_scores(scores, tmp_path / "again.jkl")
     assert read_scores(tmp_path / "again.jkl") == scores
+
+
+def test_comments_are_skipped_and_a_name_may_start_as_one_does(tmp_path):
+    text = "# by hand\n2 # nodes\n#legs 1\n#a note\n-1.5 1 b # the best\n# 2\nb 1\n-4 1 #legs\n"
+    (tmp_path / "a.jkl").write_text(text)
+    assert read_scores(tmp_path / "a.jkl") == {"#legs": {("b",): -1.5}, "b": {("#legs",): -4}}

@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import tracemalloc
+import warnings
 import zipfile
 
 import numpy as np
@@ -286,3 +287,54 @@ def test_a_file_past_the_unpacked_size_is_refused_before_it_is_held(save, monkey
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 50e6
+
+
+def test_arities_are_recognised_above_missing_values(save):
+    table = read_table(save("A B\n2 3\n0 1\n* 2\n1 ?\n1 0\n"))
+    assert table.isna().sum().tolist() == [1, 1] and table.nunique().tolist() == [2, 3]
+
+
+def test_a_star_is_missing_unless_it_is_a_rating(save):
+    table = read_table(save("n,stars\n1.5,*\n*,**\n2.5,***\n"))
+    assert table.fillna(0).to_dict("list") == {"n": [1.5, 0, 2.5], "stars": ["*", "**", "***"]}
+
+
+@pytest.mark.parametrize("form", ["csv", "semicolons", "xlsx", "parquet", "arff"])
+def test_a_marker_that_is_a_number_matches_it_in_every_format(tmp_path, form):
+    table, path = pd.DataFrame({"a": [1.5, -99.0, 2.5], "b": [-99, 3, 4]}), tmp_path / f"t.{form}"
+    if form == "arff":
+        rows = table.to_csv(index=False, header=False)
+        path.write_text(f"@relation t\n@attribute a real\n@attribute b real\n@data\n{rows}")
+    elif form in ("xlsx", "parquet"):
+        getattr(table, "to_excel" if form == "xlsx" else "to_parquet")(path, index=False)
+    else:
+        table.to_csv(path, index=False, **{} if form == "csv" else {"sep": ";", "decimal": ","})
+    for marker in ("-99", "-99.0", -99):
+        assert read_table(path, gaps=[marker]).fillna(0).to_numpy().tolist() == [
+            [1.5, 0],
+            [0, 3],
+            [2.5, 4],
+        ]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_cells_that_the_csv_module_writes_come_back(save, seed):
+    rng = np.random.default_rng(seed)
+    pieces = ["a", "b c", ",", ";", '"', "\n", " ", "é", "\t"]
+    cells = [
+        [f"x{''.join(rng.choice(pieces, rng.integers(4)))}y" for _ in "uvw"] for _ in range(80)
+    ]
+    table, mark = pd.DataFrame(cells, columns=["u", "v\n(kg)", "w"]), ",;\t\x01"[seed % 4]
+    text = table.assign(n=range(80)).to_csv(index=False, sep=mark)
+    with warnings.catch_warnings(action="ignore"):  # of labels that look alike
+        assert (
+            read_table(save(text), delimiter=mark, header=1).iloc[:, :3].to_numpy().tolist()
+            == cells
+        )
+    with pytest.raises(ValueError, match=f"line {text.count(chr(10)) + 1} has 2 cells"):
+        read_table(save(f"{text}p{mark}q\n"), delimiter=mark, header=1)
+
+
+def test_a_number_may_end_in_a_line_break_and_a_cell_may_be_long(save):
+    table = read_table(save(f'n,t\n"1.5\n",{"g" * 200_000}\n2.5,h\n'))
+    assert (table["n"].tolist(), table["t"].str.len().tolist()) == ([1.5, 2.5], [200_000, 1])

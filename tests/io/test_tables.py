@@ -221,7 +221,7 @@ def test_arff(read):
 
 @pytest.mark.parametrize(
     ("suffix", "needs"),
-    [("arff", "arff"), ("xlsx", "openpyxl"), ("parquet", "pyarrow"), ("xls", "xlrd")],
+    [("arff", "arff"), ("xlsx", "openpyxl"), ("parquet", "pyarrow"), ("xls", "python_calamine")],
 )
 def test_a_file_in_another_format_than_its_name_is_refused(read, suffix, needs):
     pytest.importorskip(needs)
@@ -276,7 +276,7 @@ def test_a_stored_number_is_that_number_whatever_its_neighbours_hold(tmp_path):
 
 def test_a_legacy_workbook():
     """The file is synthetic, and was written by xlwt 1.3."""
-    pytest.importorskip("xlrd")
+    pytest.importorskip("python_calamine")
     table = read_table(Path(__file__).parents[1] / "fixtures" / "harvest.xls")
     assert table.fillna(-1).to_dict("list") == {
         "bin": ["03", "11"],
@@ -293,3 +293,34 @@ def test_parquet_keeps_a_named_index_and_large_integers(tmp_path):
     table.set_index("site").to_parquet(tmp_path / "t.parquet")
     assert_frame_equal(read_table(tmp_path / "t.parquet"), table)
     assert read_table(tmp_path / "t.parquet", categorical="all")["lot"][0] == str(2**60 + 1)
+
+
+def test_a_workbooks_hidden_sheet_errors_and_far_cells(tmp_path):
+    book, path = pytest.importorskip("openpyxl").Workbook(), tmp_path / "book.xlsx"
+    book.active.sheet_state, shown = "hidden", book.create_sheet("shown")
+    for row in [["k", "v"], ["p", 1.5], ["q", 2.5]]:
+        book["Sheet"].append(row[::-1])
+        shown.append(row)
+    book.active = 1
+    book.save(path)
+    assert (list(read_table(path)), list(read_table(path, sheet="Sheet"))) == (
+        ["k", "v"],
+        ["v", "k"],
+    )
+    shown.append(["r", "#DIV/0!"])
+    book.save(path)
+    with pytest.raises(ValueError, match="line 4, column 'v': '#DIV/0!'"):
+        read_table(path)
+    shown["XFD1048576"] = 1
+    book.save(path)
+    with pytest.raises(ValueError, match="limit"):
+        read_table(path)
+
+
+def test_parquet_keeps_categories_of_numbers_and_long_decimal_codes(tmp_path):
+    pytest.importorskip("pyarrow")
+    grade, codes = pd.Categorical([3, None, 1], ordered=True), [str(10**19 + n) for n in range(3)]
+    pd.DataFrame({"grade": grade, "code": map(Decimal, codes)}).to_parquet(tmp_path / "t.parquet")
+    table = read_table(tmp_path / "t.parquet")
+    assert (table["grade"].cat.categories.tolist(), table["grade"].cat.ordered) == ([1, 3], True)
+    assert table["code"].tolist() == codes

@@ -139,7 +139,7 @@ def test_bins_stand_in_for_a_density_with_a_warning(tmp_path):
     arcs = [("target", v) for v in IRIS[0]] + [("petal length (cm)", "petal width (cm)")]
     clf, binned = (fit(formulations.given(arcs), IRIS, density=d) for d in ("student", "discrete"))
     question = "petal length (cm)", {"petal width (cm)": 1.4}
-    with pytest.warns(UserWarning, match="integrate.*petal length"):
+    with pytest.warns(UserWarning, match="no exact answer.*petal length"):
         answer = clf.network_.query(*question)
     pd.testing.assert_series_equal(answer, binned.network_.query(*question))
     assert answer.idxmax() == "(2.45, 4.75]"
@@ -162,8 +162,9 @@ def test_a_regression_and_its_likelihood_are_in_the_columns_units():
         p += stats.norm.pdf(X.width, intercept + slope * X.length, scale) / 3
     expected = np.log(p) + stats.norm.logpdf(X.length, X.length.mean(), X.length.std())
     assert net.score_samples(X[["width", "length"]]) == pytest.approx(expected)
+    student = fit(formulations.given([*arcs, ("target", "length")]), (X, y), density="student")
     with pytest.warns(UserWarning, match="approximate"):
-        net.score_samples(X.assign(length=np.nan))
+        student.network_.score_samples(X.assign(length=np.nan))
 
 
 @pytest.mark.parametrize("arcs", SHAPES.values(), ids=SHAPES)

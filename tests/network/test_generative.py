@@ -11,7 +11,8 @@ from scipy import sparse
 from sklearn.datasets import load_iris
 from sklearn.metrics import log_loss, mutual_info_score
 
-from bcopt import Dataset, formulations, scores
+import bcopt
+from bcopt import BayesNetClassifier, Dataset, formulations, scores
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
 
@@ -62,7 +63,7 @@ def test_a_many_valued_parent_that_predicts_is_kept():
 
 
 @pytest.mark.parametrize("wild", [9.97e36, -1e308, 9999])
-@pytest.mark.parametrize("options", [{}, {"density": "gaussian"}, {"discretizer": "uniform"}])
+@pytest.mark.parametrize("options", [{}, {"weights": True}, {"density": "discrete"}])
 def test_a_wild_cell_does_not_erase_its_column(wild, options):
     X, y = IRIS[0].iloc[:, [3]], IRIS[1]
     spoiled = X.copy()
@@ -231,3 +232,69 @@ def test_long_measures_show_progress_off_standard_output(capsys, monkeypatch):
         scores.KnnCMI()(Dataset.from_table(*IRIS, verbose=verbose))
         out, err = capsys.readouterr()
         assert not out and ("pairs of numeric columns" in err) == verbose
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda X, y: BayesNetClassifier(density="student").fit(X, y),
+        lambda X, y: BayesNetClassifier().fit(IRIS[0], y).partial_fit(X, y),
+        lambda X, y: bcopt.BayesNet().fit(X),
+        lambda X, y: bcopt.scores.dependence(bcopt.Dataset.from_table(X), bcopt.scores.KnnCMI()),
+        lambda X, y: bcopt.scores.local_scores(bcopt.Dataset.from_table(X), "bge"),
+    ],
+)
+def test_whatever_needs_a_regression_refuses_a_huge_cell_by_name(use):
+    X = IRIS[0].copy()
+    X.iloc[70, 1] = 1e30
+    with pytest.raises(ValueError, match=r"'sepal width \(cm\)': row 70 holds 1e\+30"):
+        use(X, IRIS[1])
+
+
+@pytest.mark.parametrize("density", ["auto", "gaussian", "student", "kde"])
+def test_a_small_class_far_from_the_rest_is_found(density):
+    rng, y = np.random.default_rng(3), np.arange(800) % 80 == 0
+    X = pd.DataFrame({"amount": np.where(y, rng.normal(-9e6, 1e6, 800), rng.normal(20, 5, 800))})
+    assert BayesNetClassifier(density=density).fit(X, y).score(X, y) == 1
+
+
+def test_a_group_of_equal_values_leans_on_the_pooled_variance():
+    rng, shop = np.random.default_rng(0), np.repeat(["a", "b", "shut"], 45)
+    X = pd.DataFrame({"shop": shop, "sales": np.where(shop == "shut", 0, rng.normal(9, 2, 135))})
+    network = bcopt.BayesNet(bcopt.formulations.given([("shop", "sales")])).fit(X).network_
+    expected = (X["sales"].var() * 5 / (45 + 5)) ** 0.5
+    assert network.regression("sales").loc["shut", "scale"] == pytest.approx(expected)
+
+
+def test_a_child_that_nearly_copies_its_parent_keeps_its_own_spread():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"sent": rng.uniform(0, 1e9, 400)})
+    X["arrived"] = X["sent"] + rng.normal(50, 2, 400)
+    network = bcopt.BayesNet(bcopt.formulations.given([("sent", "arrived")])).fit(X).network_
+    expected = (X["arrived"] - X["sent"]).std()
+    assert network.regression("arrived")["scale"].item() == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_result_depends_on_whether_weights_are_whole(seed):
+    rng = np.random.default_rng(seed)
+    rows, y = 300, rng.integers(2, size=300)
+    X = pd.DataFrame({q: (y + rng.integers(2 + seed % 4, size=rows)) % 4 for q in "abc"})
+    X = X.astype("category").assign(**{"z": rng.normal(y).round(1)} if seed % 2 else {})
+    weights = [rng.integers(1, 7, rows), rng.lognormal(1, 1.5, rows).round() + 1][seed % 3 > 0]
+    whole, *nudged = (
+        BayesNetClassifier().fit(X, y, sample_weight=weights + nudge).predict_proba(X)
+        for nudge in (0, 1e-9, -1e-9, rng.uniform(-1e-9, 1e-9, rows))
+    )
+    assert np.abs(np.array(nudged) - whole).max() < 1e-5
+
+
+def test_a_parent_is_important_and_explanations_still_add_up():
+    X = pd.DataFrame(np.random.default_rng(1).integers(3, size=(900, 3)), columns=[*"uvw"])
+    model = BayesNetClassifier().fit(X, X["u"] == X["v"])
+    u, v, w = model.feature_importances_
+    assert min(u, v) > 0.3 > w
+    logs = model.predict_log_proba(X)
+    assert model.explain(X, True, False).sum(axis=1).tolist() == pytest.approx(
+        logs[:, 1] - logs[:, 0]
+    )

@@ -22,7 +22,6 @@ from bcopt.network.leave_one_out import (
     weigh,
 )
 from bcopt.network.local_factors import Scope
-from bcopt.network.network import log_likelihood
 
 IRIS = load_iris(return_X_y=True, as_frame=True)
 
@@ -44,7 +43,7 @@ def refitted(sample, candidate):
         weights = table.weights - sample.leaving * (np.arange(len(table)) == i)
         others = Counts(table.reweighted(np.flatnonzero(weights), weights[weights > 0]))
         factor = fit_candidate(others, sample.settings, candidate)
-        scores.append(log_likelihood(factor, table.rows.take([i])))
+        scores.append(factor.log_likelihood(table.rows.take([i])))
     return np.vstack(scores).T
 
 
@@ -66,7 +65,7 @@ def test_regressions_are_near_refitting(kind):
     candidate, table = Candidate(kind, 3, (0, 2)), sample.table
     own = table.labels, np.arange(len(table))
     exact = refitted(sample, candidate)[own]
-    inside = log_likelihood(fit_candidate(sample.counts, sample.settings, candidate), table.rows)
+    inside = fit_candidate(sample.counts, sample.settings, candidate).log_likelihood(table.rows)
     found = Candidates(sample).scores(candidate)[own]
     assert abs(np.mean(found - exact)) < 0.3 * np.mean(inside.T[own] - exact)
 

@@ -171,13 +171,13 @@ def negate(array):
 
 
 DAMAGES = {
-    "does not fit its family": lambda r: r["votes"][0].update(child=3),
-    "warps do not fit": lambda r: negate(r["warps"][0]["knots"]),
-    "do not fit the numeric columns": lambda r: r.update(warps=[]),
-    r"vote of column \d is inconsistent": lambda r: negate(r["votes"][0]["counts"]),
-    "vote of column": lambda r: r["votes"][0].update(ranks=[7]),
-    "bumps are inconsistent": lambda r: r["bumps"].update(sharpness=-1.0),
-    "the bumps are": lambda r: r["bumps"]["centres"].pop(),
+    "local factor": lambda r: r["votes"][0].update(child=3),
+    "knots.*rising": lambda r: negate(r["warps"][0]["knots"]),
+    "a local factor": lambda r: r.update(warps=[]),
+    "counts.*0 or more": lambda r: negate(r["votes"][0]["counts"]),
+    "local factor is": lambda r: r["votes"][0].update(ranks=[7]),
+    "sharpness": lambda r: r["bumps"].update(sharpness=-1.0),
+    "factor is inconsistent": lambda r: r["bumps"]["centres"].pop(),
 }
 
 

@@ -49,6 +49,16 @@ def test_a_chance_arc_is_not_drawn_under_even_where_only_an_equivalent_structure
     assert data._nodes.arcs(kept) == [("a", "c"), ("b", "c")]
 
 
+def test_structural_em_ends_without_the_arcs_that_chance_gave_its_first_round():
+    """Half the cells are missing, so draws under a chance arc would confirm it for ever."""
+    needless = 0
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        X = pd.DataFrame(rng.normal(size=(400, 6)).cumsum(axis=1), columns=[*"abcdef"])
+        needless += BayesNet().fit(X.mask(rng.random(X.shape) < 0.4)).graph_.size() - 5
+    assert needless <= 1
+
+
 @pytest.mark.parametrize("missing", ["ignore", "category"])
 def test_the_classifier_never_scores_the_mean_for_a_missing_number(missing):
     X = chain("numbers")
@@ -72,7 +82,7 @@ def test_factors_are_right_where_the_complete_rows_mislead(kind):
     X = chain(kind, rows=6000, share=0)[["b", "c"]]
     lost = np.random.default_rng(1).random(len(X)) < np.where(X["c"] > 0.5, 0.7, 0)
     H = X.assign(b=X["b"].mask(lost))
-    drawn = BayesNet(given(["bc"])).fit(H).sample(50_000, random_state=0)
+    drawn = BayesNet(given([("b", "c")])).fit(H).sample(50_000, random_state=0)
     assert abs(H["b"].mean() - X["b"].mean()) > 0.15
     assert drawn["b"].mean() == pytest.approx(X["b"].mean(), abs=0.03)
 
@@ -83,7 +93,7 @@ def test_blocks_too_large_to_draw_at_once_give_the_same_guesses(monkeypatch):
     H = X.dropna(subset="a")[:200].assign(d=0)
     exact = model.impute(H)
     monkeypatch.setattr(sampling, "_LARGEST_BLOCK", 2)
-    monkeypatch.setattr("bcopt.network.inference._MOST_CELLS", 1)
+    monkeypatch.setattr("bcopt.limits.SUMMED_CELLS", 1)
     is_clear = (H["a"] == H["c"]) | H["b"].notna() | H["c"].isna()
     assert (model.impute(H) == exact)[is_clear].mean(axis=None) > 0.99
 

@@ -132,7 +132,7 @@ def test_coverage_ends_at_the_plain_accuracy(odd_model, odd_table):
 @pytest.mark.parametrize(
     ("plot", "argument", "message"),
     [
-        (report.plot_network, BayesNetClassifier(), "a fitted BayesNetClassifier"),
+        (report.plot_network, BayesNetClassifier(), "a fitted estimator"),
         (report.plot_network, nx.DiGraph([(1, 2)], target=3), "hold the class"),
         (report.plot_coefficients, BayesNetClassifier(), "a fitted BayesNetClassifier"),
         (report.plot_progress, BayesNetClassifier(), "a fitted BayesNetClassifier"),

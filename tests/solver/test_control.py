@@ -9,15 +9,7 @@ from bcopt import Highs, UnprovedWarning, formulations, scores
 @pytest.fixture
 def wait(monkeypatch):
     now = [0.0]
-    for module in (
-        "limits",
-        "search.task",
-        "estimators.classifier",
-        "solver.engine",
-        "solver.solve",
-        "solver.relaxation",
-    ):
-        monkeypatch.setattr(f"bcopt.{module}.perf_counter", lambda: now[0])
+    monkeypatch.setattr("bcopt.limits.perf_counter", lambda: now[0])
 
     def wait(seconds):
         now[0] += seconds

@@ -3,9 +3,10 @@ from itertools import combinations, product
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 
-from bcopt import BayesNetClassifier, load_table
+from bcopt import BayesNetClassifier, graph_of, load_table
 from bcopt.study import cpdag, hamming_distance
 
 PAIRS = list(combinations(range(4), 2))
@@ -122,9 +123,44 @@ def test_a_classifier_and_its_solve_are_structures():
 
 def test_what_is_no_structure_is_refused():
     with pytest.raises(ValueError, match="acyclic"):
-        hamming_distance([("a", "b"), ("b", "a")], [])
+        hamming_distance([("a", "b"), ("b", "c"), ("c", "a")], [])
     with pytest.raises(ValueError, match="acyclic"):
         cpdag([(1, 2), (2, 3), (3, 1)])
-    for wrong in [BayesNetClassifier(), nx.Graph([(1, 2)]), "ab", ["ab"]]:
+    for wrong in [BayesNetClassifier(), "ab", ["ab"]]:
         with pytest.raises(TypeError, match="list of arcs"):
             hamming_distance(wrong, [])
+
+
+CHAIN = [("a", "b"), ("b", "c")]
+
+
+@pytest.mark.parametrize(
+    "structure",
+    [
+        nx.MultiDiGraph(CHAIN * 2),
+        iter(CHAIN),
+        np.array(CHAIN),
+        pd.DataFrame(CHAIN),
+        pd.DataFrame({"strength": 1, "Target": ["b", "c"], "Source": ["a", "b"]}),
+        nx.to_pandas_adjacency(nx.DiGraph(CHAIN)).iloc[::-1],
+        nx.to_pandas_adjacency(nx.DiGraph(CHAIN)).reset_index(drop=True).astype(bool),
+    ],
+    ids=lambda structure: type(structure).__name__,
+)
+def test_a_structure_may_come_in_any_usual_form(structure):
+    assert sorted(graph_of(structure).edges) == CHAIN
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_essential_graphs_and_pgmpys_are_compared():
+    base = pytest.importorskip("pgmpy.base")
+    for essential in (cpdag(base.DAG(CHAIN)), nx.Graph(CHAIN), base.DAG(CHAIN).to_pdag()):
+        assert hamming_distance(essential, CHAIN, equivalence=True) == 0
+        assert hamming_distance(essential, CHAIN) == 2
+
+
+@pytest.mark.parametrize("other", [[("a", "B")], [("a", "b "), ("d", "e")], nx.DiGraph([(0, 1)])])
+def test_nodes_that_cannot_be_meant_as_the_same_are_refused(other):
+    with pytest.raises(ValueError, match=r"one has '[ab]'"):
+        hamming_distance(CHAIN, other)
+    assert hamming_distance(CHAIN, [("d", "e")]) == 3

@@ -1,0 +1,375 @@
+"""Parent-set scores on counts: their formulas, and two ways to count a family's table.
+
+Notation: the child has r values, and its parents have q combinations of values, the *contexts*.
+n_jk rows have context j and the child's value k, and n_j = Σ_k n_jk. Only filled cells are listed.
+
+Consecutive parent sets mostly differ in their first member alone. So both ways of counting keep the
+rows parted by the other members, and only cross those parts with the first.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import xlogy
+
+from bcopt.aliases import Array
+from bcopt.compiled import compiled, count_bits, inner_loop
+from bcopt.parent_sets import NONE
+
+LIKELIHOOD, BDEU, K2, LEAVE_ONE_OUT = range(4)
+_WORD = 64  # rows in a word of bits
+_MOST_BIT_LEVELS = 32  # of a column whose rows are held as bits, which take 4 bytes a row at most
+_MOST_BIT_CELLS = 256  # in a family's table; past this, counting row by row is faster
+_REMEMBERED = 2**12  # values of the log-gamma function, which take longer than the counting
+
+
+class Columns(NamedTuple):
+    """A table as the loops read it. A last, constant column stands for the padding of a set."""
+
+    codes: Array  # columns by rows, with no value missing
+    sizes: Array
+    arities: Array  # the sizes, with the declared levels that no row has, as in bnlearn and pgmpy
+    weights: Array
+    bits: Array  # for each level of each column, a bit for each row; none if rows have weights
+    first_bits: Array  # for each column, the row of `bits` of its first level, or NONE
+    n_log_n: Array  # of each possible count; empty if rows have weights
+
+
+def columns_of(codes: Array, sizes: Array, arities: Array, weights: Array) -> Columns:
+    rows, is_weighted = len(weights), bool((weights != 1).any())
+    codes = np.vstack([codes, np.zeros(rows, dtype=np.int16)]).astype(np.int16, order="C")
+    sizes = np.append(sizes, 1).astype(np.int64)
+    levels = np.where((sizes > _MOST_BIT_LEVELS) | is_weighted, 0, sizes)
+    first_bits = np.where(levels, np.cumsum(levels) - levels, NONE)
+    bits = np.zeros((levels.sum(), -(-rows // _WORD) * 8), dtype=np.uint8)
+    for column, first, count in zip(codes, first_bits, levels, strict=True):
+        packed = np.packbits(column == np.arange(count, dtype=np.int16)[:, None], axis=1)
+        bits[first : first + count, : packed.shape[1]] = packed
+    counts = np.arange(0.0 if is_weighted else rows + 1.0)
+    return Columns(
+        codes,
+        sizes,
+        np.append(arities, 1.0),
+        np.array(weights, dtype=float),
+        bits.view(np.uint64),
+        first_bits,
+        xlogy(counts, counts),
+    )
+
+
+class Formula(NamedTuple):
+    """Which score to compute."""
+
+    kind: int
+    charge: float = 0.0  # for each free parameter: 1 for AIC, and log(rows) / 2 for BIC
+    ess: float = 1.0  # BDeu's equivalent sample size
+    rows_are_whole: bool = True  # whether no weight is under 1
+
+
+# The formulas
+
+
+@inner_loop
+def _score(
+    formula: Formula, cells: Array, contexts: Array, q: float, r: float, n_log_n: Array, memo: Array
+) -> float:
+    """Return a family's score from the counts n_jk of its `cells` and n_j of its `contexts`."""
+    if formula.kind == BDEU:  # Buntine (1991)
+        of_cells = _sum_log_rising(cells, formula.ess / (q * r), memo)
+        return of_cells - _sum_log_rising(contexts, formula.ess / q, memo)
+    if formula.kind == K2:  # Cooper and Herskovits (1992)
+        return _sum_log_rising(cells, 1.0, memo) - _sum_log_rising(contexts, r, memo)
+    if formula.kind == LEAVE_ONE_OUT:  # Σ n_jk log((n_jk − 1 + 1) / (n_j − 1 + r))
+        return _sum_n_log(cells, 0.0, n_log_n) - _sum_n_log(contexts, r - 1, n_log_n)
+    likelihood = _sum_n_log(cells, 0.0, n_log_n) - _sum_n_log(contexts, 0.0, n_log_n)
+    return likelihood - formula.charge * q * (r - 1)
+
+
+@inner_loop
+def _sum_n_log(counts: Array, added: float, n_log_n: Array) -> float:
+    """Return Σ n log(n + added)."""
+    total = 0.0
+    if len(n_log_n) and not added:
+        for n in counts:
+            total += n_log_n[int(n)]
+    else:
+        for n in counts:
+            total += n * math.log(n + added)
+    return total
+
+
+@inner_loop
+def _sum_log_rising(counts: Array, prior: float, memo: Array) -> float:
+    """Return Σ log Γ(n + prior) − log Γ(prior). A row of `memo` holds n, the prior and the term."""
+    total, offset = 0.0, int(math.log(prior) * _REMEMBERED)
+    for n in counts:
+        slot = (int(n) + offset) % _REMEMBERED
+        if memo[slot, 0] != n or memo[slot, 1] != prior:
+            memo[slot, 0], memo[slot, 1] = n, prior
+            memo[slot, 2] = math.lgamma(n + prior) - math.lgamma(prior)
+        total += memo[slot, 2]
+    return total
+
+
+@compiled
+def scores(columns: Columns, formula: Formula, child: int, sets: Array, floor: Array) -> Array:
+    """Score parent sets of one child. One that cannot pass its `floor` gets minus infinity.
+
+    A log-likelihood is at most 0, so AIC and BIC are at most minus their charge for parameters
+    (de Campos and Ji, JMLR 2011). Under BDeu, the first row to fall into a cell has a probability
+    of at most 1 / r, and more parents fill no fewer cells. So BDeu ≤ −(filled cells) · log r, which
+    is the bound f of Correia, Cussens and de Campos (AISTATS 2020). It needs weights of at least 1.
+    """
+    rows, depths, r = len(columns.weights), sets.shape[1] + 1, columns.arities[child]
+    parts, cells_as_bits = new_parts(columns, depths), _new_cell_bits(columns, depths)
+    cells, contexts = np.empty(rows + 1), np.empty(rows + 1)
+    memo = np.zeros((_REMEMBERED if formula.kind in (BDEU, K2) else 0, 3))
+    # A context in which the child has one value adds 0 to a likelihood, and so do all its parts.
+    skips_pure = formula.kind == LIKELIHOOD
+    cost_of_a_cell = math.log(r) if formula.kind == BDEU and formula.rows_are_whole else 0.0
+    path = np.empty(depths, dtype=np.int64)
+    result = np.empty(len(sets))
+    for i in range(len(sets)):
+        # The rows are parted by the columns of the `path`: the child, then the set from its end.
+        path[0], depth, crossed = child, 1, NONE
+        q, size, has_bits = 1.0, float(columns.sizes[child]), columns.first_bits[child] != NONE
+        for place in range(sets.shape[1] - 1, -1, -1):
+            parent = sets[i, place]
+            q *= columns.arities[parent]
+            if columns.sizes[parent] > 1:
+                if crossed != NONE:
+                    path[depth] = crossed
+                    depth += 1
+                crossed = parent
+                size *= columns.sizes[parent]
+                has_bits &= columns.first_bits[parent] != NONE
+
+        result[i] = -np.inf
+        if formula.charge > 0 and -formula.charge * q * (r - 1) <= floor[i]:
+            continue
+        by_bits = has_bits and size <= _MOST_BIT_CELLS
+        if by_bits:
+            filled = _part_bits(columns, cells_as_bits, path[:depth], skips_pure)
+        else:
+            filled = part_rows(columns, parts, path[:depth], skips_pure)
+        if cost_of_a_cell > 0 and -cost_of_a_cell * filled <= floor[i]:
+            continue
+        if by_bits:
+            jk, j = _cross_bits(columns, cells_as_bits, depth - 1, crossed, cells, contexts)
+        else:
+            jk, j = _cross_rows(columns, parts, depth - 1, crossed, cells, contexts)
+        result[i] = _score(formula, cells[:jk], contexts[:j], q, r, columns.n_log_n, memo)
+    return result
+
+
+# Counting row by row, which suits any table
+
+
+class Parts(NamedTuple):
+    """At each depth, the rows in order of context, and within a context in order of the child."""
+
+    path: Array  # the column by which each depth was parted, or NONE
+    rows: Array  # depths by places
+    starts: Array  # depths by contexts: each context's first place, and then the end
+    contexts: Array  # how many each depth has
+    filled: Array  # how many filled cells it has
+    in_cell: Array  # scratch, by level; all 0 between calls
+    in_context: Array
+    met: Array  # scratch: two lists of levels
+
+
+@compiled
+def new_parts(columns: Columns, depths: int) -> Parts:
+    rows, levels = len(columns.weights), 1
+    for size in columns.sizes:
+        levels = max(levels, size)
+    return Parts(
+        np.full(depths + 1, NONE),
+        np.empty((depths, rows), dtype=np.int32),
+        np.empty((depths, rows + 1), dtype=np.int32),
+        np.zeros(depths, dtype=np.int64),
+        np.zeros(depths, dtype=np.int64),
+        np.zeros(levels),
+        np.zeros(levels),
+        np.empty((2, levels), dtype=np.int32),
+    )
+
+
+@inner_loop
+def part_rows(columns: Columns, parts: Parts, path: Array, skips_pure: bool) -> int:
+    """Part the rows along a path, from where it leaves the last. Return the filled cells."""
+    child = columns.codes[path[0]]
+    for depth in range(len(path)):
+        if parts.path[depth] == path[depth]:
+            continue
+        parts.path[depth], parts.path[depth + 1] = path[depth], NONE
+        codes, rows, starts = columns.codes[path[depth]], parts.rows[depth], parts.starts[depth]
+        count, end = 0, 0
+        for j in range(parts.contexts[depth - 1] if depth else 1):
+            if depth:
+                members = parts.rows[
+                    depth - 1, parts.starts[depth - 1, j] : parts.starts[depth - 1, j + 1]
+                ]
+                if skips_pure and child[members[0]] == child[members[-1]]:
+                    continue
+            else:
+                members = parts.starts[0, :-1]  # as scratch, to list all the rows
+                for row in range(len(members)):
+                    members[row] = row
+            # A stable counting sort, in time that does not grow with the column's levels.
+            met, places = 0, parts.in_cell
+            for row in members:
+                if not places[codes[row]]:
+                    parts.met[0, met] = codes[row]
+                    met += 1
+                places[codes[row]] += 1
+            for level in parts.met[0, :met]:
+                if depth:
+                    starts[count] = end
+                    count += 1
+                places[level], end = end, end + int(places[level])
+            for row in members:
+                rows[int(places[codes[row]])] = row
+                places[codes[row]] += 1
+            for level in parts.met[0, :met]:
+                places[level] = 0
+        if not depth:
+            starts[0], count = 0, 1
+        starts[count], parts.contexts[depth], parts.filled[depth] = end, count, count
+        for j in range(count):
+            for place in range(starts[j] + 1, starts[j + 1]):
+                parts.filled[depth] += child[rows[place]] != child[rows[place - 1]]
+    return parts.filled[len(path) - 1]
+
+
+@inner_loop
+def _cross_rows(
+    columns: Columns, parts: Parts, depth: int, crossed: int, cells: Array, contexts: Array
+) -> tuple[int, int]:
+    """List the counts of the parts crossed with one more column, and return the lists' lengths."""
+    child, codes, rows = columns.codes[parts.path[0]], columns.codes[crossed], parts.rows[depth]
+    in_cell, in_context, jk, j = parts.in_cell, parts.in_context, 0, 0
+    for part in range(parts.contexts[depth]):
+        place, end, met_in_context = parts.starts[depth, part], parts.starts[depth, part + 1], 0
+        while place < end:
+            value, met = child[rows[place]], 0
+            while place < end and child[rows[place]] == value:
+                level = codes[rows[place]]
+                if not in_cell[level]:
+                    parts.met[0, met] = level
+                    met += 1
+                in_cell[level] += columns.weights[rows[place]]
+                place += 1
+            for level in parts.met[0, :met]:
+                if not in_context[level]:
+                    parts.met[1, met_in_context] = level
+                    met_in_context += 1
+                in_context[level] += in_cell[level]
+                cells[jk], in_cell[level] = in_cell[level], 0
+                jk += 1
+        for level in parts.met[1, :met_in_context]:
+            contexts[j], in_context[level] = in_context[level], 0
+            j += 1
+    return jk, j
+
+
+# Counting by bits, 64 rows at a time, which suits small tables of unweighted rows
+
+
+class _CellBits(NamedTuple):
+    """The filled cells at each depth, in order of context. The depths follow each other."""
+
+    path: Array  # the column by which each depth was parted, or NONE
+    first: Array  # each depth's first cell, and then the end
+    bits: Array  # cells by words
+    counts: Array
+    context_end: Array  # for each cell, the one after the last of its context
+
+
+@compiled
+def _new_cell_bits(columns: Columns, depths: int) -> _CellBits:
+    cells = 2 * _MOST_BIT_CELLS  # each depth has room for at least twice as many as the last
+    return _CellBits(
+        np.full(depths + 1, NONE),
+        np.zeros(depths + 1, dtype=np.int64),
+        np.empty((cells, columns.bits.shape[1] if len(columns.bits) else 0), dtype=np.uint64),
+        np.zeros(cells, dtype=np.int64),
+        np.zeros(cells, dtype=np.int64),
+    )
+
+
+@inner_loop
+def _part_bits(columns: Columns, cells: _CellBits, path: Array, skips_pure: bool) -> int:
+    """Part the cells along a path, from where it leaves the last. Return how many are filled."""
+    words = columns.bits.shape[1]
+    for depth in range(len(path)):
+        if cells.path[depth] == path[depth]:
+            continue
+        cells.path[depth], cells.path[depth + 1] = path[depth], NONE
+        first_level, end = columns.first_bits[path[depth]], cells.first[depth]
+        levels = range(first_level, first_level + columns.sizes[path[depth]])
+        if not depth:
+            for level in levels:
+                count = 0
+                for word in range(words):
+                    cells.bits[end, word] = columns.bits[level, word]
+                    count += count_bits(columns.bits[level, word])
+                cells.counts[end] = count
+                end += count > 0
+            cells.context_end[:end] = end
+        context = cells.first[depth - 1] if depth else 0
+        while context < cells.first[depth]:
+            for level in levels:
+                start = end
+                for cell in range(context, cells.context_end[context]):
+                    count = 0
+                    for word in range(words):
+                        both = cells.bits[cell, word] & columns.bits[level, word]
+                        cells.bits[end, word] = both
+                        count += count_bits(both)
+                    cells.counts[end] = count
+                    end += count > 0
+                if skips_pure and end == start + 1:
+                    end = start
+                cells.context_end[start:end] = end
+            context = cells.context_end[context]
+        cells.first[depth + 1] = end
+    return cells.first[len(path)] - cells.first[len(path) - 1]
+
+
+@inner_loop
+def _cross_bits(
+    columns: Columns, parts: _CellBits, depth: int, crossed: int, cells: Array, contexts: Array
+) -> tuple[int, int]:
+    """List the counts of the cells crossed with one more column, and return the lists' lengths."""
+    first_level, levels, jk, j = columns.first_bits[crossed], columns.sizes[crossed], 0, 0
+    rest = parts.counts[-_MOST_BIT_LEVELS:]  # scratch: the last level has what the others leave
+    context = parts.first[depth]
+    while context < parts.first[depth + 1]:
+        end = parts.context_end[context]
+        for k in range(end - context):
+            rest[k] = parts.counts[context + k]
+        for level in range(levels):
+            total = 0
+            for k in range(end - context):
+                count = rest[k]
+                if level < levels - 1:
+                    count = count_common(parts.bits[context + k], columns.bits[first_level + level])
+                    rest[k] -= count
+                total += count
+                cells[jk] = count
+                jk += count > 0
+            contexts[j] = total
+            j += total > 0
+        context = end
+    return jk, j
+
+
+@inner_loop
+def count_common(first: Array, second: Array) -> int:
+    """Count the rows that two sets of bits share."""
+    count = 0
+    for word in range(len(first)):
+        count += count_bits(first[word] & second[word])
+    return count

@@ -1,0 +1,287 @@
+"""The built-in parent-set scores, each bound to a table. Their loops are in the next two modules.
+
+A new score is a `Scorer`, and a line in `scorer`.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.special import gammaln
+
+from bcopt import parent_sets
+from bcopt.aliases import Array
+from bcopt.data.columns import Categorical, Numeric, ValueCounts, spread_cuts
+from bcopt.data.dataset import Dataset
+from bcopt.data.table import Counts
+from bcopt.network.densities import ROUNDING_VARIANCE
+from bcopt.parent_sets import NONE, POSITION
+from bcopt.scores import discrete, gaussian
+from bcopt.scores.discrete import Columns, Formula
+
+_RESOLUTIONS = (8, 13, 20, 32, 50, 80, 128)  # bins; each is about 1.6 times the last
+_LEAST_ROWS_IN_A_BIN = 10  # BIC would not pay for a bin of fewer
+
+
+class Scorer(Protocol):
+    """Scores parent sets, which are a C-ordered array as in `parent_sets`, but in any order."""
+
+    def __call__(self, child: int, sets: Array, floor: Array) -> Array:
+        """Return each set's score. One that cannot pass its `floor` may get minus infinity."""
+
+
+class Parameters(NamedTuple):
+    """A built-in score's name and numbers, as `objectives.FamilyScore` has them."""
+
+    name: str
+    ess: float = 1.0
+    alpha_mu: float = 1.0
+    alpha_w: float | None = None
+    penalty: float = 1.0
+
+
+def scorer(data: Dataset, child: int, parameters: Parameters) -> Scorer:
+    """Return the scorer of one child. It reads only the rows in which the child was not set."""
+    data = data._for_score(child)
+    counts, (name, ess, alpha_mu, alpha_w, penalty) = data._counts, parameters
+
+    def make() -> Scorer:
+        if not counts.table.total:  # `take` has kept only rows in which the child was set
+            return lambda child, sets, floor: np.zeros(len(sets))
+        if name == "bge":
+            return _BGe(data, alpha_mu, alpha_w)
+        bic = Formula(discrete.LIKELIHOOD, penalty * math.log(counts.table.total) / 2)
+        if name == "gaussian_bic":
+            return _GaussianBIC(data, bic)
+        formula = {
+            "loglik": Formula(discrete.LIKELIHOOD),
+            "aic": Formula(discrete.LIKELIHOOD, float(penalty)),
+            "bic": bic,
+            "mdl": bic,
+            "bdeu": Formula(discrete.BDEU, ess=float(ess)),
+            "k2": Formula(discrete.K2),
+            "loo": Formula(discrete.LEAVE_ONE_OUT),
+        }[name]
+        columns = columns_of(counts, data._settings.unused_classes)
+        formula = formula._replace(rows_are_whole=bool(columns.weights.min() >= 1))
+        return lambda child, sets, floor: discrete.scores(columns, formula, child, sets, floor)
+
+    return counts.cached(parameters, make)
+
+
+def columns_of(counts: Counts, unused_classes: int) -> Columns:
+    """Return the counted rows, with a level for missing values, so that all sets share the rows."""
+
+    def make() -> Columns:
+        table = counts.table
+        missing = table.codes < 0
+        partial = missing.any(axis=1) & ~missing.all(axis=1)
+        level, sizes = (table.sizes * partial).astype(table.codes.dtype), table.sizes + partial
+        unused = [c.unused if isinstance(c, Categorical) else 0 for c in table.columns]
+        arities = sizes + np.array([*unused, unused_classes], dtype=float)
+        codes, kept = np.where(missing, level[:, None], table.codes), table.weights > 0
+        return discrete.columns_of(
+            codes.compress(kept, axis=1), sizes, arities, table.weights[kept]
+        )
+
+    return counts.cached("columns", make)
+
+
+class _FinerBins:
+    """The numeric columns in ever more bins, for a category that has them as parents.
+
+    A family takes the one resolution that gives it the best BIC. So a sharp threshold on one number
+    gets many bins, and three numbers at once keep their columns' few.
+    """
+
+    def __init__(self, counts: Counts) -> None:
+        table, plain = counts.table, columns_of(counts, 0)
+        kept, self._columns = table.weights > 0, plain
+        codes, sizes = list(plain.codes[:-1]), plain.sizes[:-1].tolist()
+        resolutions = [x for x in _RESOLUTIONS if x * _LEAST_ROWS_IN_A_BIN <= round(table.total)]
+        # For each resolution: the cuts, and the column that stands for each node and the padding.
+        self.cuts: list[dict[int, Array]] = [{} for _ in range(len(resolutions) + 1)]
+        self._places = np.tile(np.append(range(len(sizes)), NONE), (len(self.cuts), 1))
+        for v in (v for v in table.measured if table.numeric(v).own_cuts is None):
+            z = table.rows.values[v][kept]
+            counted = ValueCounts.of(z, table.labels[kept], table.weights[kept])
+            for i, bins in enumerate(resolutions, 1):
+                if len(cuts := spread_cuts(counted, bins)) >= table.sizes[v]:
+                    self.cuts[i][v], self._places[i, v] = cuts, len(codes)
+                    codes.append(np.searchsorted(cuts, z).astype(np.int16))  # NaN joins the last
+                    sizes.append(len(cuts) + 1)
+        if len(codes) >= len(plain.codes):
+            arities = np.append(plain.arities[:-1], sizes[len(table.sizes) :])
+            self._columns = discrete.columns_of(
+                np.array(codes), np.array(sizes), arities, plain.weights
+            )
+
+    def scores(
+        self, formula: Formula, child: int, sets: Array, floor: Array
+    ) -> tuple[Array, Array]:
+        """Return each set's best score, and its resolution as a position in `cuts`."""
+        best, chosen = (
+            discrete.scores(self._columns, formula, child, sets, floor),
+            np.zeros(len(sets), int),
+        )
+        for i, places in enumerate(self._places[1:].astype(POSITION), 1):
+            rows = np.flatnonzero((places[sets] != sets).any(axis=1))
+            found = discrete.scores(
+                self._columns, formula, child, places[sets[rows]], np.maximum(floor, best)[rows]
+            )
+            is_better = found > best[rows]
+            best[rows[is_better]], chosen[rows[is_better]] = found[is_better], i
+        return best, chosen
+
+
+def _finer_bins(counts: Counts) -> _FinerBins:
+    return counts.cached("finer bins", lambda: _FinerBins(counts))
+
+
+def best_cuts(counts: Counts, child: int, parents: Sequence[int]) -> dict[int, Array]:
+    """Return the cuts of the numeric parents that a category's factor sees in finer bins.
+
+    AIC chooses them. BIC, which suits the choice of arcs, leaves too few bins to predict well.
+    """
+    finer, aic = _finer_bins(counts), Formula(discrete.LIKELIHOOD, 1.0)
+    (chosen,) = finer.scores(aic, child, parent_sets.from_lists([parents]), np.full(1, -np.inf))[1]
+    return {v: cuts for v, cuts in finer.cuts[chosen].items() if v in parents}
+
+
+def _root_of_scatter(points: Array, weights: Array) -> Array:
+    """Return a square root of the scatter matrix of some columns, without forming that matrix."""
+    shifted = points - points[:, :1]  # so that a constant is exactly 0
+    centred = shifted - (shifted @ weights / weights.sum())[:, None]
+    return np.ascontiguousarray(np.transpose(np.linalg.qr((centred * np.sqrt(weights)).T, "r")))
+
+
+class _GaussianBIC:
+    """The BIC of a conditional linear Gaussian network (Lauritzen and Wermuth, 1989).
+
+    A numeric child has a regression on its k numeric parents for each of the q combinations of its
+    categorical ones. Group j has n_j of the N rows, and the residual variance σ_j²:
+
+        −Σ_j n_j / 2 · (log(2π σ_j²) + 1) − log(N) / 2 · q (k + 2)
+
+    A categorical child has the BIC of its table. Without a class, that is on the best `_FinerBins`.
+    """
+
+    def __init__(self, data: Dataset, bic: Formula) -> None:
+        table, self._data, self._bic = data._counts.table, data, bic
+        table.require_regressions('The score "gaussian_bic"')
+        nodes, kept = len(table.sizes), table.weights > 0
+        # By node, and last for the padding: its place among the numeric columns, or else NONE.
+        self._places = np.full(nodes + 1, NONE, dtype=POSITION)
+        self._places[table.continuous] = range(len(table.continuous))
+        self._is_categorical = np.append(~np.isin(range(nodes), list(table.rows.values)), False)
+        values = np.array([table.rows.values[v][kept] for v in table.continuous])
+        self._values = np.nan_to_num(values.reshape(-1, kept.sum()))  # incomplete ones go unread
+        self._root = _root_of_scatter(self._values, table.weights[kept])
+        self._scatter = self._root @ self._root.T
+        self._is_all_numeric = len(table.continuous) == len(data.nodes)
+
+    @cached_property
+    def _columns(self) -> Columns:
+        return columns_of(self._data._counts, self._data._settings.unused_classes)
+
+    def __call__(self, child: int, sets: Array, floor: Array) -> Array:
+        if self._places[child] == NONE:
+            if self._data.target is None and self._data._settings.density != "discrete":
+                return _finer_bins(self._data._counts).scores(self._bic, child, sets, floor)[0]
+            return discrete.scores(self._columns, self._bic, child, sets, floor)
+        table, place = self._data._counts.table, int(self._places[child])
+        numeric = sets if self._is_all_numeric else np.sort(self._places[sets], axis=1)
+        rounding = ROUNDING_VARIANCE * table.total
+        squares = gaussian.regressions(self._scatter, self._root, rounding, place, numeric, False)[
+            0
+        ]
+        variances = np.maximum(squares, rounding) / table.total
+        likelihood = -table.total / 2 * (np.log(2 * np.pi * variances) + 1)
+        parameters = parent_sets.sizes(numeric) + 2.0
+        for context, rows in () if self._is_all_numeric else self._by_context(sets):
+            # Only the columns that these sets hold are read, with the child last.
+            needed = np.append(np.setdiff1d(numeric[rows], [NONE]), place)
+            places = np.full(len(self._values) + 1, NONE, dtype=POSITION)
+            places[needed] = range(len(needed))
+            own, path = places[numeric[rows]], np.append(len(table.sizes), context)
+            likelihood[rows] = gaussian.log_likelihoods_in_groups(
+                self._columns, self._values[needed], path, own, variances[rows]
+            )
+            parameters[rows] *= self._columns.sizes[context].prod(dtype=float)
+        # From standard units back to the child's own.
+        return (
+            likelihood
+            - table.total * math.log(table.numeric(child).scale)
+            - self._bic.charge * parameters
+        )
+
+    def _by_context(self, sets: Array) -> Iterator[tuple[Array, Array]]:
+        """Yield each combination of categorical members, and the rows of the sets that have it."""
+        contexts = np.sort(np.where(self._is_categorical[sets], sets, NONE), axis=1)
+        rows = np.flatnonzero((contexts != NONE).any(axis=1))
+        if len(rows):
+            rows = rows[np.lexsort(contexts[rows].T)]
+            changes = np.flatnonzero(np.diff(contexts[rows], axis=0).any(axis=1)) + 1
+            for group in np.split(rows, changes):
+                yield (context := contexts[group[0]])[context != NONE], group
+
+
+class _BGe:
+    """The marginal likelihood of a linear Gaussian family (Kuipers, Moffa and Heckerman, 2014).
+
+    With n columns, N rows, p parents P and a = α_w − n, let t = α_μ (a − 1) / (α_μ + 1), and let R
+    be the scatter matrix plus t I. The prior mean is the sample mean, and so adds nothing to R.
+
+        ½ log(α_μ / (N + α_μ)) − ½ N log π + log Γ(½ (N + a + p + 1)) − log Γ(½ (a + p + 1))
+        + ½ (a + 2p + 1) log t − ½ (N + a + p + 1) log |R[P + child]| + ½ (N + a + p) log |R[P]|
+    """
+
+    def __init__(self, data: Dataset, alpha_mu: float, alpha_w: float | None) -> None:
+        table, n = data._counts.table, len(data.attributes)
+        if not 0 < alpha_mu < math.inf:
+            raise ValueError(f"alpha_mu must be positive, not {alpha_mu!r}.")
+        if alpha_w is not None and not n + 1 < alpha_w < math.inf:
+            raise ValueError(f"alpha_w must be above {n + 1} for {n} columns, not {alpha_w!r}.")
+        table.require_regressions('The score "bge"')
+        self._nodes, self._faults = data.nodes, {}
+        if data.target is not None:
+            self._faults[n] = 'the class. Leave y out of Dataset.from_table, or use "gaussian_bic".'
+        points = np.zeros((n, len(table)))
+        for v, column in enumerate(table.columns):
+            if (
+                isinstance(column, Categorical)
+                and column.numeric
+                and (table.rows.codes[v] >= 0).all()
+            ):
+                points[v] = np.array([*column.levels, 0])[table.rows.codes[v]]
+            elif not isinstance(column, Numeric):
+                kind = "left out as an identifier" if column.is_left_out else "categorical"
+                remedy = 'Drop it, give it as numbers, or use "gaussian_bic".'
+                self._faults[v] = f"which is {kind}. {remedy}"
+            elif np.isnan(values := table.rows.values[v]).any():
+                self._faults[v] = "which has missing values, and does not vary. Drop it."
+            else:
+                points[v] = values * column.scale
+
+        a, total, p = 2.0 if alpha_w is None else alpha_w - n, table.total, np.arange(n + 1)
+        t = alpha_mu * (a - 1) / (alpha_mu + 1)
+        self._root = np.hstack([_root_of_scatter(points, table.weights), math.sqrt(t) * np.eye(n)])
+        self._scatter = self._root @ self._root.T
+        # By the number of parents:
+        prior, self._posterior = (a + p + 1) / 2, (total + a + p + 1) / 2
+        constant = (math.log(alpha_mu / (total + alpha_mu)) - total * math.log(math.pi)) / 2
+        self._constant: Array = (
+            constant + gammaln(self._posterior) - gammaln(prior) + (prior + p / 2) * math.log(t)
+        )
+
+    def __call__(self, child: int, sets: Array, floor: Array) -> Array:
+        for v, fault in self._faults.items():
+            if v == child or (sets == v).any():
+                raise ValueError(f'The score "bge" cannot take {self._nodes[v]!r}, {fault}')
+        residuals, log_volumes = gaussian.regressions(
+            self._scatter, self._root, 0.0, child, sets, True
+        )
+        p = parent_sets.sizes(sets)
+        return self._constant[p] - self._posterior[p] * np.log(residuals) - log_volumes / 2
