@@ -46,7 +46,7 @@ def inner_loop(function: F) -> F:
 
     It then counts no references to its arguments, which would take longer than most such calls.
     """
-    return compiled(function, _nrt=False, no_cpython_wrapper=True)
+    return compiled(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 
 def _population_count(typing_context: Any, word: Any) -> Any:
@@ -91,7 +91,9 @@ class _Explainer(event.Listener):
     def _count(self, happened: Any, change: int) -> None:
         self._seconds += (perf_counter() - self._since) * bool(self._depth)
         self._since = perf_counter()
-        self._depth += change * happened.data["dispatcher"].py_func.__module__.startswith("bcopt")
+        self._depth += change * str(happened.data["dispatcher"].py_func.__module__).startswith(
+            "bcopt"
+        )
         if self._depth and self._seconds > _QUIET_SECONDS and not self._has_spoken:
             self._has_spoken = True
             logging.getLogger("bcopt").warning(

@@ -10,7 +10,8 @@ from time import perf_counter
 ATTRIBUTES = 1_000
 CATEGORIES = 10_000
 CLASSES = 1_000
-SCORED_SETS = 20_000_000  # parent sets held in arrays, at about 20 bytes each
+SCORED_SETS = 20_000_000  # parent sets that are held at once, at about 60 bytes each
+ALL_SCORED_SETS = 1_000_000_000  # for one child after another, which takes minutes at least
 PARENT_SETS = 500_000  # those of them that become variables
 CONSTRAINTS = 1_000_000
 UNPACKED_BYTES = 2**30  # of a compressed file; a million rows of 100 numbers have about half

@@ -162,9 +162,10 @@ class FamilyScore(BaseEstimator):
         self.on_tables = on_tables
 
     def __call__(self, m: View) -> Any:
+        screened = {} if self.candidates is None else _screened_sets(m, self.candidates)
         return sum(
-            m.family_sum(child, sets, partial(self._scores, m.data, child))
-            for child, sets in _screened_sets(m, self.candidates).items()
+            m.family_sum(child, screened.get(child), partial(self._scores, m.data, child))
+            for child in m.nodes
         )
 
     def _scores(self, data: Dataset, child: Name, sets: Array, floor: Array) -> Array:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from math import comb
+from typing import Any
 
 import numpy as np
 
+from bcopt import limits
 from bcopt.aliases import Array
 
 NONE = -1
@@ -22,8 +24,14 @@ def from_lists(sets: Iterable[Sequence[int]]) -> Array:
     return np.array(rows, dtype=POSITION).reshape(len(listed), width)
 
 
-def to_tuples(sets: Array) -> list[tuple[int, ...]]:
-    return [tuple(row[row.count(NONE) :]) for row in sets.tolist()]
+def to_tuples(sets: Array, labels: Array | None = None) -> list[tuple[Any, ...]]:
+    """Return each set's positions, or the `labels` at those."""
+    result = np.empty(len(sets), dtype=object)
+    for size, rows in by_size(sets):
+        members = sets[rows, sets.shape[1] - size :].T
+        columns = (members if labels is None else labels[members]).tolist()
+        result[rows] = np.fromiter(zip(*columns, strict=True) if size else [()] * len(rows), object)
+    return result.tolist()
 
 
 def joined(parts: Sequence[Array]) -> Array:
@@ -59,15 +67,6 @@ def without(sets: Array, place: int) -> Array:
     rest = np.full_like(sets, NONE)
     rest[:, 1 : place + 1], rest[:, place + 1 :] = sets[:, :place], sets[:, place + 1 :]
     return rest
-
-
-def including(sets: Array, node: int) -> Array:
-    """Add to each set a node that it lacks, several times faster than a sort would."""
-    result = np.full((sets.shape[1] + 1, len(sets)), node, dtype=POSITION)
-    for place, column in enumerate(sets.T):
-        np.minimum(result[place], column, out=result[place])
-        np.maximum(result[place + 1], column, out=result[place + 1])
-    return result.T
 
 
 @lru_cache(_CACHED_SHAPES)
@@ -136,7 +135,8 @@ def by_size(sets: Array) -> Iterator[tuple[int, Array]]:
 
 def checked(sets: Array, nodes: int) -> Array:
     """Return a user's array of sets in the form that this module keeps."""
-    if sets.ndim != 2 or sets.dtype.kind != "i" or not ((sets >= NONE) & (sets < nodes)).all():
+    is_integer = sets.ndim == 2 and sets.dtype.kind == "i"
+    if not is_integer or sets.min(initial=0) < NONE or sets.max(initial=0) >= nodes:
         raise ValueError(
             f"An array of parent sets has a row for each set, of positions from 0 to {nodes - 1}, "
             "with -1 where a set has fewer."
@@ -155,25 +155,27 @@ def count(pool: int, sizes: Iterable[int]) -> int:
 
 
 def dominated(sets: Array, gain: Array, may_leave: Array, margin: float | None = None) -> Array:
-    """Return `prune`'s marks for gains that are all known."""
-    return prune(sets, lambda rows, _: gain[rows], may_leave, margin)
+    """Mark the sets that are not `unbeaten`, for gains that are all known."""
+    marks = np.ones(len(sets), dtype=bool)
+    marks[unbeaten(sets, lambda rows, _: gain[rows], may_leave, margin)[0]] = False
+    return marks
 
 
-def prune(
+def unbeaten(
     sets: Array,
-    gain_of: Callable[[Array, Array], Array],
+    gain_of: Callable[[Array | slice, Array], Array],
     may_leave: Array,
     margin: float | None,
     pinned: Array | None = None,
-) -> Array:
-    """Mark each of a child's sets for which a subset gains as much, or over `margin` more.
+) -> tuple[Array, Array]:
+    """Prune each of a child's sets for which a subset gains as much, or over `margin` more.
 
-    The subset may lack only nodes that `may_leave`. A `pinned` set neither goes nor replaces one.
-    `gain_of(rows, floor)` is asked about the sets of each size in turn, from the smallest. A set
-    that gains no more than its floor is marked, so for that it may answer minus infinity.
+    Returns the rows and gains of the others. The subset may lack only nodes that `may_leave`. A
+    `pinned` set neither goes nor replaces one. `gain_of(rows, floor)` is asked about the sets of
+    each size in turn, from the smallest. A set that gains no more than its floor is pruned, so for
+    that it may answer minus infinity.
     """
-    is_free = np.ones(len(sets), dtype=bool) if pinned is None else ~pinned
-    gain, rival = np.full((2, len(sets)), -np.inf)
+    gain, floor = np.empty((2, len(sets)))
     # The highest gain of a set or of one that can replace it. The last entry is for absent sets.
     best = np.full(len(sets) + 1, -np.inf)
     largest = lead = 0.0
@@ -181,32 +183,48 @@ def prune(
         if not may_leave.all():
             members = sets[rows, sets.shape[1] - len(smaller) :].T
             smaller = np.where(may_leave[members], smaller, NONE)
-        below, free = best.take(smaller).max(axis=0, initial=-np.inf), is_free[rows]
-        rival[rows] = np.where(free, below, -np.inf)
-        gain[rows] = own = gain_of(rows, rival[rows] - lead)
-        best[rows] = np.maximum(np.where(free, own, -np.inf), below)
+        below = best.take(smaller).max(axis=0, initial=-np.inf)
+        is_pinned = np.flatnonzero(() if pinned is None else pinned[rows])
+        rival = below.copy()
+        rival[is_pinned] = -np.inf
+        floor[rows] = rival
+        gain[rows] = own = gain_of(rows, rival - lead)
+        rival = np.maximum(own, below)
+        rival[is_pinned] = below[is_pinned]
+        best[rows] = rival
         if margin is not None:
             largest = np.abs(own[own > -np.inf]).max(initial=largest)
             lead = margin + _TIE * largest + np.finfo(float).tiny
-    return gain <= rival - lead
+    kept = np.flatnonzero(gain > floor - lead)
+    return kept, gain[kept]
 
 
-def _subset_rows(sets: Array) -> list[tuple[Array, Array]]:
+def _subset_rows(sets: Array) -> list[tuple[Array | slice, Array]]:
     """For each size that occurs, give its rows, and for each member the rows that lack only it."""
-    # Most children's lists differ only in the nodes' numbers, so those are made alike.
-    present = np.bincount(sets.ravel() + 1, minlength=1)[1:] > 0
-    renumbered = np.append(np.cumsum(present) - 1, NONE).astype(POSITION).take(sets)
-    return _subset_rows_of(renumbered.tobytes(), sets.shape)
+    # Most children's lists differ only in the nodes' numbers, so those are made alike. Such a list
+    # starts with its smallest sets, and those show which nodes it has.
+    present = np.unique(sets[: limits.ATTRIBUTES + 2])
+    for absent in np.setdiff1d(np.arange(present.max(initial=0)), present)[:1].tolist():
+        sets = sets if (sets == absent).any() else sets - (sets > absent)
+    if not (_latest and np.array_equal((latest := _latest[0])[0], sets)):
+        _latest[:] = [latest := (sets.copy(), _rows_by_size(sets))]
+    return latest[1]
 
 
-@lru_cache(1)
-def _subset_rows_of(contents: bytes, shape: tuple[int, int]) -> list[tuple[Array, Array]]:
-    sets = np.frombuffer(contents, dtype=POSITION).reshape(shape)
+_latest: list[tuple[Array, list[tuple[Array | slice, Array]]]] = []  # the last list, and its answer
+
+
+def _rows_by_size(sets: Array) -> list[tuple[Array | slice, Array]]:
     index, result = SetIndex(sets), []
     for size, rows in by_size(sets):
-        own = sets[rows, shape[1] - size :]
-        smaller = [index.find(without(own, place)) for place in range(size)]
-        result.append((rows, np.array(smaller, dtype=np.int32).reshape(size, len(rows))))
+        own = sets[rows, sets.shape[1] - size :]
+        smaller = np.array(
+            [index.find(without(own, place)) for place in range(size)], dtype=np.intp
+        )
+        is_run = rows[-1] - rows[0] == len(rows) - 1  # a slice is several times faster
+        result.append(
+            (slice(rows[0], rows[-1] + 1) if is_run else rows, smaller.reshape(size, len(rows)))
+        )
     return result
 
 

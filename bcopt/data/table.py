@@ -294,6 +294,14 @@ class Counts:
         return Counts(self.table.reweighted(positions[drawn], units), self.whole, units)
 
 
+def splits(table: EncodedTable, count: int, seed: int) -> list[tuple[Array, Array]]:
+    """Deal each class's rows out in turn, which suits a class with fewer rows than folds."""
+    shuffle = np.random.default_rng(seed).random(len(table))
+    fold = np.argsort(np.lexsort([shuffle, table.labels])) % count
+    numbers = range(min(count, len(table)) if len(table) > 1 else 0)
+    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in numbers]
+
+
 def spread_evenly(weights: Array, count: int, offset: float = 0.5) -> Array:
     """Return `count` positions at equal steps of cumulative weight; `offset` is below 1.
 

@@ -145,7 +145,8 @@ class _DelimitedText:
             parts[::2] = [re.sub(" ?\n ?", "\n", re.sub("[ \t]+", " ", x)) for x in parts[::2]]
             text = quote.join(parts)[1:]
         self.delimiter, self.quote = delimiter, quote
-        self.data = text.encode().rstrip(b"\n") + b"\n"
+        is_ended = text.endswith("\n") and not text.endswith("\n\n")
+        self.data = (text if is_ended else text.rstrip("\n") + "\n").encode()
         characters = np.frombuffer(self.data, np.uint8)
         # For each line: where it starts, and how many delimiters come before it.
         self._starts = np.append(0, np.flatnonzero(characters == ord("\n")) + 1)
@@ -158,16 +159,25 @@ class _DelimitedText:
         lines = self.data[: self._starts[count]].split(b"\n")
         has_line_breaks = any(line.count(self.quote.encode()) % 2 for line in lines)
         width = 1 + int(delimiters.sum() if has_line_breaks else delimiters.max())
-        frame, lengths = self.parse(1, width, count, dtype=object, na_filter=False)
+        end = None if has_line_breaks else int(self._starts[count])
+        frame, lengths = self.parse(1, width, count, end, dtype=object, na_filter=False)
         rows = zip(frame.index, frame.to_numpy().tolist(), lengths, strict=True)
         return {line: [cell.strip() for cell in row[:length]] for line, row, length in rows}
 
     def parse(
-        self, start: int, width: int, count: int | None = None, **options: Any
+        self,
+        start: int,
+        width: int,
+        count: int | None = None,
+        end: int | None = None,
+        **options: Any,
     ) -> tuple[pd.DataFrame, Array]:
-        """Return the first `width` cells of the rows from a line on, and each row's length."""
+        """Return the first `width` cells of the rows from a line on, and each row's length.
+
+        It stops after `count` rows, or at the byte `end`.
+        """
         names = self.delimiter.join(f"x{n}" for n in range(width)).encode()
-        data = b"\n".join([names, memoryview(self.data)[self._starts[start - 1] :]])
+        data = b"\n".join([names, memoryview(self.data)[self._starts[start - 1] : end]])
         try:
             frame = pd.read_csv(
                 io.BytesIO(data),

@@ -208,8 +208,9 @@ class Compiler:
     def _on_columns(self, terms: FamilySum) -> ColumnSum:
         # In a lazy rule, a set that has no column by now is one that no answer takes.
         find = self._families.existing if self._register.closed else self._families.columns
-        values = SetCoefficients(terms, terms.sets).at(np.arange(len(terms.sets)))
-        return ColumnSum(find(terms.child, terms.sets), values)
+        sets = self._families.every_set(terms.child) if terms.sets is None else terms.sets
+        values = SetCoefficients(terms, sets).at(np.arange(len(sets)))
+        return ColumnSum(find(terms.child, sets), values)
 
 
 def gather(constraints: Iterable[tuple[float, Linear, float]]) -> Constraints:

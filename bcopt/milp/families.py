@@ -24,7 +24,7 @@ class FamilySum(NamedTuple):
     """factor · Σ values · family[child, set], held back until it is known which sets are needed."""
 
     child: int
-    sets: Array
+    sets: Array | None  # None for every open set
     values: Array | Callable[[Array, Array], Any]  # as `View.family_sum` takes them
     factor: float = 1.0  # by which an expression has multiplied it
 
@@ -34,24 +34,25 @@ class SetCoefficients:
 
     def __init__(self, terms: FamilySum, sets: Array) -> None:
         self._values, self._sets = terms.values, sets
-        given = np.ones(len(terms.sets)) if callable(terms.values) else terms.values
+        listed = sets if terms.sets is None else terms.sets
+        given = np.ones(len(listed)) if callable(terms.values) else terms.values
         self._weights: Array = terms.factor * given
-        if sets is not terms.sets:
-            places = SetIndex(sets).find(terms.sets)
+        if sets is not listed:
+            places = SetIndex(sets).find(listed)
             found = places != NONE
             self._weights = np.bincount(places[found], self._weights[found], len(sets))
 
-    def at(self, rows: Array, floor: Array | float = -np.inf) -> Array:
+    def at(self, rows: Array | slice, floor: Array | float = -np.inf) -> Array:
         """Return those of some rows. One that is at most its floor may be minus infinity."""
         result = self._weights[rows].astype(float)
-        if not callable(self._values) or not (wanted := result != 0).any():
+        if not callable(self._values) or not result.any():
             return result
-        # Under a negative weight, a high coefficient comes from a low value.
-        weights, sets = result[wanted], self._sets.take(rows[wanted], axis=0)
-        floor = np.where(weights > 0, np.broadcast_to(floor, len(rows))[wanted] / weights, -np.inf)
-        may_skip = floor > -np.inf
+        wanted = slice(None) if result.all() else result != 0
+        weights, sets = result[wanted], self._sets[rows][wanted]
+        floor = np.broadcast_to(floor, len(result))[wanted] / weights
+        floor[weights < 0] = -np.inf  # there a high coefficient comes from a low value
         values = one_value_each(self._values(sets, floor), sets)
-        if not (np.isfinite(values) | (may_skip & (values == -np.inf))).all():
+        if not np.maximum(values, floor).min() > -np.inf or values.max() == np.inf:
             raise ValueError("it has a coefficient that is not finite (NaN or infinite).")
         result[wanted] = weights * values
         return result
@@ -76,12 +77,13 @@ class FamilyBook:
         self._named: dict[int, list[tuple[int, ...]]] = defaultdict(list)  # those with a column
         self._read: set[tuple[int, tuple[int, ...]]] = set()  # those with a Pyomo variable
         self._summed: dict[int, list[Array]] = defaultdict(list)
+        self._summed_over_all: dict[int, Facts] = {}  # with what was known at the time
         self._listed: dict[int, int] = {}  # how many sets were last listed for each child
         self._settled: dict[int, tuple[Array, Array]] = {}  # the sets that remain, with columns
 
     @property
     def children(self) -> list[int]:
-        return sorted({*self.restricted, *self._named, *self._summed})
+        return sorted({*self.restricted, *self._named, *self._summed, *self._summed_over_all})
 
     def was_read(self, child: int, parents: tuple[int, ...]) -> bool:
         return (child, parents) in self._read
@@ -119,9 +121,17 @@ class FamilyBook:
     def mention(self, child: int, sets: Array) -> None:
         self._summed[child].append(sets)
 
+    def mention_all(self, facts: Facts, child: int) -> None:
+        self._summed_over_all.setdefault(child, facts)
+
+    def every_set(self, child: int) -> Array:
+        """Return the sets of a sum over all that are open."""
+        return self.listed(self._summed_over_all[child], child, None)
+
     def mentioned(self, child: int) -> Array:
         """Return the distinct sets that have a column or stand in a sum."""
-        sets = parent_sets.joined([*self._summed.get(child, []), self.named(child)])
+        every = [self.every_set(child)] if child in self._summed_over_all else []
+        sets = parent_sets.joined([*every, *self._summed.get(child, []), self.named(child)])
         return sets[SetIndex(sets).distinct()]
 
     def restrict(self, child: int, sets: Array) -> None:
@@ -130,6 +140,12 @@ class FamilyBook:
             sets = sets[SetIndex(self.restricted[child]).find(sets) != NONE]
         self.restricted[child] = sets
         self.restrictions += 1
+
+    def check_scored(self, facts: Facts) -> None:
+        """Refuse sums over more sets than can be scored, before any is."""
+        children = self._summed_over_all.keys() - self.restricted.keys()
+        total = sum(count(facts, child) for child in children)
+        limits.check(total, limits.ALL_SCORED_SETS, "parent sets", _FEWER)
 
     def listed(self, facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
         """Return the sets that are open to a child, after screening its parents to `candidates`.
@@ -150,6 +166,9 @@ class FamilyBook:
     def open_sets(self, facts: Facts, child: int) -> tuple[Array, bool]:
         """Return the sets that may need a variable, and whether the child can take no other."""
         restricted, every = child in self.restricted, count(facts, child)
+        if child in self._summed_over_all and not restricted:
+            limits.check(every, limits.SCORED_SETS, "parent sets of one node", _FEWER)
+            return possible(facts, child, None), True
         # Most often a component has summed over just what `listed` gave it.
         for sets in [] if restricted else self._summed.get(child, []):
             if len(sets) == every > 0 and np.array_equal(sets, possible(facts, child, None)):

@@ -73,6 +73,7 @@ def _remaining_sets(
     if margin is None and len(objectives) > 1:
         margin = 0.0  # a set that ties on the first objective may win on the second
 
+    book.check_scored(facts)
     kept = {}
     for v in book.children:
         limits.running_stopwatch().check()
@@ -80,11 +81,13 @@ def _remaining_sets(
         first, *others = (_Values(objective, v, sets) for objective in objectives)
         if prune and covered:
             # Besides the family sums, a set gains what its arcs and its own variable are worth.
-            columns = book.existing(v, sets)
-            rest = np.where(columns != ZERO, costs[0][columns], 0.0)
+            rest, pinned = np.zeros(len(sets)), None
+            if len(book.named(v)):
+                columns = book.existing(v, sets)
+                rest += np.where(columns != ZERO, costs[0][columns], 0.0)
+                pinned = constrained[columns] & (columns != ZERO)
             if (arc_costs := np.append(costs[0][builder.arc[:, v]], 0)).any():  # 0 for padding
                 rest += sum(arc_costs.take(parents) for parents in sets.T)
-            pinned = constrained[columns] & (columns != ZERO)
             rows, values = first.unbeaten(rest, loose[:, v], pinned, margin)
         else:
             rows = np.arange(len(sets))
@@ -104,9 +107,9 @@ class _Values:
         own.sort(key=lambda terms: callable(terms.values) and terms.factor > 0)
         self._sums = [SetCoefficients(terms, sets) for terms in own]
 
-    def at(self, rows: Array, floor: Array | float = -np.inf) -> Array:
+    def at(self, rows: Array | slice, floor: Array | float = -np.inf) -> Array:
         """Return some rows' values. One that is at most its floor may be minus infinity."""
-        total = np.zeros(len(rows))
+        total = np.zeros(len(self._sets[rows]))
         with blamed_on(self._owner):
             for coefficients in self._sums[:-1]:
                 total += coefficients.at(rows)
@@ -115,7 +118,7 @@ class _Values:
         return total
 
     def unbeaten(
-        self, rest: Array, loose: Array, pinned: Array, margin: float | None
+        self, rest: Array, loose: Array, pinned: Array | None, margin: float | None
     ) -> tuple[Array, Array]:
         """Return the rows and values of the sets that no subset can replace.
 
@@ -124,11 +127,11 @@ class _Values:
         """
         values = np.empty(len(rest))
 
-        def gain_of(rows: Array, floor: Array) -> Array:
+        def gain_of(rows: Array | slice, floor: Array) -> Array:
             values[rows] = own = self.at(rows, floor - rest[rows])
             return own + rest[rows]
 
-        rows = np.flatnonzero(~parent_sets.prune(self._sets, gain_of, loose, margin, pinned))
+        rows = parent_sets.unbeaten(self._sets, gain_of, loose, margin, pinned)[0]
         return rows, values[rows]
 
 

@@ -203,7 +203,9 @@ class View:
         Parameters
         ----------
         child : name
-        parent_sets : list of tuples of names, or an array like that of `parent_array`
+        parent_sets : list of tuples of names, an array like that of `parent_array`, or None
+            None stands for every open set, and needs a function for `values`. The sets are then
+            listed for one child at a time, so that memory follows those that are kept.
         values : sequence of float, or callable
             A function ``values(sets, floor)`` defers the work until the model is complete. It is
             then given arrays of some of the sets, and returns a value for each. A set whose value
@@ -215,6 +217,15 @@ class View:
         -------
         Pyomo expression
         """
+        if parent_sets is None:
+            if not callable(values):
+                raise ValueError(
+                    "m.family_sum over every open set needs a function for its values."
+                )
+            self._builder.families.mention_all(self._builder.facts(), self._position(child))
+            return self._builder.compiler.placeholder(
+                FamilySum(self._position(child), None, values)
+            )
         sets = self._as_array(parent_sets)
         values = values if callable(values) else one_value_each(values, sets)
         self._builder.families.mention(self._position(child), sets)

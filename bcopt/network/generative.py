@@ -14,10 +14,11 @@ from bcopt.aliases import Array, Name
 from bcopt.data.columns import HUGE, Categorical, Column, huge_cell_error
 from bcopt.data.dataset import Dataset, Settings
 from bcopt.data.encoding import checked_sample_weight, class_positions, encode, encode_target
-from bcopt.data.table import Counts, EncodedRows, EncodedTable
+from bcopt.data.table import Counts, EncodedRows, EncodedTable, splits
 from bcopt.graphs import class_families
 from bcopt.network.densities import Continuous, FamilyRows, Student, distinct_rows
 from bcopt.network.factor import Factor
+from bcopt.network.leave_one_out import Sample, class_regressions
 from bcopt.network.network import (
     Fit,
     Network,
@@ -29,7 +30,7 @@ from bcopt.network.network import (
     in_finer_bins,
     log_prior,
 )
-from bcopt.network.tables import ProbabilityTable
+from bcopt.network.tables import LeftOut, ProbabilityTable
 from bcopt.scores.local import Family
 
 # Fitting
@@ -57,11 +58,10 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
     numeric = choice.densities(table)
 
     def diluted(factor: ProbabilityTable) -> ProbabilityTable:
-        factor.dilution = choice.dilution * factor.by_class
-        return factor
+        return replace(factor, dilution=choice.dilution * factor.by_class)
 
     def tabulated(v: int) -> ProbabilityTable | None:
-        return fit_table(counts.for_factor(v), settings, v, parents[v])
+        return _shared_table(counts.for_factor(v), settings, v, parents[v])
 
     def density(v: int) -> Factor | None:
         if choice.density != "student":
@@ -92,6 +92,14 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
         stand_ins=stand_ins,
         tallies=Tallies(table.class_totals, reserves),
     )
+
+
+def _shared_table(
+    counts: Counts, settings: Settings, child: int, parents: Sequence[int]
+) -> ProbabilityTable | None:
+    """Fit a table once for `choose` and for all the networks of a fit."""
+    key = "table", settings, child, tuple(parents)
+    return counts.cached(key, partial(fit_table, counts, settings, child, parents))
 
 
 def _factors_and_stand_ins(
@@ -284,41 +292,57 @@ def _folds(counts: Counts, positions: Iterable[tuple[Array, Array]]) -> list[Fol
     return [Fold(counts.take(train), counts.table.take(test)) for train, test in positions]
 
 
-def splits(table: EncodedTable, count: int, seed: int) -> list[tuple[Array, Array]]:
-    """Deal each class's rows out in turn, which suits a class with fewer rows than folds."""
-    shuffle = np.random.default_rng(seed).random(len(table))
-    fold = np.argsort(np.lexsort([shuffle, table.labels])) % count
-    numbers = range(min(count, len(table)) if len(table) > 1 else 0)
-    return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in numbers]
-
-
 # What the "auto" density chooses by cross-validation
 
 _FOLDS = 5
 _ROWS = 20_000  # enough to tell the candidates apart
-_HELD_OUT_CELLS = 1_000_000  # once so many have been scored, further folds add little
+_SCORED_CELLS = 250_000  # of rows by attributes; more add little to the choice of a density
 # Attributes that repeat each other's evidence make a network overconfident. The greatest
 # dilution still leaves the class most of its influence, so that accuracy does not suffer.
 _DILUTIONS = (0.0, 0.05, 0.15, 0.3)
-_CLEAR_GAIN = 0.97  # to dilute must bring the loss below this share, as it bends the tables
+_CLEAR_GAIN = 0.99  # to dilute must bring the loss below this share, as it bends the tables
 _UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
 _POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised
 
 
 def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: bool) -> Choice:
-    """Choose between tables, diluted tables and regressions. Plain tables win a tie."""
+    """Choose tables, diluted tables or regressions, by the leave-one-out log loss of the class.
+
+    Plain tables win a tie. Missing parents back off.
+    """
     candidates = [Choice("discrete", each) for each in (_DILUTIONS if may_dilute else [0.0])]
-    measured, continuous = len(counts.table.measured), len(counts.table.continuous)
+    table = counts.table
+    measured, continuous = len(table.measured), len(table.continuous)
     candidates += [Choice("student", levels_as_tables=True)] * (0 < measured < continuous)
     candidates += [Choice("student")] * bool(continuous)
     if len(candidates) == 1:
         return candidates[0]
-    losses, cells = np.zeros(len(candidates)), 0
-    for fold in dealt_folds(counts.observations(_ROWS), _FOLDS, settings.seed):
-        logs = log_softmax(_scores(fold, settings, adjacency, candidates), axis=2)
-        losses -= logs[:, np.arange(len(fold.test)), fold.test.labels] @ fold.test.weights
-        if (cells := cells + fold.test.rows.codes.size) >= _HELD_OUT_CELLS:
-            break
+    sample = Sample(counts, settings, _SCORED_CELLS // len(table.columns))
+    cases, prior = sample.scored, log_prior(table.class_totals, settings.smoothing)
+    rows = sample.table.take(np.arange(len(cases)))
+    leaving = sample.leaving[: len(cases)] * counts.times_entered
+
+    scores = np.tile(prior, (len(candidates), len(cases), 1))
+    for child, parents in class_families(adjacency):
+        if child in table.continuous:
+            numeric = [u for u in parents if u in table.continuous]
+            regression = class_regressions(sample, child, [numeric])[:, 0].T
+        if factor := _shared_table(counts, settings, child, parents):
+            logs = factor.log_likelihood(
+                rows.rows, LeftOut(rows.codes[child], rows.labels, leaving)
+            )
+        for own, choice in zip(scores, candidates, strict=True):
+            if child in choice.densities(table):
+                own += regression
+            elif factor and not factor.by_class:  # the class's own table replaces its prior
+                own += logs - prior
+            elif factor:
+                own += (
+                    np.log(factor.diluted(np.exp(logs), choice.dilution))
+                    if choice.dilution
+                    else logs
+                )
+    losses = np.array([cases.posteriors(own.T)[1] for own in scores])
     handicaps = [_CLEAR_GAIN if choice.dilution else 1 for choice in candidates]
     return candidates[int(np.argmin(losses / handicaps))]
 
@@ -339,32 +363,20 @@ def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) 
         own, weights = (np.arange(len(test)), test.labels), np.minimum(test.weights, heaviest)
         for i, power in enumerate(_POWERS):
             fold = Fold(train.flattened(power), test)
-            (scores,) = _scores(fold, settings, adjacency, [Choice("discrete")])
+            scores = _held_out_scores(fold, settings, adjacency)
             of_class[i] -= log_softmax(scores, axis=1)[own] @ weights
             joint[i] -= scores[own] @ weights
     best = int(np.argmin(np.where(of_class <= of_class[0], joint, np.inf)))
     return counts.flattened(_POWERS[best]) if best else counts
 
 
-def _scores(fold: Fold, settings: Settings, adjacency: Array, candidates: list[Choice]) -> Array:
-    """Return candidates by held-out rows by classes. Missing parents back off."""
-    train, test = fold
-    prior = log_prior(train.table.class_totals, settings.smoothing)
-    student = replace(settings, density="student")
-    scores = np.tile(prior, (len(candidates), len(test), 1))
+def _held_out_scores(fold: Fold, settings: Settings, adjacency: Array) -> Array:
+    """Return held-out rows by classes, under tables. Missing parents back off."""
+    prior = log_prior(fold.train.table.class_totals, settings.smoothing)
+    scores = np.tile(prior, (len(fold.test), 1))
     for child, parents in class_families(adjacency):
-        table = fit_table(train, settings, child, parents)
-        p = np.exp(table.log_likelihood(test.rows)) if table else None
-        regression: Array | float = 0
-        if child in train.table.continuous and (line := fit_factor(train, student, child, parents)):
-            regression = line.log_likelihood(test.rows)
-        for own, choice in zip(scores, candidates, strict=True):
-            if child in choice.densities(train.table):
-                own += regression
-            elif table and p is not None and table.by_class:
-                own += np.log(table.diluted(p, choice.dilution))
-            elif p is not None:  # the class's own table, which replaces its prior
-                own += np.log(p) - prior
+        if table := fit_table(fold.train, settings, child, parents):
+            scores += table.log_likelihood(fold.test.rows) - (0 if table.by_class else prior)
     return scores
 
 

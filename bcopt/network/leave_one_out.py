@@ -19,12 +19,11 @@ from bcopt.aliases import Array
 from bcopt.data.columns import LEAST_ROWS
 from bcopt.data.counting import number
 from bcopt.data.dataset import Settings
-from bcopt.data.table import Counts, EncodedTable
+from bcopt.data.table import Counts, EncodedTable, splits
 from bcopt.graphs import class_families
 from bcopt.network import densities
 from bcopt.network.densities import Moments, Student
 from bcopt.network.factor import Factor
-from bcopt.network.generative import splits
 from bcopt.network.network import fit_factor, log_prior, strongest_first
 from bcopt.network.tables import ProbabilityTable
 
@@ -78,7 +77,8 @@ class Sample:
         The log prior of the classes.
     """
 
-    def __init__(self, whole: Counts, settings: Settings) -> None:
+    def __init__(self, whole: Counts, settings: Settings, most: int = _SCORED_CELLS) -> None:
+        """At `most` so many rows are scored, unless that is fewer than a loss needs."""
         merged, unit = whole.merged.table, whole.times_entered
         weights = merged.weights / unit
         # Priority sampling (Duffield, Lund and Thorup, 2007): heavy rows tend to come first.
@@ -92,7 +92,7 @@ class Sample:
         self.prior = log_prior(self.table.class_totals, settings.smoothing)
 
         classes, attributes = len(merged.classes), len(merged.columns)
-        wanted = max(_SCORED_CELLS // classes, _LEAST_SCORED_ROWS)
+        wanted = max(min(_SCORED_CELLS // classes, most), _LEAST_SCORED_ROWS)
         self.scored = self.first(min(wanted, _CELLS_OF_ALL_ATTRIBUTES // (classes * attributes)))
 
     def first(self, count: int) -> Cases:

@@ -60,7 +60,7 @@ def fit_table(
     sizes = counts.table.sizes
     if sizes[child] == 1:
         return None
-    telling = [u for u in parents if sizes[u] > 1 or u == len(sizes) - 1]
+    telling = tuple(u for u in parents if sizes[u] > 1 or u == len(sizes) - 1)
     factor = count_family(counts, settings, child, telling)
     if not factor.hierarchical:
         return factor

@@ -7,7 +7,7 @@ solved by a QR factorisation, which stays accurate where a child nearly copies i
 
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp, ndtri_exp, roots_legendre

@@ -42,6 +42,17 @@ class _Level(NamedTuple):
     counts: Any
 
 
+class LeftOut(NamedTuple):
+    """For each row that is looked up, the training row that is taken out of the counts first."""
+
+    values: Array  # of the child
+    labels: Array
+    weights: Array
+
+    def take(self, rows: Array | slice) -> "LeftOut":
+        return LeftOut(*(part[rows] for part in self))
+
+
 @dataclass(eq=False)
 class ProbabilityTable(Factor):
     """P(child | parents), for each class at once if the class is a parent.
@@ -143,27 +154,30 @@ class ProbabilityTable(Factor):
         cuts = {v: own for v, own in self.cuts.items() if v in parents}
         return replace(self, parents=parents, sizes=sizes, cells=self.cells[family], cuts=cuts)
 
-    def log_likelihood(self, rows: EncodedRows) -> Array:
+    def log_likelihood(self, rows: EncodedRows, left_out: LeftOut | None = None) -> Array:
+        """As for any factor. Training rows may be `left_out`, each for its own look-up."""
         is_class = self.child == len(rows.codes)
         codes = rows.codes[[*self.parents, *([] if is_class else [self.child])]]
         for v, cuts in self.cuts.items():
             codes[self.parents.index(v)] = binned(rows.values[v], cuts)
 
-        def look_up(table: ProbabilityTable, columns: Array) -> Array:
-            if is_class:
-                shape = (columns.shape[1], table.sizes[-1])
-                classes = np.broadcast_to(np.arange(table.sizes[-1]), shape)
-                return table.log_probability([*columns[..., None], classes])[..., 0]
-            return table.log_probability(list(columns))
+        def look_up(table: ProbabilityTable, columns: Array, members: Array | slice) -> Array:
+            children = [np.full(columns.shape[1], k) for k in range(self.sizes[-1] * is_class)]
+            families = [[*columns, child] for child in children] or [list(columns)]
+            if left_out is None:
+                return np.hstack([table.log_probability(family) for family in families])
+            return np.hstack([table._look_up(x, left_out.take(members)) for x in families])
 
         if codes.min(initial=0) >= 0:
-            return look_up(self, codes)
+            return look_up(self, codes, slice(None))
         result = np.zeros((len(rows), self.sizes[-1] if is_class else self.width))
         for missing, members in contexts(codes < 0):
             if is_class or not missing[-1]:
                 absent = [u for u, lacks in zip(self.parents, missing, strict=False) if lacks]
                 present = codes[np.ix_(np.logical_not(missing), members)]
-                result[members] = look_up(self.without(absent) if absent else self, present)
+                result[members] = look_up(
+                    self.without(absent) if absent else self, present, members
+                )
         return result
 
     def tabulate(
@@ -269,34 +283,45 @@ class ProbabilityTable(Factor):
     def _all_cells(self) -> Array:
         return self._look_up(list(np.indices(self.sizes).reshape(len(self.sizes), -1)))
 
-    def _look_up(self, codes: list[Array]) -> Array:
+    def _look_up(self, codes: list[Array], left_out: LeftOut | None = None) -> Array:
         rows, step = len(codes[-1]), max(_CELLS_AT_ONCE // self.width, 1)
         p, blur = np.empty((rows, self.width)), self.blur * self._unfaded(_BLUR_ROWS)
         for first in range(0, rows, step):
             *parents, child = (column[first : first + step] for column in codes)
-            piece = (1 - 2 * blur) * self._probability(parents, child)
+            own = left_out and left_out.take(slice(first, first + step))
+            piece = (1 - 2 * blur) * self._probability(parents, child, own)
             for shift in (-1, 1) if blur else ():
                 neighbour = (child + shift).clip(0, self.sizes[-1] - 1)
-                piece += blur * self._probability(parents, neighbour)
+                piece += blur * self._probability(parents, neighbour, own)
             p[first : first + step] = self.diluted(piece, self.dilution)
         with np.errstate(divide="ignore"):  # a declared 0 stays impossible
             return np.log(np.maximum(p, _LEAST_PROBABILITY if self.strength else 0, out=p), out=p)
 
-    def _probability(self, parents: list[Array], child: Array) -> Array:
-        size = self.sizes[-1]
-        p = ((self._marginal + 1 / size) / (self._marginal.sum() + 1))[child, None]
+    def _probability(self, parents: list[Array], child: Array, left_out: LeftOut | None) -> Array:
+        size, marginal, rows = self.sizes[-1], self._marginal[child, None], self._marginal.sum()
+        if left_out:
+            weights, is_same = left_out.weights[:, None], (left_out.values == child)[:, None]
+            in_class = weights * (left_out.labels[:, None] * self.by_class == np.arange(self.width))
+            marginal, rows = (
+                np.maximum(marginal - weights * is_same, 0),
+                np.maximum(rows - weights, 0),
+            )
+        p = (marginal + 1 / size) / (rows + 1)
         context = np.zeros(len(child), dtype=np.intp)
         for depth, level in enumerate(self._levels):
             m = self.strength if depth else self.class_strength or self.strength
             if depth:
                 keys = context * (self.sizes[depth - 1] + 1) + parents[depth - 1] + 1
                 context = _find(level.context_keys, keys)
-            if self.hierarchical and (depth or self.by_class):
+            if (depth or self.by_class) if self.hierarchical else depth == len(self.parents):
                 count, total = _counts_at(level, context, context * size + child)
-                p = (count + m * p) / (total + m)
-            elif not self.hierarchical and depth == len(self.parents):
-                count, total = _counts_at(level, context, context * size + child)
-                p = (count + m) / (total + m * size)
+                if left_out:
+                    count, total = np.maximum([count - in_class * is_same, total - in_class], 0)
+                p = (
+                    (count + m * p) / (total + m)
+                    if self.hierarchical
+                    else (count + m) / (total + m * size)
+                )
         return p
 
     @cached_property

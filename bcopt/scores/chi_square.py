@@ -1,158 +1,263 @@
-"""Chi-square tests of every pair of columns, given others.
+"""Chi-square tests of pairs of columns, within the strata of other columns.
 
-BC-OM tests each pair given each third column. One table of three columns holds three such tests, so
-where the margins of those tables can be shared, each is counted once.
+BC-OM tests each pair given each third column. One table of three columns holds three such tests,
+so where that table is small it is counted once. Any other test counts its rows stratum by stratum.
+A row with a missing value in any of a test's columns is left out of that test.
 """
 
-from collections.abc import Iterator
-from functools import reduce
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import chdtri
 
+from bcopt import limits
 from bcopt.aliases import Array
-from bcopt.data.counting import (
-    LevelSums,
-    PairCounter,
-    configurations,
-    is_sparse,
-    margins,
-    pair_cells,
-    totals,
-)
+from bcopt.compiled import compiled, inner_loop
 from bcopt.data.dataset import Dataset
-from bcopt.data.table import EncodedTable
+from bcopt.parent_sets import NONE
+from bcopt.scores.discrete import Columns, count_common, new_parts, part_rows
+from bcopt.scores.scorers import columns_of
 
-_MOST_LEVELS = 2_048  # in all; the shared margins take their square, which is then 32 MB
-
-
-class ChiSquareTests(NamedTuple):
-    """Pearson's statistic or G, with nominal or observed degrees of freedom."""
-
-    is_pearson: bool
-    nominal: bool
-
-    def of(self, table: EncodedTable, columns: list[int], given: list[int]) -> tuple[Array, Array]:
-        """Cross all pairs of `columns` within the strata of `given`, where none is missing.
-
-        Returns two symmetric matrices: the statistic, and its degrees of freedom.
-        """
-        codes, context, weights = table.codes[columns], table.codes[given], table.uneven_weights
-        if (context < 0).any():
-            complete = (context >= 0).all(axis=0)
-            codes, context = codes[:, complete], context[:, complete]
-            weights = None if weights is None else weights[complete]
-        strata, count = configurations(list(context), table.sizes[given].tolist(), codes.shape[1])
-        n, sizes = len(columns), table.sizes[columns]
-        statistic, dof = np.zeros(n * n), np.zeros(n * n)
-        for cells in pair_cells(codes, sizes, strata, count, weights):
-            rows, pair = cells.rows, cells.u * n + cells.v
-            layer, (row_total, column_total, total) = pair * count + cells.stratum, margins(cells)
-            ratio = rows * total / (row_total * column_total)
-            np.add.at(statistic, pair, rows * (ratio - 1 if self.is_pearson else 2 * np.log(ratio)))
-            # The shares of a row's cells add up to 1, so these sums count the rows seen.
-            height, width = totals(layer, rows / row_total), totals(layer, rows / column_total)
-            np.add.at(dof, pair, rows / total * (height - 1) * (width - 1))
-        upper, observed = np.maximum(statistic, 0).reshape(n, n), np.rint(dof).reshape(n, n)
-        nominal = np.outer(sizes - 1.0, sizes - 1.0) * table.sizes[given].prod(dtype=float)
-        return upper + upper.T, nominal if self.nominal else observed + observed.T
-
-    def least_excess(self, data: Dataset, alpha: float) -> Array:
-        """Return each pair's least statistic less its critical value, given any third column."""
-        # A constant takes no part: its coefficients are 0, and to condition on it would bring
-        # in the unconditional test.
-        table = data._counts.table
-        varied = np.flatnonzero(table.sizes > 1).tolist()
-        matrix, n = np.zeros((len(data.nodes),) * 2), len(varied)
-        if n < 2:
-            return matrix
-
-        def given_one(w: int) -> Array:
-            others, result = np.delete(np.arange(n), w), np.full((n, n), np.inf)
-            tests = self.of(table, [varied[v] for v in others], [varied[w]])
-            result[np.ix_(others, others)] = _excess(*tests, alpha)
-            return result
-
-        if n == 2:
-            least = _excess(*self.of(table, varied, []), alpha)
-        else:
-            shared = self.is_pearson and _Triples.suit(table, varied)
-            tests = _Triples(table, varied, self.nominal, alpha).ending_at if shared else given_one
-            least = reduce(np.minimum, data._settings.each(tests, range(n), "chi-square tests"))
-        np.fill_diagonal(least, 0)
-        matrix[np.ix_(varied, varied)] = least
-        return matrix
+_MOST_BIT_CELLS = 512  # in a table of three columns; past this, counting row by row is faster
+_ROWS_AT_ONCE = 2**26  # of the table, times the triples: a loop then returns within 0.1 seconds
+_TABULATED = 2_000  # degrees of freedom, up to which critical values are looked up
 
 
-def _excess(statistic: Array, dof: Array, alpha: float) -> Array:
-    """Subtract the critical values. A test with no degrees of freedom counts as 0."""
-    distinct, place = np.unique(dof, return_inverse=True)
-    critical = chdtri(np.maximum(distinct, 1), alpha)[place].reshape(dof.shape)
-    return np.where(dof, np.maximum(statistic, 0) - critical, 0)
+@inner_loop
+def _term(count: float, expected: float, is_pearson: bool) -> float:
+    """Return a filled cell's term of Pearson's statistic, or of G."""
+    return count * (count / expected - 1 if is_pearson else 2 * math.log(count / expected))
 
 
-class _Triples:
-    """Pearson's tests where no value is missing, so that every margin is a table of two columns.
+@compiled
+def _tests_by_rows(
+    columns: Columns, known: Array, path: Array, others: Array, is_pearson: bool
+) -> Array:
+    """Test the first column of `path` against each of `others`, given the rest of `path`.
 
-    For the levels a, b and s of u, v and w, let Q[a, s] = √n(s) / n(a, s). With N rows,
-
-        χ²(u, v | w) = Σ n(a, b, s)² · Q[a, s] · Q[b, s] − N
+    Returns the statistics, and below them the observed degrees of freedom. A column's first `known`
+    levels are values, and one more may stand for missing ones.
     """
+    parts, result = new_parts(columns, len(path)), np.zeros((2, len(others)))
+    part_rows(columns, parts, path)
+    rows, starts, first = parts.rows[-1], parts.starts[-1], columns.codes[path[0]]
+    # One stratum's filled cells, each as its row and column, and their totals by row and column.
+    down, across = np.empty(len(rows), dtype=np.int64), np.empty(len(rows), dtype=np.int64)
+    counts, of_row, of_column = np.empty(len(rows)), parts.in_cell, parts.in_context
+    latest = np.full(len(of_row), NONE)  # the latest cell in each column
+    for stratum in range(parts.contexts[-1]):
+        members, is_known = rows[starts[stratum] : starts[stratum + 1]], True
+        for w in path[1:]:
+            is_known &= columns.codes[w, members[0]] < known[w]
+        for i in range(len(others) if is_known else 0):
+            second, cells, total, height, width = columns.codes[others[i]], 0, 0.0, 0, 0
+            for row in members:  # which are in order of the first column
+                a, b, weight = first[row], second[row], columns.weights[row]
+                if a < known[path[0]] and b < known[others[i]]:
+                    if not of_column[b] or down[latest[b]] != a:
+                        latest[b], down[cells], across[cells], counts[cells] = cells, a, b, 0
+                        cells += 1
+                        height += of_row[a] == 0
+                        width += of_column[b] == 0
+                    counts[latest[b]] += weight
+                    of_row[a] += weight
+                    of_column[b] += weight
+                    total += weight
+            for cell in range(cells):
+                expected = of_row[down[cell]] * of_column[across[cell]] / total
+                result[0, i] += _term(counts[cell], expected, is_pearson)
+            for cell in range(cells):
+                of_row[down[cell]] = of_column[across[cell]] = 0
+            result[1, i] += max(height - 1, 0) * (width - 1)
+    return result
 
-    def __init__(self, table: EncodedTable, columns: list[int], nominal: bool, alpha: float):
-        self._codes, self._sizes = table.codes[columns], table.sizes[columns]
-        self._weights, self._total, self._alpha = table.uneven_weights, table.total, alpha
-        self._starts = np.append(0, np.cumsum(self._sizes))
-        pairs, one_stratum = np.zeros((self._starts[-1],) * 2), np.zeros(len(table), dtype=int)
-        for cells in pair_cells(self._codes, self._sizes, one_stratum, 1, self._weights):
-            pairs[cells.a, cells.b] = pairs[cells.b, cells.a] = cells.rows
-        singles = pairs.sum(axis=0) / (len(columns) - 1)
-        self._q = np.sqrt(singles) / np.where(pairs > 0, pairs, np.inf)
-        # For each column, and each level of another: one less than the levels that meet it.
-        seen = np.add.reduceat(pairs > 0, self._starts[:-1], dtype=float)
-        seen = np.broadcast_to(self._sizes[:, None], seen.shape) if nominal else seen
-        self._free = np.maximum(seen - 1.0, 0)
 
-    @staticmethod
-    def suit(table: EncodedTable, columns: list[int]) -> bool:
-        sizes = np.sort(table.sizes[columns])
-        is_dense = sizes.sum() <= _MOST_LEVELS and not is_sparse(sizes[-3:].prod(), len(table))
-        return bool(is_dense and table.codes[columns].min() >= 0)
+@compiled
+def _tests_of_triples(
+    columns: Columns, known: Array, pairs: Array, u: int, is_pearson: bool
+) -> Array:
+    """For each v and w of `pairs`, test the triple's three pairs: given u, given v and given w.
 
-    def ending_at(self, w: int) -> Array:
-        """Return each pair's least excess in the triples u < v < w, or infinity."""
-        least = np.full((len(self._sizes),) * 2, np.inf)
-        if w < 2:
+    Returns the statistics and the observed degrees of freedom, by those three tests, by `pairs`.
+    """
+    levels, words = columns.sizes[u], columns.bits.shape[1]
+    for v in pairs.ravel():
+        levels = max(levels, columns.sizes[v])
+    table, margins = np.empty((levels, levels, levels)), np.empty((3, levels, levels))
+    both = np.empty((levels, levels, words if len(columns.bits) else 0), dtype=np.uint64)
+    result, strata = np.zeros((2, 3, len(pairs))), np.empty((3, levels))
+    for i in range(len(pairs)):
+        v, w = pairs[i, 0], pairs[i, 1]
+        _count_triple(columns, u, v, w, not i or v != pairs[i - 1, 0], both, table)
+        _test_triple(
+            table, (known[u], known[v], known[w]), is_pearson, margins, strata, result[:, :, i]
+        )
+    return result
+
+
+@inner_loop
+def _count_triple(
+    columns: Columns, u: int, v: int, w: int, is_new_pair: bool, both: Array, table: Array
+) -> None:
+    """Count three columns. `both` keeps the rows of each cell of the first two, as bits."""
+    sizes, first, bits = columns.sizes, columns.first_bits, columns.bits
+    has_bits = first[u] != NONE and first[v] != NONE
+    for a in range(sizes[u] if has_bits and is_new_pair else 0):
+        for b in range(sizes[v]):
+            for word in range(bits.shape[1]):
+                both[a, b, word] = bits[first[u] + a, word] & bits[first[v] + b, word]
+    if has_bits and first[w] != NONE and sizes[u] * sizes[v] * sizes[w] <= _MOST_BIT_CELLS:
+        for a in range(sizes[u]):
+            for b in range(sizes[v]):
+                for c in range(sizes[w]):
+                    table[a, b, c] = count_common(both[a, b], bits[first[w] + c])
+    else:
+        table[: sizes[u], : sizes[v], : sizes[w]] = 0
+        codes = columns.codes
+        for row in range(len(columns.weights)):
+            table[codes[u, row], codes[v, row], codes[w, row]] += columns.weights[row]
+
+
+@inner_loop
+def _test_triple(
+    table: Array,
+    shape: tuple[int, int, int],
+    is_pearson: bool,
+    margins: Array,
+    strata: Array,
+    result: Array,
+) -> None:
+    """Write a table's three statistics, and their degrees of freedom, into `result`."""
+    ab, ac, bc = margins[0], margins[1], margins[2]
+    margins[:], strata[:] = 0, 0
+    for a in range(shape[0]):
+        for b in range(shape[1]):
+            for c in range(shape[2]):
+                ab[a, b] += table[a, b, c]
+                ac[a, c] += table[a, b, c]
+                bc[b, c] += table[a, b, c]
+            strata[0, a] += ab[a, b]
+            strata[1, b] += ab[a, b]
+        for c in range(shape[2]):
+            strata[2, c] += ac[a, c]
+    for given in range(3):
+        for level in range(shape[given]):
+            strata[given, level] = 1 / strata[given, level]
+    given_a = given_b = given_c = 0.0
+    for a in range(shape[0]):
+        for b in range(shape[1]):
+            for c in range(shape[2]):
+                if table[a, b, c]:
+                    given_a += _term(table[a, b, c], ab[a, b] * ac[a, c] * strata[0, a], is_pearson)
+                    given_b += _term(table[a, b, c], ab[a, b] * bc[b, c] * strata[1, b], is_pearson)
+                    given_c += _term(table[a, b, c], ac[a, c] * bc[b, c] * strata[2, c], is_pearson)
+    result[0, 0], result[0, 1], result[0, 2] = given_a, given_b, given_c
+    for a in range(shape[0]):
+        result[1, 0] += _free(ab[a, : shape[1]]) * _free(ac[a, : shape[2]])
+    for b in range(shape[1]):
+        result[1, 1] += _free(ab[: shape[0], b]) * _free(bc[b, : shape[2]])
+    for c in range(shape[2]):
+        result[1, 2] += _free(ac[: shape[0], c]) * _free(bc[: shape[1], c])
+
+
+@inner_loop
+def _free(totals: Array) -> int:
+    """Return one less than the number of levels that a stratum has."""
+    seen = 0
+    for total in totals:
+        seen += total > 0
+    return max(seen - 1, 0)
+
+
+class ChiSquareTests:
+    """Pearson's statistic or G on one table, with nominal or observed degrees of freedom."""
+
+    def __init__(self, data: Dataset, is_pearson: bool, nominal: bool, alpha: float) -> None:
+        self._data, self._is_pearson, self._nominal, self._alpha = data, is_pearson, nominal, alpha
+        self._columns = columns_of(data._counts, data._settings.unused_classes)
+        self._known = data._counts.table.sizes.astype(np.int64)
+        # A constant takes no part: its coefficients are 0, and to condition on it would bring in
+        # the unconditional test.
+        self._varied = np.flatnonzero(self._known > 1)
+        self._stopwatch = limits.running_stopwatch()
+        self._critical = np.zeros(1)  # by degrees of freedom
+
+    def of(self, u: int, others: Array, given: Sequence[int]) -> tuple[Array, Array]:
+        """Return the statistic and the degrees of freedom of u against each of `others`."""
+        path, known = np.array([u, *given]), self._known
+        statistic, dof = _tests_by_rows(self._columns, known, path, others, self._is_pearson)
+        if self._nominal:
+            dof = (known[u] - 1.0) * (known[others] - 1) * known[path[1:]].prod(dtype=float)
+        return np.maximum(statistic, 0), dof
+
+    def combined(self, givens: list[list[int]] | None, combine: Callable[[Array], Any]) -> Array:
+        """Return `combine` of each pair's excesses, given each list that holds neither of the pair.
+
+        None stands for each third column. A pair that is left with no list is tested alone.
+        """
+        lists = [[w] for w in self._varied.tolist()] if givens is None else givens
+
+        def from_one(u: int) -> Array:
+            later, row = self._varied[self._varied > u], np.zeros(len(self._known))
+            own = [given for given in lists if u not in given]
+            excess = np.array([self._excess(*self.of(u, later, given)) for given in [*own, []]])
+            for v, values in zip(later.tolist(), excess.T, strict=True):
+                applies = [v not in given for given in own]
+                row[v] = combine(values[[*applies, not any(applies)]])
+            return row
+
+        upper = np.zeros((len(self._known),) * 2)
+        for u, row in zip(self._varied, self._each(from_one, self._varied), strict=True):
+            upper[u] = row
+        return upper + upper.T
+
+    def least(self) -> Array:
+        """Return what `combined` does for the least excess given each third column, but faster."""
+        varied, known = self._varied, self._known
+        if len(varied) < 3:
+            return self.combined(None, np.min)
+        # A table of three small columns has no more cells than rows, or than a few hundred.
+        is_small = self._columns.sizes[varied] <= max(len(self._columns.weights) ** (1 / 3), 8)
+        small, large = varied[is_small], varied[~is_small]
+
+        def from_one(u: int) -> Array:
+            """Take the triples that start at u, and u's other tests against later columns."""
+            least, later = np.full((len(known),) * 2, np.inf), varied[varied > u]
+            partners = small[small > u] if u in small else small[:0]
+            pairs = partners[np.transpose(np.triu_indices(len(partners), 1))]
+            step = max(_ROWS_AT_ONCE // len(self._columns.weights), 1)
+            for first in range(0, len(pairs), step):
+                v, w = (piece := np.ascontiguousarray(pairs[first : first + step])).T
+                statistic, dof = _tests_of_triples(self._columns, known, piece, u, self._is_pearson)
+                if self._nominal:
+                    r = np.array(np.broadcast_arrays(known[u], known[v], known[w]), dtype=float)
+                    dof = (r - 1).prod(axis=0) / (r - 1) * r
+                least[v, w], given_v, given_w = self._excess(np.maximum(statistic, 0), dof)
+                np.minimum.at(least[u], w, given_v)
+                np.minimum.at(least[u], v, given_w)
+            for third in varied[varied != u].tolist() if len(large) else ():
+                others = large[large > u] if u in small and third in small else later
+                if len(others := others[others != third]):
+                    excess = self._excess(*self.of(u, others, [third]))
+                    least[u, others] = np.minimum(least[u, others], excess)
             return least
-        starts, free = self._starts, self._free
-        given_last, given_other = np.zeros((2, w, w))  # of (u, v); of (v, w) given u
-        for pairs, last, first, second in self._sums(w):
-            given_last[pairs] = last
-            given_other[pairs] += first
-            given_other.T[pairs] += second
-        in_last = free[:w, starts[w] : starts[w + 1]]
-        statistic = given_last + given_last.T - self._total
-        least[:w, :w] = _excess(statistic, in_last @ in_last.T, self._alpha)
-        dof = np.add.reduceat(free[:w] * free[w], starts[:-1], axis=1)[:, :w].T
-        with_last = _excess(given_other - self._total, dof, self._alpha)
-        np.fill_diagonal(with_last, np.inf)
-        least[w, :w] = least[:w, w] = with_last.min(axis=0)
-        return least
 
-    def _sums(self, w: int) -> Iterator[tuple[tuple[slice, slice], Array, Array, Array]]:
-        """Yield some pairs u < v, with the sums of their tests given w, given u and given v."""
-        codes, sizes, starts, q = self._codes, self._sizes, self._starts, self._q
-        counter = PairCounter(codes[:w], sizes[:w], codes[w], int(sizes[w]), self._weights)
-        for columns, rows in counter.tables():
-            a = slice(starts[columns.start], starts[columns.stop])
-            b, s = slice(starts[columns.start + 1], starts[w]), slice(starts[w], starts[w + 1])
-            squares = np.square(np.moveaxis(rows, 2, 0), dtype=float, order="C")
-            by_cell = (
-                np.einsum("sab,as,sb->ab", squares, q[a, s], q[b, s].T.copy()),
-                np.einsum("sab,sa->ab", squares, q[s, a]) * q[b, a].T,
-                np.einsum("sab,sb->ab", squares, q[s, b]) * q[a, b],
-            )
-            sums = LevelSums(columns, counter.starts)
-            last, first, second = (sums.over_v(sums.over_u(each)) for each in by_cell)
-            yield np.s_[columns.start : columns.stop, columns.start + 1 :], last, first, second
+        least = np.full((len(known),) * 2, np.inf)
+        for found in self._each(from_one, varied):
+            np.minimum(least, found, out=least)
+        upper = np.where(least < np.inf, least, 0)
+        return upper + upper.T
+
+    def _each(self, function: Callable[[int], Array], columns: Array) -> Any:
+        return self._data._settings.each(function, columns.tolist(), "chi-square tests")
+
+    def _excess(self, statistic: Array, dof: Array) -> Array:
+        """Subtract the critical values. A test with no degrees of freedom counts as 0."""
+        self._stopwatch.check()
+        if (most := dof.max(initial=0)) > _TABULATED:
+            return np.where(dof, statistic - chdtri(np.maximum(dof, 1), self._alpha), 0)
+        if most >= len(critical := self._critical):
+            critical = self._critical = chdtri(np.arange(2 * most + 1).clip(1), self._alpha)
+        return np.where(dof, statistic - critical[dof.astype(int)], 0)

@@ -21,6 +21,7 @@ LIKELIHOOD, BDEU, K2, LEAVE_ONE_OUT = range(4)
 _WORD = 64  # rows in a word of bits
 _MOST_BIT_LEVELS = 32  # of a column whose rows are held as bits, which take 4 bytes a row at most
 _MOST_BIT_CELLS = 256  # in a family's table; past this, counting row by row is faster
+_MOST_SUMS = 2**24  # that are kept for other children, at 8 bytes each
 _REMEMBERED = 2**12  # values of the log-gamma function, which take longer than the counting
 
 
@@ -67,23 +68,55 @@ class Formula(NamedTuple):
     rows_are_whole: bool = True  # whether no weight is under 1
 
 
+def _ranks(columns: int) -> Array:
+    """Return the table by which a set of columns gets its place in an array of sums.
+
+    Its i-th lowest member v adds entry [i, v], and its size k adds [k, columns]. That is the
+    combinatorial number system, after the smaller sets. It stops at the size that is too many.
+    """
+    rows, first = list[list[int]](), 0
+    while len(rows) <= columns and first + math.comb(columns, len(rows)) <= _MOST_SUMS:
+        rows.append([*(math.comb(v, len(rows) + 1) for v in range(columns)), first])
+        first += math.comb(columns, len(rows) - 1)
+    return np.array([*rows, [*[0] * columns, first]], dtype=np.int64)
+
+
+class Sums(NamedTuple):
+    """The sum over the cells of each set of columns, or 0 if it is not yet known.
+
+    A family's likelihood or BDeu is the difference of two such sums, so a set is counted only once,
+    whichever of its columns is the child.
+    """
+
+    ranks: Array
+    values: Array
+
+
+def new_sums(columns: Columns, formula: Formula) -> Sums:
+    ranks = _ranks(len(columns.sizes) - 1)
+    ranks = ranks if formula.kind in (LIKELIHOOD, BDEU) else ranks[:1]
+    return Sums(ranks, np.zeros(ranks[-1, -1] + 1))  # its memory is taken only as it is filled
+
+
 # The formulas
 
 
 @inner_loop
-def _score(
+def _sums(
     formula: Formula, cells: Array, contexts: Array, q: float, r: float, n_log_n: Array, memo: Array
-) -> float:
-    """Return a family's score from the counts n_jk of its `cells` and n_j of its `contexts`."""
+) -> tuple[float, float]:
+    """Return a sum over the counts n_jk of a family's `cells`, and one over the n_j of `contexts`.
+
+    The score is the first less the second, less the charge for its q (r − 1) free parameters.
+    """
     if formula.kind == BDEU:  # Buntine (1991)
-        of_cells = _sum_log_rising(cells, formula.ess / (q * r), memo)
-        return of_cells - _sum_log_rising(contexts, formula.ess / q, memo)
+        ess = formula.ess
+        return _sum_log_rising(cells, ess / (q * r), memo), _sum_log_rising(contexts, ess / q, memo)
     if formula.kind == K2:  # Cooper and Herskovits (1992)
-        return _sum_log_rising(cells, 1.0, memo) - _sum_log_rising(contexts, r, memo)
+        return _sum_log_rising(cells, 1.0, memo), _sum_log_rising(contexts, r, memo)
     if formula.kind == LEAVE_ONE_OUT:  # Σ n_jk log((n_jk − 1 + 1) / (n_j − 1 + r))
-        return _sum_n_log(cells, 0.0, n_log_n) - _sum_n_log(contexts, r - 1, n_log_n)
-    likelihood = _sum_n_log(cells, 0.0, n_log_n) - _sum_n_log(contexts, 0.0, n_log_n)
-    return likelihood - formula.charge * q * (r - 1)
+        return _sum_n_log(cells, 0.0, n_log_n), _sum_n_log(contexts, r - 1, n_log_n)
+    return _sum_n_log(cells, 0.0, n_log_n), _sum_n_log(contexts, 0.0, n_log_n)
 
 
 @inner_loop
@@ -113,54 +146,92 @@ def _sum_log_rising(counts: Array, prior: float, memo: Array) -> float:
 
 
 @compiled
-def scores(columns: Columns, formula: Formula, child: int, sets: Array, floor: Array) -> Array:
-    """Score parent sets of one child. One that cannot pass its `floor` gets minus infinity.
+def scores(
+    columns: Columns, formula: Formula, sums: Sums, child: int, sets: Array, floor: Array
+) -> Array:
+    """Score parent sets of one child. One that cannot pass its `floor` gets minus infinity."""
+    rows, depths, result = len(columns.weights), sets.shape[1] + 1, np.empty(len(sets))
+    memo = np.zeros((_REMEMBERED if formula.kind in (BDEU, K2) else 0, 3))
+    scratch = np.empty(depths, dtype=np.int64), np.empty(rows + 1), np.empty(rows + 1), memo
+    parted = new_parts(columns, depths), _new_cell_bits(columns, depths)
+    _score_each(columns, formula, sums, child, sets, floor, parted, scratch, result)
+    return result
+
+
+@inner_loop
+def _score_each(
+    columns: Columns,
+    formula: Formula,
+    sums: Sums,
+    child: int,
+    sets: Array,
+    floor: Array,
+    parted: tuple["Parts", "_CellBits"],
+    scratch: tuple[Array, Array, Array, Array],
+    result: Array,
+) -> None:
+    """Count and score each set, unless a bound shows that it cannot pass its floor.
 
     A log-likelihood is at most 0, so AIC and BIC are at most minus their charge for parameters
     (de Campos and Ji, JMLR 2011). Under BDeu, the first row to fall into a cell has a probability
     of at most 1 / r, and more parents fill no fewer cells. So BDeu ≤ −(filled cells) · log r, which
     is the bound f of Correia, Cussens and de Campos (AISTATS 2020). It needs weights of at least 1.
     """
-    rows, depths, r = len(columns.weights), sets.shape[1] + 1, columns.arities[child]
-    parts, cells_as_bits = new_parts(columns, depths), _new_cell_bits(columns, depths)
-    cells, contexts = np.empty(rows + 1), np.empty(rows + 1)
-    memo = np.zeros((_REMEMBERED if formula.kind in (BDEU, K2) else 0, 3))
-    # A context in which the child has one value adds 0 to a likelihood, and so do all its parts.
-    skips_pure = formula.kind == LIKELIHOOD
+    (parts, cells_as_bits), (path, cells, contexts, memo) = parted, scratch
+    r = columns.arities[child]
     cost_of_a_cell = math.log(r) if formula.kind == BDEU and formula.rows_are_whole else 0.0
-    path = np.empty(depths, dtype=np.int64)
-    result = np.empty(len(sets))
     for i in range(len(sets)):
+        q, result[i] = 1.0, -np.inf
+        for place in range(sets.shape[1]):
+            q *= columns.arities[sets[i, place]]
+        charge = formula.charge * q * (r - 1) if formula.charge else 0.0
+        if charge and -charge <= floor[i]:
+            continue
+        of_family, of_parents = _places(sums.ranks, child, sets[i])
+        if sums.values[of_family] and sums.values[of_parents]:
+            result[i] = sums.values[of_family] - sums.values[of_parents] - charge
+            continue
+
         # The rows are parted by the columns of the `path`: the child, then the set from its end.
         path[0], depth, crossed = child, 1, NONE
-        q, size, has_bits = 1.0, float(columns.sizes[child]), columns.first_bits[child] != NONE
+        size, by_bits = float(columns.sizes[child]), columns.first_bits[child] != NONE
         for place in range(sets.shape[1] - 1, -1, -1):
             parent = sets[i, place]
-            q *= columns.arities[parent]
             if columns.sizes[parent] > 1:
-                if crossed != NONE:
-                    path[depth] = crossed
-                    depth += 1
-                crossed = parent
+                path[depth], crossed, depth = crossed, parent, depth + (crossed != NONE)
                 size *= columns.sizes[parent]
-                has_bits &= columns.first_bits[parent] != NONE
-
-        result[i] = -np.inf
-        if formula.charge > 0 and -formula.charge * q * (r - 1) <= floor[i]:
-            continue
-        by_bits = has_bits and size <= _MOST_BIT_CELLS
+                by_bits &= columns.first_bits[parent] != NONE and size <= _MOST_BIT_CELLS
         if by_bits:
-            filled = _part_bits(columns, cells_as_bits, path[:depth], skips_pure)
+            filled = _part_bits(columns, cells_as_bits, path[:depth])
         else:
-            filled = part_rows(columns, parts, path[:depth], skips_pure)
-        if cost_of_a_cell > 0 and -cost_of_a_cell * filled <= floor[i]:
+            filled = part_rows(columns, parts, path[:depth])
+        if cost_of_a_cell and -cost_of_a_cell * filled <= floor[i]:
             continue
         if by_bits:
             jk, j = _cross_bits(columns, cells_as_bits, depth - 1, crossed, cells, contexts)
         else:
             jk, j = _cross_rows(columns, parts, depth - 1, crossed, cells, contexts)
-        result[i] = _score(formula, cells[:jk], contexts[:j], q, r, columns.n_log_n, memo)
-    return result
+        first, second = _sums(formula, cells[:jk], contexts[:j], q, r, columns.n_log_n, memo)
+        result[i] = first - second - charge
+        if of_family != NONE:
+            sums.values[of_family] = first
+            sums.values[of_parents] = sums.values[of_parents] or second
+
+
+@inner_loop
+def _places(ranks: Array, child: int, parents: Array) -> tuple[int, int]:
+    """Return the places of the sums of a family and of its parents, or NONE if they have none."""
+    k, last, of_family, of_parents, below_child = 0, NONE, 0, 0, 0
+    for parent in parents:
+        if parent != NONE:
+            if parent < last or k + 3 >= len(ranks):
+                return NONE, NONE
+            of_parents += ranks[k, parent]
+            of_family += ranks[k + (parent > child), parent]
+            k, last, below_child = k + 1, parent, below_child + (parent < child)
+    if k + 2 >= len(ranks):
+        return NONE, NONE
+    return of_family + ranks[below_child, child] + ranks[k + 1, -1], of_parents + ranks[k, -1]
 
 
 # Counting row by row, which suits any table
@@ -197,7 +268,7 @@ def new_parts(columns: Columns, depths: int) -> Parts:
 
 
 @inner_loop
-def part_rows(columns: Columns, parts: Parts, path: Array, skips_pure: bool) -> int:
+def part_rows(columns: Columns, parts: Parts, path: Array) -> int:
     """Part the rows along a path, from where it leaves the last. Return the filled cells."""
     child = columns.codes[path[0]]
     for depth in range(len(path)):
@@ -211,8 +282,6 @@ def part_rows(columns: Columns, parts: Parts, path: Array, skips_pure: bool) -> 
                 members = parts.rows[
                     depth - 1, parts.starts[depth - 1, j] : parts.starts[depth - 1, j + 1]
                 ]
-                if skips_pure and child[members[0]] == child[members[-1]]:
-                    continue
             else:
                 members = parts.starts[0, :-1]  # as scratch, to list all the rows
                 for row in range(len(members)):
@@ -300,7 +369,7 @@ def _new_cell_bits(columns: Columns, depths: int) -> _CellBits:
 
 
 @inner_loop
-def _part_bits(columns: Columns, cells: _CellBits, path: Array, skips_pure: bool) -> int:
+def _part_bits(columns: Columns, cells: _CellBits, path: Array) -> int:
     """Part the cells along a path, from where it leaves the last. Return how many are filled."""
     words = columns.bits.shape[1]
     for depth in range(len(path)):
@@ -330,8 +399,6 @@ def _part_bits(columns: Columns, cells: _CellBits, path: Array, skips_pure: bool
                         count += count_bits(both)
                     cells.counts[end] = count
                     end += count > 0
-                if skips_pure and end == start + 1:
-                    end = start
                 cells.context_end[start:end] = end
             context = cells.context_end[context]
         cells.first[depth + 1] = end

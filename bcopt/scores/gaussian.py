@@ -105,7 +105,7 @@ def log_likelihoods_in_groups(
     few rows of the `pooled` variance, which is that of the same regression on all the rows.
     """
     parts, result = new_parts(columns, len(context)), np.zeros(len(sets))
-    part_rows(columns, parts, context, False)
+    part_rows(columns, parts, context)
     rows, starts, count = parts.rows[-1], parts.starts[-1], len(values)
     scatter = np.empty((count, count))
     for group in range(parts.contexts[-1]):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ Family: TypeAlias = tuple[int, tuple[int, ...]]
 Score: TypeAlias = str | Callable[[Dataset, Name, tuple[Name, ...]], float]
 
 NAMES = ("loglik", "aic", "bic", "mdl", "bdeu", "k2", "loo", "gaussian_bic", "bge")
+_TIE = 1e-12  # a score that passes its floor by a smaller share does so by rounding alone
 _ROWS_AT_ONCE = 2**25  # of the table, times the sets: a loop then returns within about 0.1 seconds
 
 
@@ -74,7 +74,7 @@ def family_scores(
         As for `objectives.FamilyScore`.
     floor : float or array
         The score that each set must beat to be of use, as `View.family_sum` supplies it. A set
-        that cannot, by a bound on AIC, BIC or BDeu, is not counted and gets minus infinity.
+        that does not gets minus infinity, and is not counted if a bound on its score shows that.
 
     Returns
     -------
@@ -104,11 +104,16 @@ def family_scores(
         from bcopt.scores import scorers
 
         scorer = scorers.scorer(data, v, scorers.Parameters(score, ess, alpha_mu, alpha_w))
-        sets, floor = np.array(sets, order="C"), np.full(len(sets), floor, dtype=float)
+        sets, floor = (
+            np.require(sets, requirements=["C", "W"]),
+            np.full(len(sets), floor, dtype=float),
+        )
         step = max(_ROWS_AT_ONCE // len(data), 1)
         pieces = (slice(first, first + step) for first in range(0, len(sets), step))
         scores = data._settings.map(lambda piece: scorer(v, sets[piece], floor[piece]), pieces)
-        return np.concatenate([np.empty(0), *scores])
+        found = np.concatenate([np.empty(0), *scores])
+        found[found - _TIE * np.abs(found) <= floor] = -np.inf
+        return found
 
 
 def local_scores(
@@ -160,19 +165,27 @@ def local_scores(
     names, n, prune = data.nodes, len(data.nodes), prune or within is not None
     sizes = range(min(whole_number("max_parents", max_parents), n - 1) + 1)
     count, remedy = n * parent_sets.count(n - 1, sizes), "Lower max_parents"
-    limits.check(count, limits.SCORED_SETS, "parent sets", f"{remedy}.")
+    limits.check(count, limits.ALL_SCORED_SETS, "parent sets", f"{remedy}.")
+    limits.check(count // n, limits.SCORED_SETS, "parent sets of one node", f"{remedy}.")
     if not prune:
         limits.check(count, limits.PARENT_SETS, "parent sets", f"{remedy}, or pass prune=True.")
-    table = {}
+    table, labels = {}, np.fromiter(names, dtype=object)
+    # The sets of the last node. Another child's are these, with the later nodes moved up by one.
+    listed = parent_sets.joined([parent_sets.choices(n - 1, size) for size in sizes])
     for v, child in enumerate(names):
-        others = np.delete(np.arange(n), v)
-        sets = parent_sets.joined([parent_sets.subsets(others, size) for size in sizes])
-        scorer = partial(
-            family_scores, data, child, score=score, ess=ess, alpha_mu=alpha_mu, alpha_w=alpha_w
+
+        def scores_of(sets: Array, floor: Any = -np.inf, v: int = v) -> Array:
+            priors: Any = {"alpha_mu": alpha_mu, "alpha_w": alpha_w}
+            return family_scores(
+                data, names[v], sets + (sets >= v), score, ess, floor=floor, **priors
+            )
+
+        sets, values = (
+            _unbeaten(listed, scores_of, n, within) if prune else (listed, scores_of(listed))
         )
-        sets, values = _unbeaten(sets, scorer, n, within) if prune else (sets, scorer(sets))
-        keys = (tuple(names[u] for u in parents) for parents in parent_sets.to_tuples(sets))
-        table[child] = dict(zip(keys, values.tolist(), strict=True))
+        table[child] = dict(
+            zip(parent_sets.to_tuples(sets + (sets >= v), labels), values.tolist(), strict=True)
+        )
     return table
 
 
@@ -180,14 +193,10 @@ def _unbeaten(
     sets: Array, scorer: Callable[..., Array], nodes: int, margin: float | None
 ) -> tuple[Array, Array]:
     """Return the sets that pruning leaves, and their scores."""
-    values = np.empty(len(sets))
-
-    def gain_of(rows: Array, floor: Array) -> Array:
-        values[rows] = scorer(sets[rows], floor=floor)
-        return values[rows]
-
-    kept = ~parent_sets.prune(sets, gain_of, np.ones(nodes, dtype=bool), margin)
-    return sets[kept], values[kept]
+    kept, values = parent_sets.unbeaten(
+        sets, lambda rows, floor: scorer(sets[rows], floor), np.ones(nodes, dtype=bool), margin
+    )
+    return sets[kept], values
 
 
 def _own_scores(data: Dataset, child: Name, sets: Array, score: Any) -> Array:

@@ -9,6 +9,7 @@ measured on bins.
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import combinations, permutations
@@ -16,18 +17,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import cKDTree
 from scipy.special import chdtrc, digamma
 from sklearn.base import BaseEstimator
 
 from bcopt import limits
 from bcopt.aliases import Arc, Array, Name
-from bcopt.arguments import unknown_name, whole_number
+from bcopt.arguments import listed, one_of, unknown_name, whole_number
 from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset
-from bcopt.data.table import Counts, EncodedRows, EncodedTable
+from bcopt.data.table import Counts, EncodedRows
 from bcopt.network.densities import ROUNDING_VARIANCE, Gaussian, Kernel, distinct_rows
-from bcopt.scores.chi_square import ChiSquareTests
 from bcopt.scores.information import (
     class_information,
     conditional_information,
@@ -39,7 +38,7 @@ Measure: TypeAlias = Callable[[Dataset], Any]
 _USUAL_LEVEL = 0.05
 _JITTER = 1e-7  # standard deviations: far above rounding, and far below any real difference
 _SAME_VALUE = 1e-13  # standard deviations; closer values differ by rounding alone
-_INSIDE = 1e-14  # added to a radius, so that rounding keeps the farthest neighbour within it
+_POINTS_AT_ONCE = 2**18  # rows times pairs: the estimator then returns within about 0.1 seconds
 _LEAST_ROWS = 2  # a class needs more rows than this to show any dependence
 _CANCELLED = 1e-6  # where 1 − ρ² is less, the difference has lost too many digits
 _NO_VARIANCE = 1e-12  # of a column's squares; what is left below this is rounding
@@ -262,14 +261,36 @@ class ChiSquare(_BuiltInMeasure):
         textbook's (r_u − 1)(r_v − 1) r_w, which rejects nearly every arc on sparse tables.
     alpha : float, optional
         The level. The default is that of the method that uses the measure, or else 0.05.
+    given : list, optional
+        What to condition on, in place of each other variable. An item is a node, or a list of nodes
+        to condition on together, which may be empty. A pair skips the items that hold it, and with
+        none left its test is unconditional.
+    combine : {"min", "max", "mean"} or callable
+        What makes one coefficient of a pair's tests. A function gets an array of their values.
+
+    Examples
+    --------
+    >>> import bcopt
+    >>> data = bcopt.Dataset.from_table(*bcopt.load_table("iris"))
+    >>> given_the_class = bcopt.scores.ChiSquare(given=["class"])
+    >>> bool(given_the_class(data)["petal length (cm)", "class"] > 0)
+    True
     """
 
     def __init__(
-        self, statistic: str = "pearson", dof: str = "observed", alpha: float | None = None
+        self,
+        statistic: str = "pearson",
+        dof: str = "observed",
+        alpha: float | None = None,
+        *,
+        given: Sequence[Any] | None = None,
+        combine: str | Callable[[Array], float] = "min",
     ) -> None:
         self.statistic = statistic
         self.dof = dof
         self.alpha = alpha
+        self.given = given
+        self.combine = combine
 
     def test(self, data: Dataset, u: Name, v: Name, given: Sequence[Name] = ()) -> Test:
         """Test whether `u` and `v` are independent given any columns.
@@ -287,21 +308,35 @@ class ChiSquare(_BuiltInMeasure):
             `statistic`, `dof` and `p_value`.
         """
         data._require_observational("A test of independence")
-        pair = [data._nodes.position(u), data._nodes.position(v)]
-        context = [*map(data._nodes.position, given)]
-        statistic, dof = (x[0, 1] for x in self._checked().of(data._counts.table, pair, context))
+        first, second, *context = map(data._nodes.position, (u, v, *given))
+        (statistic,), (dof,) = self._tests(data).of(first, np.array([second]), context)
         return Test(float(statistic), int(dof), float(chdtrc(dof, statistic)) if dof else 1.0)
 
-    def _checked(self) -> ChiSquareTests:
+    def _tests(self, data: Dataset) -> Any:
+        from bcopt.scores.chi_square import ChiSquareTests
+
         if self.statistic not in ("pearson", "g") or self.dof not in ("observed", "nominal"):
             raise ValueError(
                 f"{self!r}: statistic is 'pearson' or 'g', and dof is 'observed' or 'nominal'."
             )
-        return ChiSquareTests(is_pearson=self.statistic == "pearson", nominal=self.dof == "nominal")
+        alpha = _check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
+        return ChiSquareTests(data, self.statistic == "pearson", self.dof == "nominal", alpha)
 
     def _compute(self, data: Dataset) -> Array:
-        alpha = _check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
-        return self._checked().least_excess(data, alpha)
+        if self.given is None and self.combine == "min":
+            return self._tests(data).least()
+        combine = self.combine
+        if not callable(combine):
+            combine = getattr(np, one_of("combine", combine, ("min", "max", "mean")))
+
+        def positions(item: Any) -> list[int]:
+            is_node = not isinstance(item, list | set | tuple) or (
+                isinstance(item, tuple) and item in data.nodes
+            )
+            return [*map(data._nodes.position, [item] if is_node else item)]
+
+        givens = None if self.given is None else [*map(positions, listed(self.given))]
+        return self._tests(data).combined(givens, combine)
 
 
 def _check_level(alpha: float) -> float:
@@ -340,39 +375,6 @@ def _on_bins(counts: Counts) -> Array:
     return conditional_information(counts).copy()
 
 
-def _pair_by_pair(
-    data: Dataset,
-    table: EncodedTable,
-    estimate: Callable[[Array, Array, Array], float],
-    prepare: Callable[[Array], Array] = lambda x: x,
-) -> Array:
-    """Average `estimate(x, y, weights)` over the classes, for each pair of numeric columns.
-
-    `prepare` sees each column of a class once. A constant there contributes exactly 0.
-    """
-    classes = []
-    for k in np.unique(table.labels):
-        raw = {v: table.rows.values[v][table.labels == k] for v in table.continuous}
-        classes.append(
-            (raw, {v: prepare(x) for v, x in raw.items()}, table.weights[table.labels == k])
-        )
-
-    def measure(pair: tuple[int, int]) -> float:
-        (u, v), total, rows = pair, 0.0, 0.0
-        for raw, prepared, weights in classes:
-            both = ~np.isnan(raw[u] + raw[v])
-            rows += (count := weights[both].sum())
-            if count > _LEAST_ROWS and np.ptp(raw[u][both]) and np.ptp(raw[v][both]):
-                total += count * estimate(prepared[u][both], prepared[v][both], weights[both])
-        return total / (rows or 1)
-
-    matrix, pairs = _on_bins(data._counts), list(combinations(table.continuous, 2))
-    values = data._settings.each(measure, pairs, "pairs of numeric columns")
-    for (u, v), value in zip(pairs, values, strict=True):
-        matrix[u, v] = matrix[v, u] = value
-    return matrix
-
-
 class KnnCMI(_BuiltInMeasure):
     """I(u; v | class) by the second k-nearest-neighbour estimator of Kraskov et al. (2004).
 
@@ -392,33 +394,33 @@ class KnnCMI(_BuiltInMeasure):
         self.k = k
 
     def _compute(self, data: Dataset) -> Array:
-        whole_number("KnnCMI's k", self.k, least=1)
-        counts = data._counts
-        rows = counts.spelled_out()
-        table = counts.table.reweighted(rows, np.ones(len(rows)))
-        return _pair_by_pair(data, table, self._estimate, _jittered)
+        from bcopt.scores import neighbours
 
-    def _estimate(self, x: Array, y: Array, _: Array) -> float:
-        k, points = min(self.k, len(x) - 1), np.column_stack([x, y])
-        neighbours = cKDTree(points, balanced_tree=False).query(points, k + 1, p=np.inf)[1]
-        counted = sum(digamma(_within(z, neighbours)).mean() for z in (x, y))
-        return digamma(k) - 1 / k + digamma(len(x)) - counted
+        k, rows = whole_number("KnnCMI's k", self.k, least=1), data._counts.spelled_out()
+        matrix, table = _on_bins(data._counts), data._counts.table
+        pairs = np.array([*combinations(range(len(table.continuous)), 2)]).reshape(-1, 2)
+        nats, counted = np.zeros((2, len(pairs)))
+        for label in np.unique(table.labels[rows]) if len(pairs) else ():
+            members = rows[table.labels[rows] == label]
+            columns = [table.rows.values[v][members] for v in table.continuous]
+            ranks = np.array([np.unique(x, return_inverse=True)[1] for x in columns], dtype="<i8")
+            values = np.array([*map(_jittered, columns, ranks)])
+            estimate = partial(neighbours.information, values, ranks, np.argsort(values))
+            estimate = partial(estimate, k=k, digamma=digamma(np.arange(len(members) + 1.0)))
+            step = max(_POINTS_AT_ONCE // len(members), 1)
+            pieces = np.split(pairs, range(step, len(pairs), step))
+            found = data._settings.map(estimate, pieces, "pairs of numeric columns")
+            estimates, counts = np.hstack(found)
+            nats, counted = nats + counts * estimates, counted + counts
+        u, v = np.array(table.continuous, dtype=int)[pairs.astype(int)].T
+        matrix[u, v] = matrix[v, u] = nats / np.maximum(counted, 1)
+        return matrix
 
 
-def _within(x: Array, neighbours: Array) -> Array:
-    """Count the other points that lie no farther along `x` than each one's neighbours do."""
-    order = np.argsort(x)
-    ordered = x[order]
-    radius = np.abs(x[neighbours.T] - x).max(axis=0)[order] + _INSIDE
-    above = np.searchsorted(ordered, ordered + radius, side="right")
-    return above - np.searchsorted(ordered, ordered - radius) - 1
-
-
-def _jittered(x: Array) -> Array:
+def _jittered(x: Array, ranks: Array) -> Array:
     seen = x[~np.isnan(x)]
     if len(seen) < 2 or not np.ptp(seen):
         return x
-    ranks = np.unique(x, return_inverse=True)[1].astype("<i8")
     noise = np.random.default_rng(zlib.crc32(ranks.tobytes())).random(len(x))
     z = (x - seen.mean()) / seen.std(ddof=1)
     # A far cell squeezes the others together, and the jitter must stay well inside their gaps.
@@ -472,7 +474,26 @@ class KernelCMI(_BuiltInMeasure):
     """
 
     def _compute(self, data: Dataset) -> Array:
-        return _pair_by_pair(data, data._counts.table, self._estimate)
+        matrix, table = _on_bins(data._counts), data._counts.table
+
+        def measure(pair: tuple[int, int]) -> float:
+            x, y = (table.rows.values[v] for v in pair)
+            has_both, nats = ~np.isnan(x + y), 0.0
+            for label in np.unique(table.labels):
+                own = has_both & (table.labels == label)
+                if (
+                    (count := table.weights[own].sum()) > _LEAST_ROWS
+                    and np.ptp(x[own])
+                    and np.ptp(y[own])
+                ):
+                    nats += count * self._estimate(x[own], y[own], table.weights[own])
+            return nats / (table.weights[has_both].sum() or 1)
+
+        pairs = list(combinations(table.continuous, 2))
+        values = data._settings.each(measure, pairs, "pairs of numeric columns")
+        for (u, v), value in zip(pairs, values, strict=True):
+            matrix[u, v] = matrix[v, u] = value
+        return matrix
 
     @staticmethod
     def _estimate(x: Array, y: Array, weights: Array) -> float:
@@ -517,7 +538,7 @@ class Significant(_BuiltInMeasure):
         alpha = _check_level(self.alpha)
         if isinstance(measure, ChiSquare):
             level = alpha if measure.alpha is None else measure.alpha
-            return _evaluate(ChiSquare(measure.statistic, measure.dof, level), data)
+            return _evaluate(copy(measure).set_params(alpha=level), data)
         shuffles = max(math.ceil(1 / alpha) - 1, _LEAST_SHUFFLES)
         rank = max(int(round(alpha * (shuffles + 1), _TIED_DIGITS)), 1)
         largest = np.full((rank, len(data.nodes), len(data.nodes)), -np.inf)

@@ -5,7 +5,7 @@ A new score is a `Scorer`, and a line in `scorer`.
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -66,9 +66,13 @@ def scorer(data: Dataset, child: int, parameters: Parameters) -> Scorer:
         }[name]
         columns = columns_of(counts, data._settings.unused_classes)
         formula = formula._replace(rows_are_whole=bool(columns.weights.min() >= 1))
-        return lambda child, sets, floor: discrete.scores(columns, formula, child, sets, floor)
+        return _on_counts(columns, formula)
 
     return counts.cached(parameters, make)
+
+
+def _on_counts(columns: Columns, formula: Formula) -> Scorer:
+    return partial(discrete.scores, columns, formula, discrete.new_sums(columns, formula))
 
 
 def columns_of(counts: Counts, unused_classes: int) -> Columns:
@@ -96,10 +100,10 @@ class _FinerBins:
     gets many bins, and three numbers at once keep their columns' few.
     """
 
-    def __init__(self, counts: Counts) -> None:
-        table, plain = counts.table, columns_of(counts, 0)
-        kept, self._columns = table.weights > 0, plain
-        codes, sizes = list(plain.codes[:-1]), plain.sizes[:-1].tolist()
+    def __init__(self, counts: Counts, formula: Formula) -> None:
+        table, columns = counts.table, columns_of(counts, 0)
+        kept = table.weights > 0
+        codes, sizes = list(columns.codes[:-1]), columns.sizes[:-1].tolist()
         resolutions = [x for x in _RESOLUTIONS if x * _LEAST_ROWS_IN_A_BIN <= round(table.total)]
         # For each resolution: the cuts, and the column that stands for each node and the padding.
         self.cuts: list[dict[int, Array]] = [{} for _ in range(len(resolutions) + 1)]
@@ -112,32 +116,22 @@ class _FinerBins:
                     self.cuts[i][v], self._places[i, v] = cuts, len(codes)
                     codes.append(np.searchsorted(cuts, z).astype(np.int16))  # NaN joins the last
                     sizes.append(len(cuts) + 1)
-        if len(codes) >= len(plain.codes):
-            arities = np.append(plain.arities[:-1], sizes[len(table.sizes) :])
-            self._columns = discrete.columns_of(
-                np.array(codes), np.array(sizes), arities, plain.weights
+        if len(codes) >= len(columns.codes):
+            arities = np.append(columns.arities[:-1], sizes[len(table.sizes) :])
+            columns = discrete.columns_of(
+                np.array(codes), np.array(sizes), arities, columns.weights
             )
+        self._scorer = _on_counts(columns, formula)
 
-    def scores(
-        self, formula: Formula, child: int, sets: Array, floor: Array
-    ) -> tuple[Array, Array]:
+    def scores(self, child: int, sets: Array, floor: Array) -> tuple[Array, Array]:
         """Return each set's best score, and its resolution as a position in `cuts`."""
-        best, chosen = (
-            discrete.scores(self._columns, formula, child, sets, floor),
-            np.zeros(len(sets), int),
-        )
+        best, chosen = self._scorer(child, sets, floor), np.zeros(len(sets), int)
         for i, places in enumerate(self._places[1:].astype(POSITION), 1):
             rows = np.flatnonzero((places[sets] != sets).any(axis=1))
-            found = discrete.scores(
-                self._columns, formula, child, places[sets[rows]], np.maximum(floor, best)[rows]
-            )
+            found = self._scorer(child, places[sets[rows]], np.maximum(floor, best)[rows])
             is_better = found > best[rows]
             best[rows[is_better]], chosen[rows[is_better]] = found[is_better], i
         return best, chosen
-
-
-def _finer_bins(counts: Counts) -> _FinerBins:
-    return counts.cached("finer bins", lambda: _FinerBins(counts))
 
 
 def best_cuts(counts: Counts, child: int, parents: Sequence[int]) -> dict[int, Array]:
@@ -145,8 +139,10 @@ def best_cuts(counts: Counts, child: int, parents: Sequence[int]) -> dict[int, A
 
     AIC chooses them. BIC, which suits the choice of arcs, leaves too few bins to predict well.
     """
-    finer, aic = _finer_bins(counts), Formula(discrete.LIKELIHOOD, 1.0)
-    (chosen,) = finer.scores(aic, child, parent_sets.from_lists([parents]), np.full(1, -np.inf))[1]
+    finer = counts.cached(
+        "finer bins", lambda: _FinerBins(counts, Formula(discrete.LIKELIHOOD, 1.0))
+    )
+    (chosen,) = finer.scores(child, parent_sets.from_lists([parents]), np.full(1, -np.inf))[1]
     return {v: cuts for v, cuts in finer.cuts[chosen].items() if v in parents}
 
 
@@ -186,11 +182,16 @@ class _GaussianBIC:
     def _columns(self) -> Columns:
         return columns_of(self._data._counts, self._data._settings.unused_classes)
 
+    @cached_property
+    def _of_a_category(self) -> Scorer:
+        if self._data.target is not None or self._data._settings.density == "discrete":
+            return _on_counts(self._columns, self._bic)
+        finer = _FinerBins(self._data._counts, self._bic)
+        return lambda child, sets, floor: finer.scores(child, sets, floor)[0]
+
     def __call__(self, child: int, sets: Array, floor: Array) -> Array:
         if self._places[child] == NONE:
-            if self._data.target is None and self._data._settings.density != "discrete":
-                return _finer_bins(self._data._counts).scores(self._bic, child, sets, floor)[0]
-            return discrete.scores(self._columns, self._bic, child, sets, floor)
+            return self._of_a_category(child, sets, floor)
         table, place = self._data._counts.table, int(self._places[child])
         numeric = sets if self._is_all_numeric else np.sort(self._places[sets], axis=1)
         rounding = ROUNDING_VARIANCE * table.total

@@ -38,14 +38,14 @@ def test_dominated_sets_are_those_of_the_definition(has_second, scale):
             )
             for i, own in enumerate(SETS)
         ]
-        found = parent_sets.prune(
+        kept, _ = parent_sets.unbeaten(
             parent_sets.from_lists(SETS),
             lambda rows, floor, gain=gain: np.where(gain[rows] > floor, gain[rows], -np.inf),
             loose,
             0 if has_second else None,
             pinned,
         )
-        assert found.tolist() == expected
+        assert [i not in kept for i in range(len(SETS))] == expected
 
 
 def test_an_absent_subset_replaces_nothing():
@@ -255,4 +255,4 @@ def test_the_bounds_keep_the_sets_that_scoring_them_all_keeps(score, seed, monke
             for each in (objectives.FamilyScore(score), unbounded)
         )
         assert found == pytest.approx(expected)
-    assert bool(sum(skipped)) == (score != "bdeu" or seed % 3 < 2)
+    assert sum(skipped)

@@ -154,7 +154,7 @@ def test_a_set_is_skipped_only_if_it_cannot_beat_its_floor(score, weights):
         found = scores.family_scores(data, "copy", sets, score, floor=floor)
         assert found == pytest.approx(np.where(np.isinf(found) & (true <= floor), -np.inf, true))
         skipped += np.isinf(found).sum()
-    assert bool(skipped) == (score != "bdeu" or weights != "fractional")
+    assert skipped
 
 
 @pytest.mark.parametrize("within", [0, 1, 12.5])
