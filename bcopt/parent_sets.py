@@ -58,8 +58,9 @@ def holding(sets: Array, nodes: int) -> list[Array]:
     """Return, for each node, the rows of the sets that hold it."""
     rows, places = np.nonzero(sets != NONE)
     members = sets[rows, places]
-    ends = np.cumsum(np.bincount(members, minlength=nodes))
-    return np.split(rows[np.argsort(members, kind="stable")], ends[:-1])
+    ends = np.cumsum(np.bincount(members, minlength=nodes)).tolist()
+    rows = rows[np.argsort(members, kind="stable")]
+    return [rows[start:end] for start, end in pairwise([0, *ends])]
 
 
 def without(sets: Array, place: int) -> Array:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 from command import header, row
-from measure import cause, fresh
+from measure import cause, fresh, warm_up
 
 import bcopt
 
@@ -55,7 +55,7 @@ def _timed(method, source, limit):
 
 
 def _warm_clock():
-    bcopt.BayesNetClassifier().fit(*bcopt.load_table("iris"))  # finishes the imports
+    warm_up()
     return time.process_time()
 
 

@@ -29,6 +29,16 @@ def fresh(function, *args, release=None):
         return pickle.loads(path.read_bytes())
 
 
+def warm_up():
+    """Finish the imports and load the compiled loops, which a process does only once."""
+    import bcopt
+
+    X, y = bcopt.load_table("wine")
+    for method in ("tan", "bcom", bcopt.formulations.exact_dag("bic", 3)):
+        bcopt.BayesNetClassifier(method).fit(X, y)
+    bcopt.BayesNet().fit(X.iloc[:, :8])
+
+
 def run(command, variables=None):
     """Return a command's output, and show its errors only if it fails."""
     environment = os.environ | ONE_THREAD | (variables or {})

@@ -9,6 +9,7 @@ import pandas as pd
 
 import bcopt
 from bcopt import limits, scores
+from bcopt.compiled import _Deferred, compiled
 
 
 def run(script, **variables):
@@ -28,8 +29,6 @@ assert "numba" not in sys.modules
 
 
 def test_compiling_is_off_the_clock_and_needs_no_cache():
-    from bcopt.compiled import compiled
-
     source = {"np": np}
     exec("def total(x):\n    return np.sort(x).sum()", source)  # with no file, nothing is cached
     wall, clock = limits.perf_counter(), limits.clock()
@@ -57,4 +56,5 @@ def test_threads_give_the_same_results_and_each_loop_compiles_once(monkeypatch):
         if name.startswith("bcopt.")
         for x in vars(module).values()
     ]
-    assert [x for x in loops if len(getattr(x, "nopython_signatures", ())) > 1] == []
+    used = [vars(x)["function"] for x in loops if type(x) is _Deferred and "function" in vars(x)]
+    assert used and [x for x in used if len(getattr(x, "nopython_signatures", ())) > 1] == []

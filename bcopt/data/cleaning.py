@@ -57,7 +57,9 @@ def _is_numeric(cells: pd.Series) -> bool:
 def _sample(cells: pd.Series) -> list[Any]:
     """Return some filled cells, evenly spread, which show most columns to need no closer look."""
     sample = np.asarray(cells.array[:: max(len(cells) // _SAMPLED_CELLS, 1)], dtype=object)
-    return _sample(cells.dropna()) if pd.isna(sample).any() else sample.tolist()
+    filled = sample[~pd.isna(sample)]
+    is_too_thin = len(sample) < len(cells) and 2 * len(filled) < len(sample)
+    return _sample(cells.dropna()) if is_too_thin else filled.tolist()
 
 
 def _are_integers(cells: pd.Series) -> bool:
@@ -89,10 +91,9 @@ def with_numbers(
 ) -> pd.DataFrame:
     """Convert the columns of numbers that are held as text, unless they are codes."""
     found = {}
-    for position, (name, dtype) in enumerate(frame.dtypes.items()):
-        if name in categorical or isinstance(dtype, pd.CategoricalDtype):
+    for position, (name, cells) in enumerate(frame.items()):
+        if name in categorical or isinstance(cells.dtype, pd.CategoricalDtype):
             continue
-        cells = frame.iloc[:, position]
         if _is_numeric(cells) or not numerals.has_number(_sample(cells)):
             continue
         text = _text_of_numbers(cells)

@@ -165,17 +165,19 @@ class FamilyBook:
 
     def open_sets(self, facts: Facts, child: int) -> tuple[Array, bool]:
         """Return the sets that may need a variable, and whether the child can take no other."""
-        restricted, every = child in self.restricted, count(facts, child)
-        if child in self._summed_over_all and not restricted:
+        if child in self.restricted:
+            return self.listed(facts, child, None), True
+        every = count(facts, child)
+        if child in self._summed_over_all:
             limits.check(every, limits.SCORED_SETS, "parent sets of one node", _FEWER)
             return possible(facts, child, None), True
         # Most often a component has summed over just what `listed` gave it.
-        for sets in [] if restricted else self._summed.get(child, []):
+        for sets in self._summed.get(child, []):
             if len(sets) == every > 0 and np.array_equal(sets, possible(facts, child, None)):
                 return sets, True
-        sets = self.restricted[child] if restricted else self.mentioned(child)
+        sets = self.mentioned(child)
         sets = sets[consistent(facts, child, sets)]
-        return sets, restricted or len(sets) == every
+        return sets, len(sets) == every
 
     def _column(self, child: int, parents: tuple[int, ...]) -> int:
         if (child, *parents) not in self._columns.columns:

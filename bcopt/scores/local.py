@@ -10,6 +10,7 @@ from bcopt import limits, parent_sets
 from bcopt.aliases import Array, Name
 from bcopt.arguments import unknown_name, whole_number
 from bcopt.data.dataset import Dataset
+from bcopt.scores import scorers
 
 Family: TypeAlias = tuple[int, tuple[int, ...]]
 Score: TypeAlias = str | Callable[[Dataset, Name, tuple[Name, ...]], float]
@@ -101,8 +102,6 @@ def family_scores(
     with limits.running_stopwatch().phase("coefficients"):
         if callable(score):
             return _own_scores(data, child, sets, score)
-        from bcopt.scores import scorers
-
         scorer = scorers.scorer(data, v, scorers.Parameters(score, ess, alpha_mu, alpha_w))
         sets, floor = (
             np.require(sets, requirements=["C", "W"]),

@@ -27,6 +27,8 @@ from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts, EncodedRows
 from bcopt.network.densities import ROUNDING_VARIANCE, Gaussian, Kernel, distinct_rows
+from bcopt.scores import neighbours
+from bcopt.scores.chi_square import ChiSquareTests
 from bcopt.scores.information import (
     class_information,
     conditional_information,
@@ -313,8 +315,6 @@ class ChiSquare(_BuiltInMeasure):
         return Test(float(statistic), int(dof), float(chdtrc(dof, statistic)) if dof else 1.0)
 
     def _tests(self, data: Dataset) -> Any:
-        from bcopt.scores.chi_square import ChiSquareTests
-
         if self.statistic not in ("pearson", "g") or self.dof not in ("observed", "nominal"):
             raise ValueError(
                 f"{self!r}: statistic is 'pearson' or 'g', and dof is 'observed' or 'nominal'."
@@ -394,8 +394,6 @@ class KnnCMI(_BuiltInMeasure):
         self.k = k
 
     def _compute(self, data: Dataset) -> Array:
-        from bcopt.scores import neighbours
-
         k, rows = whole_number("KnnCMI's k", self.k, least=1), data._counts.spelled_out()
         matrix, table = _on_bins(data._counts), data._counts.table
         pairs = np.array([*combinations(range(len(table.continuous)), 2)]).reshape(-1, 2)

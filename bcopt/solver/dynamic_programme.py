@@ -9,16 +9,18 @@ databases follow Yuan and Malone (2013). `docs/model.md` derives the bounds.
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from bcopt.aliases import Array
+from bcopt.compiled import compiled, count_bits, inner_loop, lowest_bit
 from bcopt.parent_sets import random_tags
 
 MOST_NODES = 64
 BIT = np.uint64(1) << np.arange(MOST_NODES, dtype=np.uint64)
-_BLOCK = 16_384  # states that are expanded together, so that their arrays stay in the cache
+_BLOCK = 4_096  # states that are expanded between two looks at the clock
 _PENDING = 2_000_000  # candidates, at about 50 bytes each, before their duplicates are merged
 _MOST_STEPS = 8_000_000  # that are kept for a listing, at about 20 bytes each
 _NO_NODE = -1
@@ -72,48 +74,28 @@ class Families:
         is_close = self.costs <= self.costs[first][self.children] + slack
         return np.bitwise_or.reduceat(np.where(is_close, self.masks, np.uint64(0)), first)
 
-    def cheapest(self, v: int, states: Array, room: Array) -> Array:
-        """Return the cost of v's cheapest family within each state, or infinity past its `room`."""
-        costs, tables = self.costs[self.of(v)], self._allowed_by_byte[v]
-        found, waiting = np.full(len(states), np.inf), np.arange(len(states))
-        in_bytes, first = states.astype("<u8", copy=False).view(np.uint8).reshape(-1, 8), 0
-        # Most states find a family in the first word, so the later ones are read ever more at once.
-        while len(waiting):
-            last = 4 * first + 1
-            words = tables[0, :, first:last].take(in_bytes[:, 0], axis=0)
-            for byte in range(1, len(tables)):
-                words &= tables[byte, :, first:last].take(in_bytes[:, byte], axis=0)
-            place = (words != 0).argmax(axis=1) if first else 0
-            word = words[np.arange(len(words)), place] if first else words[:, 0]
-            family = 64 * (first + place) + np.bitwise_count(~word & (word - 1)).astype(np.intp)
-            has_one = word != 0
-            found[waiting[has_one]] = costs[family[has_one]]
-            if 64 * last >= len(costs):
-                break
-            goes_on = ~has_one & (room[waiting] >= costs[64 * last])
-            waiting, in_bytes, first = waiting[goes_on], in_bytes[goes_on], last
-        return found
-
     @cached_property
-    def _allowed_by_byte(self) -> list[Array]:
-        """For each node, each byte of a state and each value of it: the families that it allows.
-
-        They are bits, in words of 64. A state allows those that all its bytes do.
-        """
-        tables, count = [], -(-self.nodes // 8)
-        for v in range(self.nodes):
-            masks = self.masks[self.of(v)]
-            lacks = np.zeros((8 * count + 1, -(-len(masks) // 64) * 64), dtype=bool)
-            lacks[:-1, : len(masks)], lacks[-1, : len(masks)] = ~members(masks, 8 * count).T, True
-            bits = np.packbits(lacks, axis=1, bitorder="little").view("<u8")
-            table = np.tile(bits[-1], (count, 1, 1))
-            for bit in range(8):
-                table = np.concatenate([table & bits[bit:-1:8, None], table], axis=1)
-            tables.append(table)
-        return tables
+    def in_words(self) -> "_Words":
+        place = np.arange(len(self.costs)) - self.starts[self.children]
+        first = np.append(0, np.cumsum(-(-np.diff(self.starts) // 64)))
+        word = first[self.children] + place // 64
+        holds = np.ones((first[-1], 64, self.nodes), dtype=bool)  # padding is never available
+        holds[word, place % 64] = members(self.masks, self.nodes)
+        costs = np.full((first[-1], 64), np.inf)
+        costs[word, place % 64] = self.costs
+        packed = np.packbits(holds.transpose(0, 2, 1), axis=2, bitorder="little")
+        return _Words(first, np.ascontiguousarray(packed).view("<u8")[:, :, 0].copy(), costs)
 
 
-class Prices(NamedTuple):
+class _Words(NamedTuple):
+    """The families in words of 64, so that one OR rules out all that hold an unplaced parent."""
+
+    first: Array  # each node's first word, and then the end
+    holding: Array  # words by nodes: a bit for each family that has this node as a parent
+    costs: Array  # words by bits
+
+
+class ClusterDuals(NamedTuple):
     """A dual y ≥ 0 for each of some clusters C, in which j or more nodes have under j parents.
 
     Every bound here holds for any such y, so the solver's tolerances play no part.
@@ -123,8 +105,8 @@ class Prices(NamedTuple):
     js: Array
     duals: Array
 
-    def take(self, kept: Array) -> "Prices":
-        return Prices(*(part[kept] for part in self))
+    def take(self, kept: Array) -> "ClusterDuals":
+        return ClusterDuals(*(part[kept] for part in self))
 
     @property
     def worth(self) -> float:
@@ -166,78 +148,172 @@ class Prices(NamedTuple):
             label[label == b], size[a], size[b] = a, size[a] + size[b], 0
 
 
-class Bound:
-    """A lower bound on the cost of the nodes R that are still to be placed.
+class LowerBound(NamedTuple):
+    """Lower bounds on the cost of the nodes R that are still to be placed. The highest counts.
 
         h(R) = Σ_G table_G[R ∩ G] + Σ_C y_C · max(j − |C − R|, 0)
 
-    A group's table, or pattern database, is the least priced cost of some of its nodes with no
-    cycle among them. It settles the clusters within the group, so only the others are priced.
+    A group's table, or pattern database, holds the least reduced cost of each subset of its nodes
+    with no cycle among them. It settles the clusters within the group, so only the duals of those
+    that cross groups count. Neither that bound nor the one with y = 0 is always the higher.
     """
 
-    def __init__(
-        self,
+    group: Array  # of each node
+    bit: Array  # of each node, in an index into its group's table
+    first: Array  # where each group's table starts, and then the end
+    tables: Array  # a column with the duals, and unless there are none, one with y = 0
+    crossing: ClusterDuals
+
+    @classmethod
+    def of(
+        cls,
         families: Families,
-        prices: Prices,
+        duals: ClusterDuals,
         groups: Sequence[Array],
         check: Callable[[], object],
-    ) -> None:
-        crossing = np.ones(len(prices.duals), dtype=bool)
-        for group in groups:
-            crossing &= prices.clusters & ~BIT[group].sum() != 0
-        self._prices = prices = prices.take(crossing)
-        self._refunds = members(prices.clusters, families.nodes) * prices.duals[:, None]
-        costs = prices.costs(families)
-        self._tables = [
-            (group, _pattern_database(families, costs, group, check)) for group in groups
-        ]
-        self.of_all = prices.worth + sum(table[-1] for _, table in self._tables)
+    ) -> "LowerBound":
+        group, bit = np.zeros((2, families.nodes), dtype=np.int64)
+        crosses = np.ones(len(duals.duals), dtype=bool)
+        for number, nodes in enumerate(groups):
+            group[nodes], bit[nodes] = number, 1 << np.arange(len(nodes))
+            crosses &= duals.clusters & ~BIT[nodes].sum() != 0
+        crossing = duals.take(crosses)
+        costs = [crossing.costs(families), families.costs] if crosses.any() else [families.costs]
+        first = np.cumsum([0, *(1 << len(nodes) for nodes in groups)])
+        tables = np.empty((first[-1], len(costs)))
+        for (column, own), (number, nodes) in product(enumerate(costs), enumerate(groups)):
+            check()
+            tables[first[number] : first[number + 1], column] = _pattern_database(
+                families.starts, families.masks, own, nodes
+            )
+        return cls(group, bit, first, tables, crossing)
 
-    def after_each(self, states: Array, left: Array) -> Array:
-        """Return h(R − v) for each state and each node v that is `left` in it."""
-        entries, h = [], np.empty(left.shape)
-        for group, table in self._tables:
-            steps = 1 << np.arange(len(group))
-            index = (left[:, group] @ steps.astype(np.float32)).astype(np.intp)
-            entries.append(table[index])
-            h[:, group] = table[index[:, None] ^ steps]
-        # An entry may be infinite, so the other groups' are added up and none is subtracted.
-        for number, (group, _) in enumerate(self._tables if len(entries) > 1 else ()):
-            h[:, group] += np.sum(entries[:number] + entries[number + 1 :], axis=0)[:, None]
-        clusters, js, duals = self._prices
-        if len(duals):
-            due = js - np.minimum(np.bitwise_count(states[:, None] & clusters), js)
-            h += (due @ duals)[:, None] - (due > 0).astype(float) @ self._refunds
-        return h
+    @property
+    def of_all(self) -> float:
+        """The bound on the cost of a whole network."""
+        totals = self.tables[self.first[1:] - 1].sum(axis=0)
+        return float(max(totals[0] + self.crossing.worth, totals[-1]))
 
 
-def _pattern_database(
-    families: Families, costs: Array, group: Array, check: Callable[[], object]
-) -> Array:
-    """Return, for each subset T of a group, its least cost when every node outside T is placed."""
-    size = len(group)
-    # First each node's least cost with its parents in the group held to each subset.
-    best = np.full((size, 1 << size), np.inf)
-    for i, v in enumerate(group.tolist()):
-        check()
-        own = families.of(v)
-        parents = members(families.masks[own], families.nodes)[:, group] @ (1 << np.arange(size))
-        np.minimum.at(best[i], parents, costs[own])
-        for bit in range(size):
-            halves = best[i].reshape(-1, 2, 1 << bit)
-            # NumPy is slow along a short last axis, so those are taken one column at a time.
-            for half in np.moveaxis(halves, 2, 0) if bit < 3 else [halves]:
-                np.minimum(half[:, 1], half[:, 0], out=half[:, 1])
-    table, sizes = np.full(1 << size, np.inf), np.bitwise_count(np.arange(1 << size))
+@compiled
+def _pattern_database(starts: Array, masks: Array, costs: Array, group: Array) -> Array:
+    """Return, for each subset T of a group G, its least cost when every node outside T is placed.
+
+    With best_v[A] the least cost of a family of v whose parents in G lie within A:
+
+        table[∅] = 0,    table[T] = min over v in T of best_v[G − T] + table[T − v]
+    """
+    size, whole = len(group), (1 << len(group)) - 1
+    best = np.empty((whole + 1, size))
+    for subset in range(whole + 1):
+        for i in range(size):
+            best[subset, i] = np.inf
+    for i in range(size):
+        for family in range(starts[group[i]], starts[group[i] + 1]):
+            parents = 0
+            for place in range(size):
+                parents |= count_bits(masks[family] & BIT[group[place]]) << place
+            best[parents, i] = min(best[parents, i], costs[family])
+    table = np.empty(whole + 1)
     table[0] = 0
-    for count in range(1, size + 1):
-        check()
-        subsets = np.flatnonzero(sizes == count)
-        least, placed = np.full(len(subsets), np.inf), subsets ^ (len(table) - 1)
-        for i in range(size):  # for a node outside the subset, the entry is still infinite
-            np.minimum(least, best[i].take(placed) + table.take(subsets ^ (1 << i)), out=least)
-        table[subsets] = least
+    for subset in range(1, whole + 1):
+        rest = subset
+        while rest:
+            smaller, rest = subset ^ (rest & -rest), rest & (rest - 1)
+            for i in range(size):
+                best[subset, i] = min(best[subset, i], best[smaller, i])
+    for subset in range(1, whole + 1):
+        least, rest = np.inf, subset
+        while rest:
+            i, rest = lowest_bit(rest), rest & (rest - 1)
+            least = min(least, best[whole ^ subset, i] + table[subset ^ (1 << i)])
+        table[subset] = least
     return table
+
+
+@compiled
+def _successors(
+    states: Array, g: Array, words: _Words, wanted: Array, bound: LowerBound, limit: float
+) -> tuple[Array, Array, Array]:
+    """Place one more node in each state. Return those with g + h ≤ limit, and their g and g + h."""
+    nodes, room, count = len(wanted), len(states) * len(wanted), 0
+    found, found_g, found_f = np.empty(room, dtype=np.uint64), np.empty(room), np.empty(room)
+    h, scratch = np.empty(nodes), (np.empty(len(bound.first), dtype=np.int64), np.empty(nodes))
+    unplaced = np.empty(nodes, dtype=np.uint64)  # all ones, or 0
+    for i in range(len(states)):
+        _bounds_after_each(bound, states[i], h, scratch)
+        forced = _forced_node(wanted, states[i])
+        for v in range(nodes):
+            unplaced[v] = np.uint64(0) if states[i] & BIT[v] else ~np.uint64(0)
+        for v in range(nodes):
+            if unplaced[v] and forced in (_NO_NODE, v) and h[v] < np.inf:
+                cost = _cheapest(words, v, unplaced, limit - g[i] - h[v])
+                if cost < np.inf:
+                    found[count], found_g[count] = states[i] | BIT[v], g[i] + cost
+                    found_f[count] = found_g[count] + h[v]
+                    count += 1
+    return found[:count], found_g[:count], found_f[:count]
+
+
+@inner_loop
+def _cheapest(words: _Words, v: int, unplaced: Array, room: float) -> float:
+    """Return the cost of v's cheapest family with no unplaced parent, or infinity past `room`."""
+    for word in range(words.first[v], words.first[v + 1]):
+        if words.costs[word, 0] > room:
+            break
+        ruled_out = np.uint64(0)
+        for u in range(len(unplaced)):
+            ruled_out |= words.holding[word, u] & unplaced[u]
+        if ~ruled_out:
+            cost: float = words.costs[word, lowest_bit(~ruled_out)]
+            return cost if cost <= room else np.inf
+    return np.inf
+
+
+@inner_loop
+def _bounds_after_each(
+    bound: LowerBound, state: np.uint64, h: Array, scratch: tuple[Array, Array]
+) -> None:
+    """Set h[v] to h(R − v), for each node v of the rest R that a state leaves."""
+    (entries, refunds), (clusters, js, duals), tables = scratch, bound.crossing, bound.tables
+    for group in range(len(entries)):
+        entries[group] = bound.first[group]
+    for v in range(len(h)):
+        entries[bound.group[v]] += 0 if state & BIT[v] else bound.bit[v]
+        refunds[v] = 0.0
+    owed = 0.0
+    for c in range(len(clusters)):
+        due = js[c] - count_bits(state & clusters[c])
+        if due > 0:
+            owed, rest = owed + due * duals[c], clusters[c] & ~state
+            while rest:
+                refunds[lowest_bit(rest)] += duals[c]
+                rest &= rest - BIT[0]
+    for v in range(len(h)):
+        if not state & BIT[v]:
+            with_duals, without = owed - refunds[v], 0.0
+            for group in range(len(entries) - 1):
+                entry = entries[group] - (bound.bit[v] if group == bound.group[v] else 0)
+                with_duals, without = with_duals + tables[entry, 0], without + tables[entry, -1]
+            h[v] = max(with_duals, without)
+
+
+@inner_loop
+def _forced_node(wanted: Array, state: np.uint64) -> int:
+    """Return the first unplaced node that has no more parents to wait for, or _NO_NODE."""
+    for v in range(len(wanted)):
+        if not state & BIT[v] and not wanted[v] & ~state:
+            return v
+    return _NO_NODE
+
+
+@compiled
+def _may_be_next(wanted: Array, states: Array, v: int) -> Array:
+    marks = np.empty(len(states), dtype=np.bool_)
+    for i in range(len(states)):
+        forced = _forced_node(wanted, states[i])
+        marks[i] = forced in (_NO_NODE, v)
+    return marks
 
 
 class Steps(NamedTuple):
@@ -248,7 +324,7 @@ class Steps(NamedTuple):
     families: Array
 
 
-class Pass:
+class BeamSearch:
     """One sweep through the layers of states, keeping those with g + h ≤ `limit`.
 
     Past `width` states in a layer it keeps the most promising, or with `all_or_nothing` raises
@@ -259,15 +335,15 @@ class Pass:
     def __init__(
         self,
         families: Families,
-        bounds: Sequence[Bound],
+        bound: LowerBound,
         limit: float,
         width: int,
         check: Callable[[], object],
         slack: float | None = None,
         all_or_nothing: bool = False,
     ) -> None:
-        self.families, self.limit, self.cut = families, limit, np.inf
-        self._bounds, self._width, self._check = bounds, width, check
+        self.families, self.limit, self.cut = families, float(limit), np.inf
+        self._bound, self._width, self._check = bound, width, check
         self._wanted, self._all_or_nothing = families.wanted(slack), all_or_nothing
         self.layers = [(np.zeros(1, dtype=np.uint64), np.zeros(1))]  # ascending states, and g
         while len(self.layers) <= families.nodes and len(self.layers[-1][0]):
@@ -364,37 +440,17 @@ class Pass:
         return chosen, spent
 
     def _next_layer(self, states: Array, g: Array) -> tuple[Array, Array]:
-        parts = [(states[:0], g[:0], g[:0])]
+        parts, words = [(states[:0], g[:0], g[:0])], self.families.in_words
         for start in range(0, len(states), _BLOCK):
             self._check()
-            parts += self._expand(states[start : start + _BLOCK], g[start : start + _BLOCK])
+            block = slice(start, start + _BLOCK)
+            found = _successors(
+                states[block], g[block], words, self._wanted, self._bound, self.limit
+            )
+            parts.append((found[0].copy(), found[1].copy(), found[2].copy()))
             if sum(len(part[0]) for part in parts) > self._width + _PENDING:
                 parts = [self._merged(parts)]
         return self._merged(parts)[:2]
-
-    def _expand(self, states: Array, g: Array) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield the states that follow some others within the limit, with their g and g + h."""
-        left = ~members(states, self.families.nodes)
-        in_floats = left.astype(np.float32)
-        least = self._bounds[0].after_each(states, in_floats)
-        for bound in self._bounds[1:]:
-            np.maximum(least, bound.after_each(states, in_floats), out=least)
-        least += g[:, None]
-        forced = self._forced(states, left)[:, None]
-        may_follow = left & ((forced == _NO_NODE) | (forced == np.arange(left.shape[1])))
-        by_node = np.ascontiguousarray((may_follow & (least <= self.limit) & (least < np.inf)).T)
-        for v in np.flatnonzero(by_node.any(axis=1)).tolist():
-            rows = np.flatnonzero(by_node[v])
-            room = self.limit - (total := least[rows, v])
-            cost = self.families.cheapest(v, states[rows], room)
-            ok = (cost <= room) & (cost < np.inf)
-            rows, cost = rows[ok], cost[ok]
-            yield states[rows] | BIT[v], g[rows] + cost, total[ok] + cost
-
-    def _forced(self, states: Array, left: Array) -> Array:
-        """Return each state's first node that has nothing more to wait for, or _NO_NODE."""
-        is_ready = left & (self._wanted & ~states[:, None] == 0)
-        return np.where(is_ready.any(axis=1), is_ready.argmax(axis=1), _NO_NODE)
 
     def _merged(self, parts: list[tuple[Array, Array, Array]]) -> tuple[Array, Array, Array]:
         """Keep each state once, at its least cost."""
@@ -432,8 +488,7 @@ class Pass:
             ends = np.flatnonzero(states & BIT[v])
             before = states[ends] ^ BIT[v]
             places = np.minimum(np.searchsorted(earlier, before), len(earlier) - 1)
-            forced = self._forced(before, ~members(before, families.nodes))
-            ok = (earlier[places] == before) & ((forced == _NO_NODE) | (forced == v))
+            ok = (earlier[places] == before) & _may_be_next(self._wanted, before, v)
             ends, places, before, own = ends[ok], places[ok], before[ok], families.of(v)
             count = np.searchsorted(families.costs[own], room[ends] - g[places], "right")
             for pair, family in _ranges(np.full(len(count), own.start), own.start + count):

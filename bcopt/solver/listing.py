@@ -18,11 +18,11 @@ from bcopt.milp.finish import sameness
 from bcopt.milp.program import Constraints, Inequality, Program
 from bcopt.milp.sameness import Sameness
 from bcopt.solver.closers import CuttingPlanes, Node, SearchTree
-from bcopt.solver.dynamic_programme import Pass, TooLarge
+from bcopt.solver.dynamic_programme import BeamSearch, TooLarge
 from bcopt.solver.engine import Engine, Point
 from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import ScaledObjective
-from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, prices_of
+from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, cluster_duals
 from bcopt.solver.relaxation import Cuts
 from bcopt.solver.solution import Solution
 from bcopt.solver.solve import Solve, parts_for, reason_for
@@ -150,7 +150,7 @@ class _Listing:
         if problem.is_coupled:
             return
         journal.begin_round("listing", "listing by the search over orders")
-        optimum, prices = problem.top - state.value, prices_of(self.engine.duals)
+        optimum, prices = problem.top - state.value, cluster_duals(self.engine.duals)
         families = problem.families
         widest = float(np.maximum.reduceat(families.costs, families.starts[:-1]).sum()) - optimum
         width = int(np.clip(_PARTS_PER_NETWORK * limit, _LEAST_PARTS, _MOST_PARTS))
@@ -162,9 +162,9 @@ class _Listing:
             slack = min(step, margin) + tolerance
             with journal.stopwatch.phase("orders"):
                 tables = Tables(families, prices, optimum + slack + tolerance, GROUP, check)
-                found = Pass(
+                found = BeamSearch(
                     tables.families,
-                    tables.bounds,
+                    tables.bound,
                     optimum + slack,
                     WIDEST,
                     check,

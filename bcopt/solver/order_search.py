@@ -18,7 +18,15 @@ from bcopt.milp.facts import Facts, activity_range
 from bcopt.milp.families import consistent, count, possible
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE, SetIndex
-from bcopt.solver.dynamic_programme import BIT, MOST_NODES, Bound, Families, Pass, Prices, TooLarge
+from bcopt.solver.dynamic_programme import (
+    BIT,
+    MOST_NODES,
+    BeamSearch,
+    ClusterDuals,
+    Families,
+    LowerBound,
+    TooLarge,
+)
 from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.heuristics import arcs_along
 from bcopt.solver.journal import Stop
@@ -134,19 +142,15 @@ class Tables:
     def __init__(
         self,
         families: Families,
-        prices: Prices,
+        prices: ClusterDuals,
         limit: float,
         size: int,
         check: Callable[[], float],
     ) -> None:
         self.families, self._prices = prices.affordable(families, limit), prices
         groups = prices.groups(families.nodes, size)
-        # Neither the priced tables nor the plain ones are always the higher.
-        kinds = [prices, prices.take(np.zeros(len(prices.duals), dtype=bool))]
-        if len(groups) == 1 or not len(prices.duals):
-            kinds = kinds[1:]
-        self.bounds = [Bound(self.families, each, groups, check) for each in kinds]
-        self.least = max(bound.of_all for bound in self.bounds)
+        self.bound = LowerBound.of(self.families, prices, groups, check)
+        self.least = self.bound.of_all
 
     def within(self, limit: float) -> Families:
         return self._prices.affordable(self.families, limit)
@@ -215,7 +219,7 @@ class OrderSearch:
         return self._problem
 
     def _prove(self, engine: Engine, problem: OrderProblem) -> None:
-        state, journal, prices = engine.state, engine.journal, prices_of(engine.duals)
+        state, journal, prices = engine.state, engine.journal, cluster_duals(engine.duals)
         if problem.top == -np.inf:
             raise Stop("infeasible")
         upper = problem.top - state.value  # the cost of the best network so far
@@ -228,7 +232,9 @@ class OrderSearch:
         for width in (*BEAMS, WIDEST):
             limit, is_last = upper - state.tolerance / 2, width == WIDEST
             families = tables.within(limit)
-            found = Pass(families, tables.bounds, limit, width, engine.time_left, None, is_last)
+            found = BeamSearch(
+                families, tables.bound, limit, width, engine.time_left, None, is_last
+            )
             journal.states += found.states
             if found.cost < upper:
                 upper = found.cost
@@ -257,7 +263,9 @@ class OrderSearch:
         """Keep every optimum of the first objective, and take the best of them by the second."""
         state, (problem, tables, first, slack) = engine.state, optima
         families = tables.within(first + slack)
-        found = Pass(families, tables.bounds, first + slack, WIDEST, engine.time_left, slack, True)
+        found = BeamSearch(
+            families, tables.bound, first + slack, WIDEST, engine.time_left, slack, True
+        )
         engine.journal.states += found.states
         if found.cost < np.inf:
             gains = problem.gains(state.objective.cost)[families.rows]
@@ -284,7 +292,7 @@ def fits_one_table(program: Program) -> bool:
     return nodes <= GROUP or (nodes <= LARGE_GROUP and 2**nodes <= _ENTRIES_PER_SET * sets)
 
 
-def prices_of(duals: Duals | None) -> Prices:
+def cluster_duals(duals: Duals | None) -> ClusterDuals:
     """Read the duals of the cuts that stand for clusters."""
     found = [
         (BIT[cluster.members].sum(), j, dual)
@@ -293,7 +301,9 @@ def prices_of(duals: Duals | None) -> Prices:
         for j in cluster.js
     ]
     kinds = np.uint64, np.uint8, float
-    return Prices(*(np.array([each[i] for each in found], kind) for i, kind in enumerate(kinds)))
+    return ClusterDuals(
+        *(np.array([each[i] for each in found], kind) for i, kind in enumerate(kinds))
+    )
 
 
 def _facts(program: Program) -> Facts:

@@ -11,7 +11,7 @@ from bcopt import Formulation, Highs, InfeasibleError, UnprovedWarning, solve
 from bcopt import constraints as c
 from bcopt.objectives import ListedScores
 from bcopt.solver import dynamic_programme, order_search
-from bcopt.solver.dynamic_programme import BIT, Bound, Families, Pass, Prices
+from bcopt.solver.dynamic_programme import BIT, BeamSearch, ClusterDuals, Families, LowerBound
 from bcopt.solver.state import State
 
 FIVE = tuple("abcde")
@@ -36,7 +36,7 @@ def random_families(rng, nodes, share=0.5, always_empty=True):
 
 def random_prices(rng, nodes):
     clusters = [sum(BIT[rng.choice(nodes, rng.integers(2, nodes + 1), False)]) for _ in range(6)]
-    return Prices(np.array(clusters), rng.integers(1, 3, 6).astype(np.uint8), rng.random(6))
+    return ClusterDuals(np.array(clusters), rng.integers(1, 3, 6).astype(np.uint8), rng.random(6))
 
 
 def cost_to_finish(families):
@@ -58,10 +58,16 @@ def cost_to_finish(families):
 def test_a_bound_never_passes_the_true_cost_of_the_rest_whatever_the_duals(seed):
     rng = np.random.default_rng(seed)
     families, prices = random_families(rng, 6, always_empty=seed % 2), random_prices(rng, 6)
-    bound = Bound(families, prices, prices.groups(6, [1, 2, 3, 6][seed // 2]), no_check)
+    bound = LowerBound.of(families, prices, prices.groups(6, [1, 2, 3, 6][seed // 2]), no_check)
     rest, states = cost_to_finish(families), np.arange(64, dtype=np.uint64)
-    left = ~dynamic_programme.members(states, 6)
-    h = bound.after_each(states, left.astype(np.float32))
+    left, h = ~dynamic_programme.members(states, 6), np.full((64, 6), np.inf)
+    never = np.full(6, ~np.uint64(0))
+    free = Families(6, np.arange(6), np.zeros(6, np.uint64), np.zeros(6), np.arange(6)).in_words
+    for state in range(64):
+        after, _, f = dynamic_programme._successors(
+            states[[state]], np.zeros(1), free, never, bound, np.inf
+        )
+        h[state, np.log2(after ^ states[state]).astype(int)] = f
     true = np.array([rest[placed | 1 << v] for placed, v in np.argwhere(left).tolist()])
     assert (h[left] <= true + 1e-9).all() and bound.of_all <= rest[0] + 1e-9
     if seed // 2 == 3:  # one table holds the whole problem
@@ -72,19 +78,17 @@ def test_a_clusters_dual_raises_the_bound_to_the_optimum():
     # Each of two nodes pays 3 unless the other is its parent.
     masks, costs = np.array([2, 0, 1, 0], np.uint64), np.array([0.0, 3, 0, 3])
     families = Families(2, np.array([0, 0, 1, 1]), masks, costs, np.arange(4))
-    prices = Prices(np.array([3], np.uint64), np.array([1], np.uint8), np.array([3.0]))
-    assert Bound(families, prices, prices.groups(2, 1), no_check).of_all == 3
+    prices = ClusterDuals(np.array([3], np.uint64), np.array([1], np.uint8), np.array([3.0]))
+    assert LowerBound.of(families, prices, prices.groups(2, 1), no_check).of_all == 3
 
 
 def test_the_cheapest_family_is_found_past_the_first_words():
     rng = np.random.default_rng(0)
     families = random_families(rng, 11, share=0.7)
-    states = rng.integers(1 << 11, size=200).astype(np.uint64)
-    own = families.of(3)
-    fits = families.masks[own] & ~states[:, None] == 0
-    expected = np.where(fits, families.costs[own], np.inf).min(axis=1)
-    assert fits.argmax(axis=1).max() > 5 * 64
-    assert families.cheapest(3, states, np.full(200, np.inf)).tolist() == expected.tolist()
+    bound = LowerBound.of(families, random_prices(rng, 11), np.arange(11)[:, None], no_check)
+    assert len(families.costs) > 11 * 5 * 64
+    found = BeamSearch(families, bound, np.inf, 1000, no_check)
+    assert found.cost == pytest.approx(cost_to_finish(families)[0])
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -92,11 +96,11 @@ def test_a_narrow_pass_loses_nothing_below_its_cut(seed):
     rng = np.random.default_rng(seed)
     families, prices = random_families(rng, 7, 0.3), random_prices(rng, 7)
     bounds, optimum = (
-        [Bound(families, prices, prices.groups(7, 2), no_check)],
+        LowerBound.of(families, prices, prices.groups(7, 2), no_check),
         cost_to_finish(families)[0],
     )
     for width in (1, 3, 200):
-        found = Pass(families, bounds, np.inf, width, no_check)
+        found = BeamSearch(families, bounds, np.inf, width, no_check)
         assert min(found.cut, found.cost) <= optimum + 1e-9 <= found.cost + 2e-9
         assert families.costs[found.best()].sum() == pytest.approx(found.cost)
     assert (found.cost, found.cut) == (pytest.approx(optimum), np.inf)
@@ -222,7 +226,7 @@ def test_parent_sets_that_always_close_a_cycle_are_infeasible():
 )
 def test_a_stop_within_a_pass_keeps_the_incumbent_and_a_true_bound(error, status, monkeypatch):
     table = dense_table(9, 3)
-    optimum, tighten, expand = solve_table(table).objective, State.tighten, Pass._expand
+    optimum, tighten, expand = solve_table(table).objective, State.tighten, BeamSearch._next_layer
     journals = []
 
     def stop(self, *arguments):
@@ -232,7 +236,7 @@ def test_a_stop_within_a_pass_keeps_the_incumbent_and_a_true_bound(error, status
         return expand(self, *arguments)
 
     monkeypatch.setattr(State, "tighten", lambda s, x: journals.append(s.journal) or tighten(s, x))
-    monkeypatch.setattr(Pass, "_expand", stop)
+    monkeypatch.setattr(BeamSearch, "_next_layer", stop)
     with pytest.warns(UnprovedWarning):
         solution = solve_table(table)
     assert (solution.status, solution.rounds["kind"].iloc[-1]) == (status, "unfinished")
