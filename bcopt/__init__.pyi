@@ -29,9 +29,13 @@ from .milp.view import View as View
 from .network.fitted import FittedNetwork as FittedNetwork
 from .solver.backends import Highs as Highs
 from .solver.backends import PyomoSolver as PyomoSolver
+from .solver.solution import Event as Event
 from .solver.solution import InfeasibleError as InfeasibleError
 from .solver.solution import Solution as Solution
+from .solver.solution import Status as Status
 from .solver.solution import UnprovedWarning as UnprovedWarning
+from .solver.user_parts import Point as Point
+from .solving import build_model as build_model
 from .solving import solve as solve
 from .solving import solve_all as solve_all
 

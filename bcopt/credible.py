@@ -15,9 +15,9 @@ from bcopt import objectives, parent_sets
 from bcopt.aliases import Array, Name
 from bcopt.arguments import whole_number
 from bcopt.data.columns import labels_index
-from bcopt.data.dataset import Dataset
+from bcopt.data.dataset import Dataset, IncompleteTableError
 from bcopt.milp.formulation import Formulation
-from bcopt.search.task import Task, completing_if_needed
+from bcopt.search.task import Task, structural_em
 from bcopt.solver.backends import Solver
 from bcopt.solver.listing import Networks, near_optimum
 from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
@@ -165,7 +165,7 @@ def near_optimal(
     solver: Solver | str | None = None,
     start: Any = None,
     target: Name | None = None,
-    verbose: bool = False,
+    verbose: int = False,
 ) -> NearOptimal:
     """List every network whose objective is at least the optimum less a margin, each once.
 
@@ -229,10 +229,16 @@ def near_optimal(
         return task._begin(specification._replace(margin=float(within)), "near the optimum")
 
     try:
-        solve = completing_if_needed(first_only, task, begin)
+        try:
+            solve = begin()
+        except IncompleteTableError as error:  # a score has met missing values
+            structural_em(first_only, task, error.reads_numbers)
+            solve = begin()
         status, found = near_optimum(solve, within, limit)
     except InfeasibleError:
         raise task._conflict() from None
+    task._note_refusal(solve)
+    task._warn_of_a_refused_start(formulation)
     is_proved = solve.engines[0].state.closed
     solution = solve.solution("optimal" if is_proved else status)
     if task._completed is not None:

@@ -19,6 +19,7 @@ from numba.core.registry import cpu_target  # noqa: E402
 from numba.core.types import unliteral  # noqa: E402
 from numba.extending import intrinsic  # noqa: E402
 
+cpu_target.target_context.refresh()  # the rest of its imports, which wait for a first call
 limits.stop_clock_for(perf_counter() - _importing_since)
 
 _QUIET_SECONDS = 2.0  # a shorter wait needs no explanation

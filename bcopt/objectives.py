@@ -1,6 +1,7 @@
 """Built-in objectives. Each is a callable that takes the view `m` and returns an expression.
 
-A user's own function of `m` has the same standing. Every objective is maximised.
+A user's own function of `m` has the same standing. Every objective is maximised. If it has
+the attribute `attributes_first`, a classifier under a budget chooses the attributes before it.
 """
 
 import math
@@ -56,6 +57,8 @@ class Dependence(BaseEstimator):
         Whether the arcs to and from the class count.
     """
 
+    attributes_first = True
+
     def __init__(self, measure: Measure | None = None, class_arcs: bool = False) -> None:
         self.measure = measure
         self.class_arcs = class_arcs
@@ -76,6 +79,8 @@ class Dependence(BaseEstimator):
 
 class Relevance(BaseEstimator):
     """Σ I(v; class) · A[C, v], measured on bins."""
+
+    attributes_first = True
 
     def __call__(self, m: View) -> Any:
         required_class(m.target)
@@ -143,6 +148,8 @@ class FamilyScore(BaseEstimator):
     on_tables : str
         The default score where the factors are tables.
     """
+
+    attributes_first = True
 
     def __init__(
         self,
@@ -306,6 +313,8 @@ class HeldOutGain(BaseEstimator):
     'optimal'
     """
 
+    attributes_first = True
+
     def __init__(self, conditional: bool = True) -> None:
         self.conditional = conditional
 
@@ -343,6 +352,8 @@ class Margin(BaseEstimator):
     R. Peharz and F. Pernkopf, "Exact maximum margin structure learning of Bayesian networks",
     ICML 2012.
     """
+
+    attributes_first = True
 
     def __init__(self, gamma: float = math.log(9)) -> None:
         self.gamma = gamma

@@ -7,10 +7,10 @@ from typing import Any
 from bcopt import formulations, limits
 from bcopt.aliases import Name
 from bcopt.arguments import known_nodes, unknown_name
-from bcopt.data.dataset import Dataset, Nodes
+from bcopt.data.dataset import Dataset, IncompleteTableError, Nodes
 from bcopt.milp.formulation import Formulation, complete_model
-from bcopt.search.task import Task, completing_if_needed, run
-from bcopt.solver.backends import Solver, checked_solver
+from bcopt.search.task import Task, run, structural_em
+from bcopt.solver.backends import Solver
 from bcopt.solver.solution import Solution
 
 
@@ -21,7 +21,7 @@ def solve(
     solver: Solver | str | None = None,
     start: Any = None,
     target: Name | None = None,
-    verbose: bool = False,
+    verbose: int = False,
 ) -> Solution:
     """Find a formulation's best structure, and fit no classifier.
 
@@ -37,11 +37,12 @@ def solve(
     solver : Highs, PyomoSolver or str, optional
         The default is ``Highs()``.
     start : Solution, graph or list of arcs, optional
-        A structure to start from. One that breaks a constraint is ignored.
+        A structure to start from. If it violates a constraint, a warning names that, and the solve
+        goes on without it. A solution brings its structure, and never its bound.
     target : name, optional
         Which of a list of nodes is the class. Without it, every node is an attribute.
-    verbose : bool
-        Stream the solver's log.
+    verbose : bool or int
+        Stream the log's table, and at 2 the solver's own text too.
 
     Returns
     -------
@@ -63,7 +64,9 @@ def solve(
     7
     """
     task = Task(checked_source(data, target), solver, verbose, start)
-    return run(resolve(formulation), task)[0][0]
+    solution = run(formulation := resolve(formulation), task)[0][0]
+    task._warn_of_a_refused_start(formulation)
+    return solution
 
 
 def solve_all(
@@ -73,7 +76,7 @@ def solve_all(
     solver: Solver | str | None = None,
     start: Any = None,
     target: Name | None = None,
-    verbose: bool = False,
+    verbose: int = False,
 ) -> list[Solution]:
     """Run a formulation as `solve` does, and return every solve that its search made.
 
@@ -95,16 +98,55 @@ def solve_all(
     ['rank 1', 'rank 2']
     """
     task = Task(checked_source(data, target), solver, verbose, start)
-    run(resolve(formulation), task)
+    run(formulation := resolve(formulation), task)
+    task._warn_of_a_refused_start(formulation)
     return task.solutions
 
 
-def pyomo_model(formulation: Formulation, data: Dataset, solver: Solver | str | None) -> Any:
-    """Return what `build_model` does: if structural EM is needed, the model of its last round."""
-    task, tighten = Task(data, solver, verbose=False), checked_solver(solver).tighten
-    return completing_if_needed(
-        formulation, task, lambda: complete_model(formulation, task.data, tighten)
-    )
+def build_model(
+    formulation: str | Formulation,
+    data: Dataset | Iterable[Name],
+    *,
+    solver: Solver | str | None = None,
+    target: Name | None = None,
+) -> Any:
+    """Return a formulation's complete Pyomo model, which any solver can answer.
+
+    No constraint is left implicit and no parent set is dropped. Variables are indexed by position,
+    and ``model.legend`` gives each position's name. A second objective is there as ``model.then``,
+    deactivated. A search's own additions are not. Where a solve would run structural EM, so does
+    this, and the model is the last round's.
+
+    Parameters
+    ----------
+    formulation, data, solver, target
+        As for `solve`.
+
+    Returns
+    -------
+    pyomo.core.ConcreteModel
+
+    Raises
+    ------
+    ValueError
+        If the model would pass a size limit, or has a lazy rule.
+
+    Examples
+    --------
+    >>> import bcopt
+    >>> table = {"a": {(): -5, ("b",): -1}, "b": {(): -4, ("a",): -2}}
+    >>> method = bcopt.Formulation(bcopt.objectives.ListedScores(table))
+    >>> bcopt.build_model(method, ["a", "b"]).legend
+    {0: 'a', 1: 'b'}
+    """
+    formulation, source = resolve(formulation), checked_source(data, target)
+    task = Task(source, solver, verbose=False)
+    without = task._backend.settings.without
+    try:
+        return complete_model(formulation, source, without)
+    except IncompleteTableError as error:  # a score has met missing values
+        structural_em(formulation, task, error.reads_numbers)
+    return complete_model(formulation, task.data, without)
 
 
 def checked_source(data: Any, target: Name | None) -> Dataset | Nodes:

@@ -1,4 +1,4 @@
-"""Dense Gaussian problems, and the plain dynamic programme that bcopt is compared with."""
+"""Dense Gaussian problems, and the plain dynamic program that bcopt is compared with."""
 
 import time
 from itertools import combinations
@@ -44,7 +44,7 @@ def by_bcopt(variables, max_parents, restricted, score="gaussian_bic"):
     return {"seconds": seconds, "status": solution.status, "optimum": solution.objective}
 
 
-def by_dynamic_programme(variables, max_parents, restricted):
+def by_dynamic_program(variables, max_parents, restricted):
     """Find the best BIC over all subsets of the variables (Silander and Myllymäki, 2006)."""
     X, allowed = linear_gaussian(variables), ~np.eye(variables, dtype=bool)
     if restricted:

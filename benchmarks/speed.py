@@ -96,12 +96,12 @@ def exact_dag(folder):
 
 
 def gaussian(folder):
-    """Dense synthetic Gaussian networks, scoring included, beside a plain dynamic programme."""
-    header("variables", "parents", "restricted", "programme s", "BIC s", "same optimum", "BGe s")
+    """Dense synthetic Gaussian networks, scoring included, beside a plain dynamic program."""
+    header("variables", "parents", "restricted", "program s", "BIC s", "same optimum", "BGe s")
     for variables, parents in DENSE_PROBLEMS:
         for restricted in (False, True):
             problem = variables, parents, restricted
-            plain = fresh(dense.by_dynamic_programme, *problem)
+            plain = fresh(dense.by_dynamic_program, *problem)
             bic, bge = (fresh(dense.by_bcopt, *problem, x) for x in ("gaussian_bic", "bge"))
             same = abs(bic["optimum"] - plain["optimum"]) < 1e-3
             row(*problem, plain["seconds"], _proof(bic), same, _proof(bge))

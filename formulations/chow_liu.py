@@ -1,4 +1,4 @@
-"""The Chow-Liu multinet (Chow and Liu, 1968): TAN's programme on the rows of each class.
+"""The Chow-Liu multinet (Chow and Liu, 1968): TAN's program on the rows of each class.
 
 maximise    Σ I(u; v) · A[u, v], within the class
 subject to  the attributes form a tree

@@ -26,6 +26,7 @@ def public_callables():
 
 def test_every_public_parameter_is_documented():
     never_constructed = {"Dataset", "View", "Solution", "Task", "FittedNetwork", "NearOptimal"}
+    never_constructed |= {"Event", "Point", "Status"}
     undocumented = []
     for each in public_callables():
         is_exception = inspect.isclass(each) and issubclass(each, Exception)

@@ -86,7 +86,8 @@ def test_a_start_is_the_first_incumbent(form, tighten):
 @pytest.mark.parametrize("start", [[("a", "b")], [("b", "c"), ("c", "b")], [("a", "a")]])
 def test_a_start_that_breaks_a_constraint_is_ignored(start):
     every = all_graphs()
-    solution = solve_bare(Formulation(weighted, [c.Forbid("a", "b")]), start=start)
+    with pytest.warns(UserWarning, match="start was not used"):
+        solution = solve_bare(Formulation(weighted, [c.Forbid("a", "b")]), start=start)
     assert solution.objective == pytest.approx(weighted(every)[every.arc["a", "b"] == 0].max())
 
 

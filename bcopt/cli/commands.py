@@ -120,7 +120,7 @@ def _scores_text(scores: pd.DataFrame) -> str:
 def predict(model: str, data: str, output: Path | None, reading: dict[str, Any]) -> None:
     """Write the label and the probabilities of each row of `data`, or its completed cells."""
     refuse_overwriting(model, data, output)
-    estimator = load(model)
+    estimator = _loaded(model)
     if isinstance(estimator, FittedNetwork):
         raise ValueError(f"{model} is a network by itself, and no estimator. Query it in Python.")
     fitted = estimator._fits[0]
@@ -379,7 +379,13 @@ def _tables(sources: tuple[str, ...], reading: dict[str, Any]) -> dict[str, Any]
 
 def _model(path: str) -> Any:
     is_network_file = inner_name(Path(path)).suffix.lower() in network_files.SUFFIXES
-    return network_files.read_network(path) if is_network_file else load(path)
+    return network_files.read_network(path) if is_network_file else _loaded(path)
+
+
+def _loaded(path: str) -> Any:
+    if isinstance(model := load(path), Solution):
+        raise ValueError(f"{path} is a solution, which has no factors. Read it with bcopt.load.")
+    return model
 
 
 def _model_text(model: Any) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+import networkx as nx
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
@@ -64,6 +65,12 @@ class Nodes:
         for u, v in arcs:
             adjacency[self.position(u), self.position(v)] = True
         return adjacency
+
+    def graph(self, adjacency: Array) -> nx.DiGraph:
+        graph = nx.DiGraph(target=self.target)
+        graph.add_nodes_from(self.names)
+        graph.add_edges_from(self.arcs(adjacency))
+        return graph
 
     def arcs(self, adjacency: Array) -> list[Arc]:
         """Undo `adjacency`."""

@@ -11,7 +11,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from bcopt.aliases import Array, Name
+from bcopt.aliases import Arc, Array, Name
 from bcopt.data.cleaning import could_count_rows
 from bcopt.data.columns import Categorical, labels_index, unknown_label
 from bcopt.data.dataset import KERNELS, Dataset
@@ -65,6 +65,12 @@ class NetworkEstimator(BaseEstimator):
 
     def _resolve(self, formulation: Any) -> Formulation:
         return resolve(formulation)
+
+    def _warm_arcs(self, data: Dataset) -> list[Arc] | None:
+        """Return the arcs of the last fit among the nodes of a new table, if they are the start."""
+        if not (getattr(self, "warm_start", False) and hasattr(self, "graph_")):
+            return None
+        return list(self.graph_.subgraph(data.nodes).edges)
 
     def _set_fits(self, fits: list[Fit]) -> None:
         """Keep these fits, which share their columns and classes."""

@@ -24,7 +24,7 @@ from bcopt.network.network import Fit
 from bcopt.network.sampling import best_guesses, completed_for, filled
 from bcopt.search.task import Task, run
 from bcopt.solver.backends import Solver, checked_solver
-from bcopt.solving import pyomo_model, resolve
+from bcopt.solving import build_model, resolve
 
 _MAX_PARENTS = 3  # enough for most known networks, and few enough to score for 100 columns
 
@@ -46,7 +46,7 @@ class BayesNet(DensityMixin, NetworkEstimator):
     missing : {"ignore", "category", "impute"}
         With "ignore", the structure and the factors are fitted by EM. The others are as for
         `BayesNetClassifier`, and can invent arcs.
-    solver, n_jobs, verbose, keep
+    solver, n_jobs, verbose, keep, warm_start
         As for `BayesNetClassifier`.
     random_state : int, RandomState or None
         Seeds the draws of EM.
@@ -86,9 +86,10 @@ class BayesNet(DensityMixin, NetworkEstimator):
         missing: str = "ignore",
         solver: Solver | str | None = None,
         n_jobs: int | None = None,
-        verbose: bool = False,
+        verbose: int = False,
         random_state: Any = 0,
         keep: str | Collection[Name] = (),
+        warm_start: bool = False,
     ) -> None:
         self.formulation = formulation
         self.density = density
@@ -102,6 +103,7 @@ class BayesNet(DensityMixin, NetworkEstimator):
         self.verbose = verbose
         self.random_state = random_state
         self.keep = keep
+        self.warm_start = warm_start
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *, intervened: Any = None
@@ -134,8 +136,8 @@ class BayesNet(DensityMixin, NetworkEstimator):
         formulation = self._resolve(self.formulation)
         solver, started = checked_solver(self.solver), clock()
         data = self._dataset(X, sample_weight, intervened)
-        task = Task(data, solver, bool(self.verbose), spent=clock() - started)
-        solution = run(formulation, task)[0][0]
+        task = Task(data, solver, self.verbose, self._warm_arcs(data), spent=clock() - started)
+        solution = run(formulation, task)[0][0]  # after structural EM, if values are missing
 
         counts, settings = data._counts, data._settings
         adjacency, choice = data._nodes.adjacency(solution.arcs), Choice(settings.density)
@@ -244,7 +246,7 @@ class BayesNet(DensityMixin, NetworkEstimator):
         pyomo.core.ConcreteModel
         """
         data = self._dataset(X, None, intervened)
-        return pyomo_model(self._resolve(self.formulation), data, self.solver)
+        return build_model(self._resolve(self.formulation), data, solver=self.solver)
 
     def _resolve(self, formulation: Any) -> Formulation:
         if formulation is not None:

@@ -30,10 +30,10 @@ from bcopt.milp.formulation import Formulation
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.generative import updated
 from bcopt.network.network import POOLINGS
-from bcopt.search.budgets import run_for_a_classifier
-from bcopt.search.task import Task
+from bcopt.search.budgets import has_a_budget, with_attributes_chosen
+from bcopt.search.task import Task, run
 from bcopt.solver.backends import Solver, checked_solver
-from bcopt.solving import pyomo_model, resolve
+from bcopt.solving import build_model, resolve
 
 
 def _can_update(model: "BayesNetClassifier") -> bool:
@@ -56,7 +56,7 @@ def _is_weighted(weights: Any, formulation: Formulation) -> bool:
 
 
 class BayesNetClassifier(Predictor):
-    """A Bayesian network classifier whose structure is the optimum of a mixed-integer programme.
+    """A Bayesian network classifier whose structure is the optimum of a mixed-integer program.
 
     Parameters
     ----------
@@ -88,8 +88,9 @@ class BayesNetClassifier(Predictor):
         The default is ``Highs()``. A string names a solver that Pyomo knows.
     n_jobs : int, optional
         Threads for coefficients, scores and factors.
-    verbose : bool
-        Stream the solver's log, and show the progress of long phases on standard error.
+    verbose : bool or int
+        Stream the log's table, and show the progress of long phases on standard error. At 2,
+        stream the solver's own text too.
     random_state : int, RandomState or None
         Seeds folds, permutation tests and samples.
     local_factors : bool
@@ -98,6 +99,8 @@ class BayesNetClassifier(Predictor):
     keep : "all" or list of names
         Columns to use although they look like an identifier, near-unique text or the target
         itself. Any other such column is left out, with a warning, and new rows need not have it.
+    warm_start : bool
+        Whether a further fit starts from the structure of the last, if the constraints allow that.
 
     Attributes
     ----------
@@ -143,10 +146,11 @@ class BayesNetClassifier(Predictor):
         class_weight: Mapping[Any, float] | str | None = None,
         solver: Solver | str | None = None,
         n_jobs: int | None = None,
-        verbose: bool = False,
+        verbose: int = False,
         random_state: Any = 0,
         local_factors: bool = True,
         keep: str | Collection[Name] = (),
+        warm_start: bool = False,
     ) -> None:
         self.formulation = formulation
         self.density = density
@@ -163,6 +167,7 @@ class BayesNetClassifier(Predictor):
         self.random_state = random_state
         self.local_factors = local_factors
         self.keep = keep
+        self.warm_start = warm_start
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Learn the structure, then the factors.
@@ -250,8 +255,10 @@ class BayesNetClassifier(Predictor):
                 "Set weights=False."
             )
         data, weight_rule = self._dataset(X, y, sample_weight, classes)
-        task = Task(data, solver, bool(self.verbose), spent=clock() - started)
-        found = run_for_a_classifier(formulation, task)
+        task = Task(data, solver, self.verbose, self._warm_arcs(data), spent=clock() - started)
+        if has_a_budget(formulation, task):
+            formulation = with_attributes_chosen(formulation, task)
+        found = run(formulation, task)  # after structural EM, if a score meets missing values
 
         structures = [(data._nodes.adjacency(each.arcs), weight) for each, weight in found]
         em_deadline = None if task._completed is None else task._deadline
@@ -281,12 +288,7 @@ class BayesNetClassifier(Predictor):
         return [FittedNetwork(fit, network) for network in fit.networks]
 
     def build_model(self, X: Any, y: Any) -> Any:
-        """Return a fresh, complete Pyomo model of the formulation, which any solver can answer.
-
-        No cut is left implicit and no parent set is dropped. Variables are indexed by position,
-        and ``model.legend`` gives each position's name. A second objective is there as
-        ``model.then``, deactivated. A search's own additions are not. Where a fit would run
-        structural EM, so does this, and the model is the last round's.
+        """Return a fresh, complete Pyomo model of the formulation, as `bcopt.build_model` does.
 
         Parameters
         ----------
@@ -303,7 +305,7 @@ class BayesNetClassifier(Predictor):
             If the complete model would pass a size limit.
         """
         data, _ = self._dataset(X, y)
-        return pyomo_model(resolve(self.formulation), data, self.solver)
+        return build_model(self.formulation, data, solver=self.solver)
 
     def _dataset(
         self, X: Any, y: Any, sample_weight: Any = None, classes: Array | None = None

@@ -17,7 +17,7 @@ from bcopt.estimators.base import Predictor, pass_on_interrupt
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.milp.model import Component
 from bcopt.solver.backends import Solver, checked_solver
-from bcopt.solver.solution import UNPROVED_CAUSES, UnprovedWarning, stop_status
+from bcopt.solver.solution import UNPROVED_CAUSES, Status, UnprovedWarning, stop_status
 from bcopt.solving import resolve
 
 
@@ -87,7 +87,7 @@ class BayesNetEnsemble(Predictor):
         class_weight: Mapping[Any, float] | str | None = None,
         solver: Solver | str | None = None,
         n_jobs: int | None = None,
-        verbose: bool = False,
+        verbose: int = False,
         random_state: Any = 0,
         local_factors: bool = True,
         keep: str | Collection[Name] = (),
@@ -128,7 +128,7 @@ class BayesNetEnsemble(Predictor):
         if status != "optimal" and len(members) < count:
             last = members[-1].solution_
             if last.status != "interrupted":
-                last.status = status
+                last.status = Status(status)
             last.caveats += (f"the ensemble was cut short at {len(members)} of {count} members",)
             cause = UNPROVED_CAUSES[status]
             message = f"{cause}: only {len(members)} of {count} members are kept."

@@ -70,7 +70,7 @@ def fit_record(model: BayesNet | BayesNetClassifier | FittedNetwork) -> records.
         networks=[_network_record(network) for network in fit.networks],
         updating=_updating_record(fit.update_rule) if fit.update_rule else None,
         chosen_solution=chosen,
-        solutions=[_solution_record(solution) for solution in solutions],
+        solutions=[solution_record(solution) for solution in solutions],
     )
 
 
@@ -99,7 +99,7 @@ def restore(model: BayesNet | BayesNetClassifier, record: records.Fit) -> None:
     require(is_classifier == (fit.target is not None), "the class does not fit the estimator")
     require(0 <= record.chosen_solution < len(record.solutions), "the chosen solution is missing")
     model._set_fits([fit])
-    model.solutions_ = [_solution(solution, record.target) for solution in record.solutions]
+    model.solutions_ = [restored_solution(solution, record.target) for solution in record.solutions]
     model.solution_ = model.solutions_[record.chosen_solution]
     if is_classifier:
         model.selected_features_ = record.selected_features
@@ -254,7 +254,7 @@ def _local(r: records.LocalFactors) -> LocalFactors:
     return LocalFactors(warps, [_copy(vote, Vote) for vote in r.votes], bumps)
 
 
-def _solution_record(solution: Solution) -> records.Solution:
+def solution_record(solution: Solution) -> records.Solution:
     values = [
         _variable_record(component, name, value)
         for component, variables in solution._values.items()
@@ -264,7 +264,7 @@ def _solution_record(solution: Solution) -> records.Solution:
     return _copy(solution, records.Solution, **tables, values=values)
 
 
-def _solution(r: records.Solution, target: Name) -> Solution:
+def restored_solution(r: records.Solution, target: Name) -> Solution:
     variables: dict[str, dict[str, Any]] = {}
     for each in r.values:
         by_index = dict(zip(each.indices or [], each.values, strict=False))

@@ -1,4 +1,4 @@
-"""Networks, graphs and programmes in the formats of other tools.
+"""Networks, graphs and programs in the formats of other tools.
 
 A new format for networks is a function from a model to text, and a line in `WRITERS`.
 """
@@ -178,7 +178,7 @@ def _one_joint(model: Any) -> Joint:
 WRITERS: dict[str, Callable[[Any], str]] = {"xmlbif": _xmlbif, "dot": _dot, "graphml": _graphml}
 _FORMAT_OF_SUFFIX = {"gv": "dot", "xml": "xmlbif", "bifxml": "xmlbif"}  # where they differ
 
-# Programmes
+# Programs
 
 _PROGRAMME_WRITERS = {".lp": LPWriter, ".mps": ProblemWriter_mps}
 _LONGEST_LABEL = 100  # for its name, and for its index; readers of LP take 255 characters in all

@@ -1,4 +1,4 @@
-"""Saving and loading fitted estimators, as JSON that holds no code.
+"""Saving and loading fitted estimators and solutions, as JSON that holds no code.
 
 A file holds an estimator's arguments, and its fit. The fit becomes `records` by `conversion`, and
 pydantic writes and checks those. On the way back, `consistency` checks that they fit together.
@@ -9,7 +9,7 @@ import json
 from inspect import signature
 from os import PathLike
 from pathlib import Path
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn, TypeVar, get_args
 
 from pydantic import ValidationError
 from pydantic_core import PydanticSerializationError
@@ -20,26 +20,34 @@ from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io import json_values, records
-from bcopt.io.consistency import require
-from bcopt.io.conversion import fit_record, restore, restored_fit
+from bcopt.io.consistency import check_solution, require
+from bcopt.io.conversion import (
+    fit_record,
+    restore,
+    restored_fit,
+    restored_solution,
+    solution_record,
+)
 from bcopt.io.storage import write_text
 from bcopt.milp.formulation import Formulation
 from bcopt.milp.model import describe
 from bcopt.network.fitted import FittedNetwork
 from bcopt.solver.backends import Highs, PyomoSolver
+from bcopt.solver.solution import Solution
 
-Savable = BayesNet | BayesNetClassifier | BayesNetEnsemble | FittedNetwork
+Savable = BayesNet | BayesNetClassifier | BayesNetEnsemble | FittedNetwork | Solution
+R = TypeVar("R", bound=records.Record)
 FORMAT, VERSION = "bcopt-model", 4
 # What reading a damaged file may raise.
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 
 
 def save(model: Savable, path: str | PathLike[str]) -> None:
-    """Write a fitted estimator, or one network, to a JSON file, whole or not at all.
+    """Write a fitted estimator, a network or a solution to a JSON file, whole or not at all.
 
     Parameters
     ----------
-    model : BayesNet, BayesNetClassifier, BayesNetEnsemble or FittedNetwork
+    model : BayesNet, BayesNetClassifier, BayesNetEnsemble, FittedNetwork or Solution
         Of your own functions in its formulation, only the names are kept.
     path : path
 
@@ -60,10 +68,11 @@ def save(model: Savable, path: str | PathLike[str]) -> None:
     """
     if type(model) not in get_args(Savable):
         raise TypeError(
-            f"save takes one of bcopt's estimators or networks, not {type(model).__name__}. "
+            "save takes one of bcopt's estimators, networks or solutions, not "
+            f"{type(model).__name__}. "
             "Of a Pipeline or a search, save the estimator inside."
         )
-    if not isinstance(model, FittedNetwork):
+    if not isinstance(model, FittedNetwork | Solution):
         check_is_fitted(model)
     stored = _encode(model)
     document = {
@@ -78,7 +87,7 @@ def save(model: Savable, path: str | PathLike[str]) -> None:
 
 
 def load(path: str | PathLike[str]) -> Savable:
-    """Read an estimator that `save` wrote. No code from the file is run.
+    """Read what `save` wrote. No code from the file is run.
 
     Parameters
     ----------
@@ -86,8 +95,8 @@ def load(path: str | PathLike[str]) -> Savable:
 
     Returns
     -------
-    BayesNet, BayesNetClassifier, BayesNetEnsemble or FittedNetwork
-        It gives the probabilities that the saved one gave.
+    BayesNet, BayesNetClassifier, BayesNetEnsemble, FittedNetwork or Solution
+        An estimator gives the probabilities that the saved one gave. A solution can be a `start`.
 
     Raises
     ------
@@ -128,17 +137,24 @@ def _digest(stored: Any) -> str:
 
 
 def _encode(model: Savable) -> dict[str, Any]:
-    parameters = {} if isinstance(model, FittedNetwork) else _encode_arguments(model)
+    parameters = {} if isinstance(model, FittedNetwork | Solution) else _encode_arguments(model)
     head = {"estimator": type(model).__name__, "parameters": parameters}
     if isinstance(model, BayesNetEnsemble):
         return head | {"members": [_encode(member) for member in model.estimators_]}
     try:
+        if isinstance(model, Solution):
+            record = records.SolutionAlone(target=model._target, solution=solution_record(model))
+            return head | {"fit": record.model_dump()}
         return head | {"fit": fit_record(model).model_dump()}
     except PydanticSerializationError as error:  # a label of a type that the format lacks
         raise error.__cause__ or error from None
 
 
 def _decode(stored: dict[str, Any], version: int) -> Savable:
+    if stored["estimator"] == "Solution":
+        alone = _validated(records.SolutionAlone, stored["fit"])
+        check_solution(alone.solution)
+        return restored_solution(alone.solution, alone.target)
     if stored["estimator"] == "FittedNetwork":
         fit = restored_fit(_record(stored, version))
         return FittedNetwork(fit, fit.networks[0])
@@ -162,14 +178,18 @@ def _decode_as(cls: type, stored: dict[str, Any], version: int) -> Any:
 
 
 def _record(stored: dict[str, Any], version: int) -> records.Fit:
-    kind = records.FitV1 if version == 1 else records.Fit
+    if version == 1:
+        return records.migrated(_validated(records.FitV1, stored["fit"]))
+    return _validated(records.Fit, stored["fit"])
+
+
+def _validated(kind: type[R], stored: Any) -> R:
     try:
-        record = kind.model_validate(stored["fit"], context="file")
+        return kind.model_validate(stored, context="file")
     except ValidationError as error:
         fault = error.errors()[0]
         place, cause = ".".join(map(str, ["fit", *fault["loc"]])), fault["msg"]
         raise ValueError(f"in {place}, {cause.removeprefix('Value error, ').lower()}") from error
-    return records.migrated(record) if isinstance(record, records.FitV1) else record
 
 
 # An estimator's arguments. Only bcopt's own parts are rebuilt, by name, from this list.

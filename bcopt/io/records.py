@@ -29,6 +29,7 @@ from bcopt.data.dataset import DENSITIES
 from bcopt.data.encoding import MISSING
 from bcopt.io.json_values import decode, encode
 from bcopt.network.network import POOLINGS
+from bcopt.solver.solution import Status
 
 
 def _untagged(value: Any, info: ValidationInfo) -> Any:
@@ -253,10 +254,15 @@ class Variable(Record):
     values: list[Number]
 
 
+def _sourced(row: Any) -> Any:
+    """Before version 4, a row of `progress` did not name its source."""
+    return [*row, ""] if isinstance(row, list) and len(row) == 3 else row
+
+
 class Solution(Record):
     kind: Literal["solution"] = "solution"
     label: StrictStr
-    status: StrictStr
+    status: Annotated[Status, PlainSerializer(str)]
     caveats: tuple[str, ...]
     objective: Number
     bound: Number
@@ -267,7 +273,7 @@ class Solution(Record):
     solver: StrictStr
     seconds: Number
     log: StrictStr
-    progress: list[tuple[Number, Number, Number]]
+    progress: list[Annotated[tuple[Number, Number, Number, StrictStr], BeforeValidator(_sourced)]]
     rounds: list[tuple[Name, Name, Name, Name, Name, Name]]
     components: dict[str, tuple[Place, Place, Place]]
     coefficients: tuple[Places, Reals]
@@ -277,6 +283,13 @@ class Solution(Record):
     cuts: dict[str, Place] = Field(default_factory=dict)
     timings: dict[str, Number] = Field(default_factory=dict)
     values: list[Variable] = Field(default_factory=list)
+
+
+class SolutionAlone(Record):
+    """A file's whole content, since version 4."""
+
+    target: Name
+    solution: Solution
 
 
 class Fit(Record):

@@ -17,13 +17,14 @@ from bcopt.milp.paths import Paths
 from bcopt.milp.program import ZERO, Constraints, Part
 
 
-class LazyRule(NamedTuple):
-    """What was given to `m.lazy`, and the block of the component that gave it."""
+class UserFunction(NamedTuple):
+    """A lazy rule, a separator or a heuristic, and the block of the component that gave it."""
 
     function: Callable[[Any], Any]
-    fractional: bool
-    monotone: bool
     block: Any
+    # These are as `m.lazy` takes them.
+    fractional: bool = False
+    monotone: bool = False
 
 
 class Builder:
@@ -60,12 +61,16 @@ class Builder:
         self.paths = Paths(self.register, self.pyomo.paths, self.arc, by_powers, complete)
         self.compiler = Compiler(self.register, self.families, self.products.column)
 
-        self.rules: list[LazyRule] = []
+        self.rules: list[UserFunction] = []
+        self.separators: list[UserFunction] = []
+        self.heuristics: list[UserFunction] = []
         self.caveats: list[str] = []
         self.suggestions: list[Array] = []
         self.gains = np.zeros(is_open.shape)  # of each arc, once an objective is built
+        self.stated: Facts  # what the components imply, once all have finished and before pruning
+        self.useless = np.zeros(is_open.shape, dtype=bool)  # the arcs that pruning has closed
         self._facts: Facts | None = None
-        self._narrowed: dict[int, tuple[float, float]] = {}  # the bounds of some columns
+        self.narrowed: dict[int, tuple[float, float]] = {}  # the bounds of some columns
 
     def arc_variable(self, u: int, v: int) -> Any:
         """Return A[u, v]. A closed arc has a variable too, so that fixing it to 1 is infeasible."""
@@ -107,7 +112,7 @@ class Builder:
 
     def settle_bounds(self) -> None:
         """Turn fixed values into bounds, and let no component widen those of shared variables."""
-        for column, (lower, upper) in self._narrowed.items():
+        for column, (lower, upper) in self.narrowed.items():
             variable = self.register.variables[column]
             new_lower, new_upper, _ = domain_of(variable)
             variable.bounds = max(lower, new_lower), min(upper, new_upper)
@@ -117,7 +122,7 @@ class Builder:
                 variable.bounds = domain_of(variable)[:2]
                 variable.unfix()
             if variable.bounds != (0, 1) and variable.parent_block() in shared:
-                self._narrowed[column] = domain_of(variable)[:2]
+                self.narrowed[column] = domain_of(variable)[:2]
 
     def constraints(self) -> Constraints:
         return Constraints.stack([part.constraints for part in self.parts], self.register.count)

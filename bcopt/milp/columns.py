@@ -31,6 +31,7 @@ class ColumnRegister:
     def __init__(self) -> None:
         self.count = 1  # the first is ZERO
         self.closed = False  # whether a new variable of a user's comes too late
+        self.in_separator = False  # whose cuts may leave out the sets that were pruned
         self.variables: dict[int, Any] = {}
         self.held_at_zero: list[int] = []  # whatever their variables say
         self._column_of: dict[int, int] = {}  # by the variable's id
@@ -124,8 +125,8 @@ def own_variables(block: Any) -> Iterator[Any]:
 
 def too_late(name: str) -> ValueError:
     return ValueError(
-        f"{name} is first read in a lazy rule. A rule may use the arcs, and what was read while "
-        "the model was built, so read it first, in the function that calls m.lazy."
+        f"{name} is first read in a lazy rule or a separator. Those may use the arcs, and what was "
+        "read while the model was built, so read it first, in the function that gives them to m."
     )
 
 

@@ -80,6 +80,8 @@ class FamilyBook:
         self._summed_over_all: dict[int, Facts] = {}  # with what was known at the time
         self._listed: dict[int, int] = {}  # how many sets were last listed for each child
         self._settled: dict[int, tuple[Array, Array]] = {}  # the sets that remain, with columns
+        self._by_parents: dict[int, dict[tuple[int, ...], int]] = {}
+        self.listed_children: set[int] = set()  # those that take one of their settled sets
 
     @property
     def children(self) -> list[int]:
@@ -114,18 +116,30 @@ class FamilyBook:
             columns = self.columns(child, known)
         return np.append(columns, ZERO)[SetIndex(known).find(sets)]
 
+    def settled_column(self, child: int, parents: tuple[int, ...]) -> int:
+        """Return what `existing` does for one set, in far less time."""
+        if child not in self._by_parents:
+            sets, columns = self._settled[child]
+            self._by_parents[child] = dict(
+                zip(parent_sets.to_tuples(sets), columns.tolist(), strict=True)
+            )
+        return self._by_parents[child].get(parents, ZERO)
+
     def named(self, child: int) -> Array:
         """Return the sets that have a column."""
         return parent_sets.from_lists(self._named.get(child, []))
 
-    def mention(self, child: int, sets: Array) -> None:
-        self._summed[child].append(sets)
-
-    def mention_all(self, facts: Facts, child: int) -> None:
-        self._summed_over_all.setdefault(child, facts)
+    def mention(self, child: int, sets: Array | Facts) -> None:
+        """Note the sets of a sum. Facts stand for every set that they leave open."""
+        if isinstance(sets, Facts):
+            self._summed_over_all.setdefault(child, sets)
+        else:
+            self._summed[child].append(sets)
 
     def every_set(self, child: int) -> Array:
         """Return the sets of a sum over all that are open."""
+        if child in self._settled:
+            return self._settled[child][0]
         return self.listed(self._summed_over_all[child], child, None)
 
     def mentioned(self, child: int) -> Array:
@@ -162,6 +176,13 @@ class FamilyBook:
             self.screened.add(child)
         sets = self.restricted[child]
         return sets[consistent(facts, child, sets)]
+
+    def allows(self, facts: Facts, child: int, sets: Array) -> Array:
+        """Say for each set whether the facts and any restriction leave it open to the child."""
+        is_open = consistent(facts, child, sets)
+        if child in self.restricted:
+            is_open &= SetIndex(self.restricted[child]).find(sets) != NONE
+        return is_open
 
     def open_sets(self, facts: Facts, child: int) -> tuple[Array, bool]:
         """Return the sets that may need a variable, and whether the child can take no other."""
@@ -225,7 +246,7 @@ def possible(facts: Facts, child: int, candidates: Collection[int] | None) -> Ar
     return parent_sets.joined([parent_sets.subsets(*x) for x in _choices(facts, child, candidates)])
 
 
-def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraints:
+def links(columns: Array, sets: Array, arcs: Array, is_listed: bool) -> Constraints:
     """Make family[v, S] equal 1 exactly when the parents of v are S; `arcs` lead into v.
 
     With a variable for every possible S:
@@ -247,7 +268,7 @@ def links(columns: Array, sets: Array, arcs: Array, covered: bool) -> Constraint
     constraints = [(columns, ones, 1.0), *with_parent]
     in_no_set = np.delete(arcs, tails)
     in_no_set = in_no_set[in_no_set != ZERO]
-    if covered:
+    if is_listed:
         if len(in_no_set):
             constraints.append((in_no_set, np.ones(len(in_no_set)), 0.0))
         block = Constraints.at_most(constraints)

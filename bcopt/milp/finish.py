@@ -3,7 +3,7 @@
 `finish` does so in arrays for a solve, and `complete` in Pyomo for `build_model`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,29 +13,31 @@ from bcopt import graphs
 from bcopt.aliases import Array
 from bcopt.milp import acyclicity, presolve
 from bcopt.milp.builder import Builder
+from bcopt.milp.equivalence import Equivalence
 from bcopt.milp.facts import Facts
 from bcopt.milp.model import Model
 from bcopt.milp.paths import ACYCLIC
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Objective, Program, padded
-from bcopt.milp.sameness import Sameness
 from bcopt.milp.to_pyomo import free_name, write_constraints
 
 
 def finish(
-    model: Model, tighten: bool, unlike: Sequence[Array] = ()
+    model: Model, without: Collection[str], unlike: Sequence[Array] = ()
 ) -> tuple[Program, list[Objective]]:
-    """Return the model's arrays, less what no optimum needs if `tighten` is set.
+    """Return the model's arrays, less what no optimum needs.
 
-    `unlike` holds the adjacency matrices of structures to differ from.
+    `without` names the parts that are off. `unlike` holds the adjacency matrices of structures to
+    differ from.
     """
     builder = model.builder
     # To differ from a structure may take any arc and any parent set.
     margin = np.inf if unlike else model.specification.margin
-    prune = tighten and margin != np.inf
+    prune = "pruning" not in without and margin != np.inf
     _add_caveats(model, wants_several=margin is not None)
+    builder.stated = builder.facts()
     families = _link(model, prune, margin)
     if margin == np.inf:
-        same = sameness(model, families, model.objectives[0].dense(builder.register.count))
+        same = equivalence(model, families, model.objectives[0].dense(builder.register.count))
         others = Constraints.at_most([same.constraint(x) for x in unlike])
         _add(builder, "distinct", others if unlike else same.edges(builder))
     model_columns, constraints = builder.register.count, builder.constraints()
@@ -43,10 +45,12 @@ def finish(
     facts = _with_family_limits(builder.facts(), families)
     if prune:
         useless = presolve.useless_arcs(builder, constraints, facts, costs, margin)
-        facts.upper[builder.arc[useless]], facts.allowed[useless] = 0, False
+        builder.useless, upper = useless & facts.allowed, facts.upper.copy()
+        upper[builder.arc[useless]] = 0
+        facts = facts._replace(upper=upper, allowed=facts.allowed & ~useless)
 
     implied = _implied_constraints(
-        builder, model.specification.acyclicity, facts, families, tighten
+        builder, model.specification.acyclicity, facts, families, without
     )
     lower, upper, integer = builder.register.domains()
     lower[:model_columns], upper[:model_columns] = facts.lower, facts.upper
@@ -72,21 +76,21 @@ def finish(
     ]
 
 
-def sameness(model: Model, families: FamilyColumns, cost: Array) -> Sameness:
+def equivalence(model: Model, families: FamilyColumns, cost: Array) -> Equivalence:
     """Return which structures of a model count as one, under the costs of its first objective."""
     data, names = model.specification.data, model.builder.nodes.names
     constants = set() if data is None else set(data.constants)
     varied = np.array([v not in constants for v in names])
-    return Sameness(model.builder, families, cost, varied, model.specification.set_together)
+    return Equivalence(model.builder, families, cost, varied, model.specification.set_together)
 
 
-def complete(model: Model, tighten: bool) -> Any:
+def complete(model: Model, without: Collection[str]) -> Any:
     """Return the Pyomo model with every constraint written, and every arc and parent set kept."""
     builder = model.builder
     encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
     families = _link(model, prune=False)
     facts = _with_family_limits(builder.facts(), families)
-    _implied_constraints(builder, encoding, facts, families, tighten)
+    _implied_constraints(builder, encoding, facts, families, without)
     builder.paths.write_what_was_read()
     if encoding == "powers":
         builder.paths.write_acyclicity()
@@ -133,8 +137,8 @@ def _has_scores_alone(model: Model) -> bool:
     one_list_each = len(set(children)) == len(children) == len(builder.families.restricted)
     maximised = all(terms.factor > 0 for terms in first.family_sums)
     other_terms = first.columns or first.sums or specification.objectives[1:]
-    other_rows = specification.constraints or builder.parts or builder.rules
-    narrowed = other_rows or specification.within is not None
+    other_rows = builder.parts or builder.rules or builder.families.restrictions > len(children)
+    narrowed = other_rows or builder.narrowed or specification.within is not None
     return one_list_each and maximised and not other_terms and not narrowed
 
 
@@ -167,15 +171,15 @@ def _used_links(builder: Builder) -> Constraints:
 
 
 def _with_family_limits(facts: Facts, families: FamilyColumns) -> Facts:
-    """Lower each covered child's limit on parents to the largest of its sets."""
+    """Lower each listed child's limit on parents to the largest of its sets."""
     most = np.zeros(len(facts.allowed), dtype=int)
     np.maximum.at(most, families.children, facts.attributes_in(families.sets))
-    limit = np.where(families.covered, np.minimum(facts.max_parents, most), facts.max_parents)
+    limit = np.where(families.is_listed, np.minimum(facts.max_parents, most), facts.max_parents)
     return facts._replace(max_parents=limit)
 
 
 def _implied_constraints(
-    builder: Builder, encoding: Any, facts: Facts, families: FamilyColumns, tighten: bool
+    builder: Builder, encoding: Any, facts: Facts, families: FamilyColumns, without: Collection[str]
 ) -> list[Constraints]:
     blocks = []
 
@@ -189,7 +193,7 @@ def _implied_constraints(
 
     # With more parents than one, the families' own cuts are the stronger.
     single_parents = facts.attributes_in(families.sets).max(initial=0) <= 1
-    if tighten and single_parents and not graphs.is_acyclic(facts.allowed):
+    if "subset" not in without and single_parents and not graphs.is_acyclic(facts.allowed):
         add("subsets", acyclicity.subsets, facts)
     if encoding == "order":
         add(ACYCLIC, acyclicity.order)

@@ -1,6 +1,6 @@
 """A method as a value."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 from typing import Any, Self
 
@@ -125,12 +125,15 @@ def specification_of(formulation: Formulation, source: Dataset | Nodes) -> Speci
     return Specification(nodes, data, objectives, formulation._constraints(), encoding)
 
 
-def complete_model(formulation: Formulation, data: Dataset, tighten: bool) -> Any:
+def complete_model(
+    formulation: Formulation, source: Dataset | Nodes, without: Collection[str]
+) -> Any:
     """Return the formulation's Pyomo model, with no constraint left to the solve."""
     if formulation.acyclicity == "prefer_powers":
         formulation = formulation._with(acyclicity="auto")
-    written_out(formulation.acyclicity, len(data.nodes))  # refuses before any work is done
-    return complete(Model(specification_of(formulation, data), complete=True), tighten)
+    specification = specification_of(formulation, source)
+    written_out(formulation.acyclicity, len(specification.nodes))  # refuses before any work is done
+    return complete(Model(specification, complete=True).add_objectives(), without)
 
 
 def _copy(part: Any) -> Any:

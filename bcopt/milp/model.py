@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import pyomo.core as pyo
@@ -22,7 +22,7 @@ from bcopt.milp.builder import Builder, blamed_on
 from bcopt.milp.columns import own_variables
 from bcopt.milp.expressions import Linear, gather, is_relation
 from bcopt.milp.to_pyomo import as_expression, as_relation, free_name
-from bcopt.milp.view import AttributesMayDrop, View
+from bcopt.milp.view import View
 
 Component: TypeAlias = Callable[[View], Any]
 Acyclicity: TypeAlias = str | Component
@@ -53,37 +53,42 @@ class Specification(NamedTuple):
 class Model:
     """A built model: the builder that holds its constraints, and its compiled objectives."""
 
-    def __init__(
-        self, specification: Specification, complete: bool = False, may_drop: bool = True
-    ) -> None:
-        """Unless attributes `may_drop`, raise AttributesMayDrop if a component reads `m.used`."""
+    def __init__(self, specification: Specification, complete: bool = False) -> None:
+        """State the constraints. `add_objectives` comes next."""
         encodings.check(specification.acyclicity, len(specification.nodes))
-        try:
-            self._build(specification, complete)
-        except AttributesMayDrop:
-            if not may_drop:
-                raise
-            self._build(specification._replace(droppable=True), complete)
+        self._state_constraints(specification, complete)
 
-    def _build(self, specification: Specification, complete: bool) -> None:
-        nodes, data, objectives, constraints, acyclicity, within, start, _, droppable = (
-            specification
-        )
+    def _state_constraints(self, specification: Specification, complete: bool) -> None:
+        nodes, data, _, constraints, acyclicity, within, start, _, droppable = specification
         self.specification = specification
         self.builder = Builder(nodes, within, acyclicity == "powers", droppable, complete)
         self.view = View(self.builder, data, start)
         self.objectives: list[Linear] = []
         self.blocks: dict[str, Any] = {}  # each component's own
         self._snapshots, self._pyomo_constraints = Snapshots(), 0
-        if start is not None:
-            self.view.suggest(start)
         for constraint in [*constraints, acyclicity] if callable(acyclicity) else constraints:
             self._add_constraint(constraint)
-        for name, objective in zip(("objective", "then"), objectives, strict=False):
+            if self._start_again_if_used_was_read():
+                return
+
+    def _start_again_if_used_was_read(self) -> bool:
+        """Once a component reads `m.used`, state the earlier ones again with `m.droppable` set."""
+        if is_needed := bool(self.builder.used.columns) and not self.builder.droppable:
+            specification = self.specification._replace(droppable=True)
+            self._state_constraints(specification, self.builder.complete)
+        return is_needed
+
+    def add_objectives(self) -> Self:
+        for name, objective in zip(
+            ("objective", "then"), self.specification.objectives, strict=False
+        ):
             self._add_objective(name, objective)
+            if self._start_again_if_used_was_read():
+                return self.add_objectives()
         refuse_what_is_not_compiled(self.builder.pyomo, self._pyomo_constraints)
         watched = own_variables(self.builder.pyomo) if self.builder.rules else ()
         self._bounds = {id(variable): variable.bounds for variable in watched}
+        return self
 
     def refuse_late_changes(self) -> None:
         """Refuse what a lazy rule has stated in any way but by yielding it."""
@@ -173,7 +178,8 @@ class Model:
     def _other_statements(self) -> tuple[int, ...]:
         """Count what a constraint can state besides the relations that it yields."""
         builder = self.builder
-        notes = len(builder.rules) + len(builder.suggestions) + len(builder.caveats)
+        functions = len(builder.rules) + len(builder.separators) + len(builder.heuristics)
+        notes = functions + len(builder.suggestions) + len(builder.caveats)
         return notes, len(self.view.block.component_map()), builder.families.restrictions
 
     def _settled(self) -> set[int]:

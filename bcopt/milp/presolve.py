@@ -25,7 +25,7 @@ class _Kept(NamedTuple):
 
     sets: Array
     values: list[Array]
-    covered: bool
+    is_listed: bool
 
 
 def settle_families(
@@ -36,7 +36,7 @@ def settle_families(
     The objectives' family sums become ordinary terms.
     """
     book, kept = builder.families, _remaining_sets(builder, objectives, prune, margin)
-    covered = np.zeros(len(builder.nodes), dtype=bool)
+    is_listed = np.zeros(len(builder.nodes), dtype=bool)
     columns, blocks = [np.empty(0, dtype=int)], []
     for v, own in kept.items():
         named = book.named(v)
@@ -44,15 +44,16 @@ def settle_families(
         if len(dropped):
             blocks.append(Constraints.of([len(dropped)], dropped, 1.0, 0, 0))
         columns.append(book.settle(v, own.sets))
-        blocks.append(links(columns[-1], own.sets, builder.arc[:, v], own.covered))
-        covered[v] = own.covered
+        blocks.append(links(columns[-1], own.sets, builder.arc[:, v], own.is_listed))
+        is_listed[v] = own.is_listed
         for objective, values in zip(objectives, own.values, strict=True):
             objective.sums.append(ColumnSum(columns[-1], values))
+    book.listed_children = set(np.flatnonzero(is_listed).tolist())
     for objective in objectives:
         objective.family_sums = []
     children = np.repeat(list(kept), [len(own.sets) for own in kept.values()]).astype(int)
     sets = parent_sets.joined([own.sets for own in kept.values()])
-    return FamilyColumns(np.concatenate(columns), children, sets, covered), Constraints.stack(
+    return FamilyColumns(np.concatenate(columns), children, sets, is_listed), Constraints.stack(
         blocks
     )
 
@@ -77,9 +78,9 @@ def _remaining_sets(
     kept = {}
     for v in book.children:
         limits.running_stopwatch().check()
-        sets, covered = book.open_sets(facts, v)
+        sets, is_listed = book.open_sets(facts, v)
         first, *others = (_Values(objective, v, sets) for objective in objectives)
-        if prune and covered:
+        if prune and is_listed:
             # Besides the family sums, a set gains what its arcs and its own variable are worth.
             rest, pinned = np.zeros(len(sets)), None
             if len(book.named(v)):
@@ -92,7 +93,7 @@ def _remaining_sets(
         else:
             rows = np.arange(len(sets))
             values = first.at(rows)
-        kept[v] = _Kept(sets[rows], [values, *(each.at(rows) for each in others)], covered)
+        kept[v] = _Kept(sets[rows], [values, *(each.at(rows) for each in others)], is_listed)
         check_kept(sum(len(own.sets) for own in kept.values()))
     return kept
 
@@ -186,3 +187,17 @@ def useless_arcs(
     if margin is not None:
         unwanted = first < -margin - _TIE * np.abs(first).max()
     return unwanted & loose_arcs(builder, constraints, facts, costs)
+
+
+def pruned_arcs(builder: Builder, arcs: Array) -> Array:
+    """Mark the arcs of a structure that pruning may have taken from the program.
+
+    They are those that were closed as useless, and those of a parent set that the constraints allow
+    but that has no variable. The structure loses nothing if it does without some of them.
+    """
+    book, sets, marks = builder.families, parent_sets.of_graph(arcs), builder.useless.copy()
+    for v in book.listed_children:
+        own = sets[v : v + 1]
+        if book.allows(builder.stated, v, own)[0] and book.existing(v, own)[0] == ZERO:
+            marks[:, v] = True
+    return marks & arcs

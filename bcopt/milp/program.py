@@ -163,7 +163,7 @@ class FamilyColumns(NamedTuple):
     columns: Array
     children: Array
     sets: Array
-    covered: Array  # whether a node has a variable for every parent set that it may take
+    is_listed: Array  # whether a node has a variable for every parent set that it may take
 
 
 @dataclass

@@ -16,15 +16,11 @@ from bcopt import limits
 from bcopt import parent_sets as set_arrays
 from bcopt.aliases import Arc, Array, Name
 from bcopt.data.dataset import Dataset
-from bcopt.milp.builder import Builder, LazyRule
+from bcopt.milp.builder import Builder, UserFunction
 from bcopt.milp.columns import too_late
-from bcopt.milp.expressions import is_relation
+from bcopt.milp.expressions import ColumnSum, is_relation
 from bcopt.milp.families import FamilySum, one_value_each
 from bcopt.milp.paths import ANY_LENGTH
-
-
-class AttributesMayDrop(BaseException):
-    """Raised when `m.used` is first read, so that the model is built again with that freedom."""
 
 
 class LookUp:
@@ -191,7 +187,7 @@ class View:
             A row for each set, of positions in `nodes`, with -1 where a set has fewer.
         """
         if candidates is not None:
-            self._refuse_in_a_rule()
+            self._refuse_once_solving()
         pool = None if candidates is None else set(self._positions(candidates).tolist())
         return self._builder.families.listed(self._builder.facts(), self._position(child), pool)
 
@@ -211,25 +207,23 @@ class View:
             then given arrays of some of the sets, and returns a value for each. A set whose value
             is at most its entry in `floor` is sure to be pruned, so the function may answer minus
             infinity for it without computing anything. Where pruning is not allowed, the floor is
-            minus infinity.
+            minus infinity. In a separator, it gets only the sets that have a variable.
 
         Returns
         -------
         Pyomo expression
         """
-        if parent_sets is None:
-            if not callable(values):
-                raise ValueError(
-                    "m.family_sum over every open set needs a function for its values."
-                )
-            self._builder.families.mention_all(self._builder.facts(), self._position(child))
-            return self._builder.compiler.placeholder(
-                FamilySum(self._position(child), None, values)
-            )
-        sets = self._as_array(parent_sets)
-        values = values if callable(values) else one_value_each(values, sets)
-        self._builder.families.mention(self._position(child), sets)
-        return self._builder.compiler.placeholder(FamilySum(self._position(child), sets, values))
+        builder, v = self._builder, self._position(child)
+        if parent_sets is None and not callable(values):
+            raise ValueError("m.family_sum over every open set needs a function for its values.")
+        sets = None if parent_sets is None else self._as_array(parent_sets)
+        values = values if callable(values) or sets is None else one_value_each(values, sets)
+        if not builder.register.in_separator:
+            self._refuse_once_solving()
+            builder.families.mention(v, builder.facts() if sets is None else sets)
+        elif v not in builder.families.listed_children:
+            raise ValueError(f"{child!r} has no variables for its parent sets. Use m.arc.")
+        return builder.compiler.placeholder(FamilySum(v, sets, values))
 
     def restrict(self, child: Name, parent_sets: Any, *, pruned: bool = False) -> None:
         """Allow `child` only some parent sets.
@@ -243,6 +237,7 @@ class View:
             Whether the list may lack sets that a subset outscores. If the model has anything but
             those scores, the solution then says that its optimum is over the listed sets only.
         """
+        self._refuse_once_solving()
         self._builder.families.restrict(self._position(child), self._as_array(parent_sets))
         self._builder.families.pruned_lists |= pruned
 
@@ -274,15 +269,40 @@ class View:
         ValueError
             In `build_model`, whose model could not be complete.
         """
-        if not callable(rule) or is_relation(rule):  # Pyomo's relations are callable
-            raise TypeError(f"m.lazy takes a function of a point, not {rule}.")
-        if self._builder.register.closed:
-            raise ValueError("it calls m.lazy. State every rule before the solve begins.")
+        self._check_function("m.lazy", rule)
         if self._builder.complete:
             raise ValueError(
                 "it states constraints with m.lazy, so no model of it can be complete."
             )
-        self._builder.rules.append(LazyRule(rule, fractional, monotone, self.block))
+        self._builder.rules.append(UserFunction(rule, self.block, fractional, monotone))
+
+    def separator(self, function: Callable[[Any], Iterable[Any]]) -> None:
+        """Add cuts of your own. They speed a proof up, and are no part of the model.
+
+        Parameters
+        ----------
+        function : callable
+            ``function(point)`` gets a `Point` that is not yet a structure, and yields inequalities
+            that hold for every structure that the model allows. Those that the point violates are
+            added, and counted in `Solution.cuts` under the function's name. It may use the arcs,
+            `family` and `family_sum`, and any variable that was read while the model was built. A
+            cut that a feasible structure is found to violate raises ValueError.
+        """
+        self._check_function("m.separator", function)
+        self._builder.separators.append(UserFunction(function, self.block))
+
+    def heuristic(self, function: Callable[[Any], Iterable[Any]]) -> None:
+        """Add a heuristic of your own, which runs before the built-in ones.
+
+        Parameters
+        ----------
+        function : callable
+            ``function(point)`` gets a relaxation's `Point`, and yields structures, as graphs or
+            lists of arcs. Each is completed and rechecked as a start is, and one that breaks a
+            constraint is passed over. The log gives the function's name as their source.
+        """
+        self._check_function("m.heuristic", function)
+        self._builder.heuristics.append(UserFunction(function, self.block))
 
     def check_time(self) -> None:
         """Raise TimeoutError if the time limit has passed. Call it within any long computation.
@@ -310,6 +330,12 @@ class View:
         """
         self._builder.caveats.append(str(text))
 
+    def _check_function(self, method: str, function: Any) -> None:
+        if not callable(function) or is_relation(function):  # Pyomo's relations are callable
+            raise TypeError(f"{method} takes a function of a point, not {function}.")
+        if self._builder.register.closed:
+            raise ValueError(f"it calls {method}. State every rule before the solve begins.")
+
     def _arcs_between(self, tails: Iterable[Name], heads: Iterable[Name]) -> Array:
         return self._builder.arc[self._positions(tails)[:, None], self._positions(heads)]
 
@@ -318,12 +344,13 @@ class View:
             return np.arange(len(names))
         return np.fromiter(map(self._position, [names] if isinstance(names, str) else names), int)
 
-    def _refuse_in_a_rule(self) -> None:
+    def _refuse_once_solving(self) -> None:
         if self._builder.register.closed:
-            raise ValueError("a lazy rule cannot state parent sets. Yield constraints on the arcs.")
+            raise ValueError(
+                "it cannot state parent sets during a solve. Yield constraints on the arcs."
+            )
 
     def _as_array(self, sets: Any) -> Array:
-        self._refuse_in_a_rule()
         if not isinstance(sets, np.ndarray):
             return set_arrays.from_lists(map(self._parents, sets))
         return set_arrays.checked(sets, len(self.nodes))
@@ -361,6 +388,9 @@ class View:
     @indexed("m.family[child, parents]")
     def family(self, child: Name, parents: Iterable[Name]) -> Any:
         builder, family = self._builder, (self._position(child), self._parents(parents))
+        if builder.register.in_separator and family[0] in builder.families.listed_children:
+            column = builder.families.settled_column(*family)
+            return builder.compiler.placeholder(ColumnSum(np.array([column]), np.ones(1)))
         if builder.register.closed and not builder.families.was_read(*family):
             raise too_late(f"m.family[{child!r}, {parents!r}]")
         return builder.families.variable(*family)
@@ -370,6 +400,6 @@ class View:
         builder, position = self._builder, self._position(v)
         if position == builder.attributes:
             return 1
-        if not builder.droppable:
-            raise too_late(f"m.used[{v!r}]") if builder.register.closed else AttributesMayDrop
+        if builder.register.closed and not builder.droppable:
+            raise too_late(f"m.used[{v!r}]")
         return builder.used.variable(position)

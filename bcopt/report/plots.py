@@ -116,7 +116,10 @@ _ROUNDING = 1e-7  # the solver's tolerance: values so near the objective are dra
 def progress_steps(solution: Solution) -> pd.DataFrame:
     """The progress, carried on to the end of the solve, with NaN for what is not yet known."""
     last = max([solution.seconds, *solution.progress["seconds"]])
-    rows = [*solution.progress.to_numpy(), (last, solution.objective, solution.bound)]
+    rows = [
+        *solution.progress.drop(columns="source").to_numpy(),
+        (last, solution.objective, solution.bound),
+    ]
     steps = pd.DataFrame(rows, columns=["seconds", "incumbent", "bound"], dtype=float)
     steps = steps.where(np.isfinite(steps))
     # An axis would magnify rounding errors into steps, if there were no others.

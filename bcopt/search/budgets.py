@@ -6,44 +6,39 @@ they buy the ones that predict each other, and not the class.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from bcopt import objectives
-from bcopt.aliases import Array, Name
+from bcopt.aliases import Name
 from bcopt.data.dataset import Dataset
 from bcopt.milp.formulation import Formulation
-from bcopt.milp.view import AttributesMayDrop, View
+from bcopt.milp.view import View
 from bcopt.scores import family_score
 from bcopt.search.searches import near_naive_bayes
-from bcopt.search.task import Task, run, run_search
-from bcopt.solver.solution import Solution
-
-_PUBLISHED = (
-    objectives.Dependence,
-    objectives.FamilyScore,
-    objectives.Margin,
-    objectives.HeldOutGain,
-)
+from bcopt.search.task import Task
+from bcopt.solver.solution import InfeasibleError
 
 
-def run_for_a_classifier(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
-    """Return what `run` does. If a constraint reads `m.used`, choose the attributes first."""
-    task._looks_for_a_budget = _has_a_published_objective(formulation)
-    try:
-        return run(formulation, task)
-    except AttributesMayDrop:
-        task._looks_for_a_budget, task._completed = False, None
-    search = partial(_attributes_first, formulation.search)
-    return run(formulation._with(search=search), task)
+def has_a_budget(formulation: Formulation, task: Task) -> bool:
+    """Say whether a constraint reads `m.used`, and the objective leaves the attributes to others.
+
+    An objective does so by its attribute `attributes_first`, so a user's own is never overruled.
+    """
+    objective = formulation.objective or formulation.then
+    may_choose = objective is None or getattr(objective, "attributes_first", False)
+    return may_choose and task._reads_used(formulation)
 
 
-def _attributes_first(search: Any, formulation: Formulation, task: Task) -> Any:
+def with_attributes_chosen(formulation: Formulation, task: Task) -> Formulation:
+    """Choose the attributes within the budget, and return the formulation over those alone."""
     # Among ties, the method is offered all that the budget still allows.
     informative = formulation.maximize(objectives.ClassInformation(), then=near_naive_bayes)
     # What an attribute tells about the class is no structure's score, and needs no completed table.
     data = Dataset(task.data.X, task.data._counts, replace(task.data._settings, missing="category"))
-    bought = task.solve(informative, "attributes within the budget", data=data)
+    try:
+        bought = task.solve(informative, "attributes within the budget", data=data)
+    except InfeasibleError:
+        raise task._conflict() from None
     kept = {v for arc in bought.arcs for v in arc}
     needed = [v for v in data.attributes if v in kept and _predicts(data, v)]
 
@@ -57,14 +52,7 @@ def _attributes_first(search: Any, formulation: Formulation, task: Task) -> Any:
         yield from (m.used[v] == 1 for v in needed)
 
     task.start = bought.arcs
-    return run_search(formulation._with(search=search).subject_to(bought_attributes), task)
-
-
-def _has_a_published_objective(formulation: Formulation) -> bool:
-    """A user's own objective is never overruled."""
-    if formulation.objective is None:
-        return formulation.then is None or type(formulation.then) is objectives.Relevance
-    return type(formulation.objective) in _PUBLISHED
+    return formulation.subject_to(bought_attributes)
 
 
 def _predicts(data: Dataset, attribute: Name) -> bool:

@@ -6,8 +6,9 @@ the completed table.
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Any, TypeAlias
 
 import networkx as nx
 import numpy as np
@@ -18,25 +19,25 @@ from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset, IncompleteTableError, Nodes
 from bcopt.graphs import graph_of
 from bcopt.limits import Stopwatch, announce, clock
-from bcopt.milp.formulation import Formulation, no_objective, specification_of
-from bcopt.milp.model import Model, Specification, describe
+from bcopt.milp.formulation import Formulation, specification_of
+from bcopt.milp.model import Model, Specification
 from bcopt.network.generative import CrossValidation, folds_of
 from bcopt.network.sampling import Completion
+from bcopt.search.diagnosis import Diagnosis
 from bcopt.solver.backends import Solver, backend_of, checked_solver
-from bcopt.solver.journal import Journal
 from bcopt.solver.listing import best_structures
+from bcopt.solver.log import Log
 from bcopt.solver.solution import (
     CUT_SHORT,
     UNPROVED_CAUSES,
     InfeasibleError,
     Solution,
+    Status,
     UnprovedWarning,
     stop_status,
 )
-from bcopt.solver.solve import Solve
+from bcopt.solver.solve import Solve, check_part_names
 
-_FOR_A_CONFLICT = 1.0  # seconds that finding one may take, even if the time is up
-T = TypeVar("T")
 Structure: TypeAlias = Solution | nx.DiGraph | pd.DataFrame | Iterable[Arc]
 _COMPLETED = (  # a caveat
     "missing cells were completed by structural EM: a proof covers one round's completed table, "
@@ -60,7 +61,7 @@ class Task:
         self,
         source: Dataset | Nodes,
         solver: Solver | str | None,
-        verbose: bool,
+        verbose: int,
         start: Structure | None = None,
         spent: float = 0.0,
     ) -> None:
@@ -72,7 +73,8 @@ class Task:
         self._deadline = clock() - spent + limit
         self._source, self._backend, self._verbose = source, backend_of(solver), verbose
         self._completed: Dataset | None = None  # by structural EM, which solves then see
-        self._looks_for_a_budget = False  # whether the next solve is to raise AttributesMayDrop
+        self._stated: Model | None = None  # the constraints of the first solve, if read early
+        self._refused: Specification | None = None  # a model that has no room for `start`
         self._latest: Specification | None = None
         self._starts: set[frozenset[Arc]] = set()  # from which a finished solve has gone on
         self._stopped: set[str] = set()  # how each search for the best structures ended
@@ -159,8 +161,9 @@ class Task:
         """
         margin = np.inf if whole_number("k", k, least=1) > 1 else None
         specification = self._specification(formulation, None, None)._replace(margin=margin)
-        status, ranks = best_structures(self._begin(specification, "rank 1"), k)
+        status, ranks = best_structures(solve := self._begin(specification, "rank 1"), k)
         self._stopped.add(status)
+        self._note_refusal(solve)
         self.solutions += ranks
         return ranks
 
@@ -202,18 +205,29 @@ class Task:
         specification = specification_of(formulation, source)
         return specification._replace(start=default if start is None else _arcs_of(start))
 
+    def _reads_used(self, formulation: Formulation) -> bool:
+        """Say whether a formulation's constraints read `m.used`, as a budget does."""
+        self._stopwatch = Stopwatch(self._deadline)
+        with self._stopwatch.phase("stating"):
+            self._stated = Model(self._specification(formulation, None, None))
+        return self._stated.builder.droppable
+
     def _begin(
         self, specification: Specification, label: str, unlike: Sequence[Array] = ()
     ) -> Solve:
         """Build a model, and hand it to the solver."""
-        stopwatch = Stopwatch(self._deadline)
         announce(f"{label}: computing the coefficients and building the model")
-        with stopwatch.phase("stating"):
-            model = Model(specification, may_drop=not self._looks_for_a_budget)
+        model, self._stated = self._stated, None
+        if model is None or not _is_same(model.specification, specification):
+            model, self._stopwatch = None, Stopwatch(self._deadline)
+        with self._stopwatch.phase("stating"):
+            model = (model or Model(specification)).add_objectives()
+        if self._latest is None:
+            check_part_names(model, self._backend.settings.without)
         if self._completed is not None:
             model.view.caveat(_COMPLETED)
-        self._looks_for_a_budget, self._latest = False, model.specification
-        return Solve(model, self._backend, Journal(stopwatch, self._verbose), label, unlike)
+        self._latest = model.specification
+        return Solve(model, self._backend, Log(self._stopwatch, self._verbose), label, unlike)
 
     def _solve(
         self, specification: Specification, label: str, unlike: Sequence[Array] = ()
@@ -222,47 +236,32 @@ class Task:
         solution = solve.solution(solve.prove())
         if specification.start is not None:
             self._starts.add(frozenset(specification.start))
+        self._note_refusal(solve)
         return solution
 
+    def _note_refusal(self, solve: Solve) -> None:
+        if solve.context.refused_start and solve.model.specification.start == self.start:
+            self._refused = self._refused or solve.model.specification
+
     def _conflict(self) -> InfeasibleError:
-        """Drop the latest solve's constraints one at a time, and name those that conflict."""
-        if (latest := self._latest) is None:
+        """Return the error that names the constraints of the latest solve that conflict."""
+        if self._latest is None:
             return InfeasibleError("The search found no structure.")
-        rules, minimal = list(latest.constraints), True
-        if callable(latest.acyclicity):
-            rules.append(latest.acyclicity)
-        plain = latest._replace(
-            objectives=[no_objective], acyclicity="auto", start=None, margin=None
-        )
-        self._deadline = max(self._deadline, clock() + _FOR_A_CONFLICT)
+        return Diagnosis(self._latest, self._backend, self._deadline).conflict()
 
-        def feasible(constraints: list[Any]) -> bool:
-            nonlocal minimal
-            try:
-                self._solve(plain._replace(constraints=constraints), "conflict")
-            except InfeasibleError:
-                return False
-            except (TimeoutError, ValueError):  # without a limit on parents, it may be too large
-                minimal = False
-            return True
+    def _warn_of_a_refused_start(self, formulation: Formulation) -> None:
+        """Name what a start violates, unless that is only something that a search has added."""
+        if self._refused is not None:
+            stated = self._refused._replace(constraints=formulation._constraints())
+            if fault := Diagnosis(stated, self._backend, self._deadline).fault_of_the_start():
+                warnings.warn(f"The start was not used: {fault}.", stacklevel=3)
 
-        if feasible(rules):
-            return InfeasibleError(
-                "No structure satisfies the constraints together with the objective's own "
-                "constraints and parent sets, or what the search asked for."
-            )
-        # The method's own come first, so a conflict among those that the user added is preferred.
-        needed: list[Any] = []
-        for place, rule in enumerate(rules):
-            if feasible(needed + rules[place + 1 :]):
-                needed.append(rule)
-        names = tuple(map(describe, needed))
-        message = f"No acyclic structure satisfies {' together with '.join(names)}."
-        if minimal and len(names) > 1:
-            message += " Without any one of these, the others can be met."
-        error = InfeasibleError(message)
-        error.constraints = names
-        return error
+
+def _is_same(first: Specification, second: Specification) -> bool:
+    """Say whether two specifications hold the very same table and components, and settings."""
+    parts = ([x.data, x.within, x.margin, *x.objectives, *x.constraints] for x in (first, second))
+    are_identical = all(a is b for a, b in zip_longest(*parts, fillvalue=first))
+    return are_identical and (first.acyclicity, first.start) == (second.acyclicity, second.start)
 
 
 def _arcs_of(structure: Structure) -> list[Arc]:
@@ -276,7 +275,11 @@ def run(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
     """
     source, status = task._source, "optimal"
     try:
-        found = run_search(formulation, task)
+        try:
+            found = _search(formulation, task)
+        except IncompleteTableError as error:  # a score has met missing values
+            structural_em(formulation, task, error.reads_numbers)
+            found = _search(formulation, task)
     except InfeasibleError:
         raise task._conflict() from None
     except (KeyboardInterrupt, TimeoutError) as error:
@@ -296,17 +299,13 @@ def run(formulation: Formulation, task: Task) -> list[tuple[Solution, Array]]:
     return [(each, share) for (each, _), share in zip(found, shares, strict=True)]
 
 
-def run_search(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
+def _search(formulation: Formulation, task: Task) -> list[tuple[Solution, Any]]:
     """Return what a formulation's search does, or else its one solve."""
-
-    def search() -> list[tuple[Solution, Any]]:
-        if formulation.search:
-            return list(formulation.search(formulation, task))
-        if task._completed is not None:  # the last round of EM has answered it
-            return [(task.solutions[-1], 1.0)]
-        return [(task.solve(formulation, "structure"), 1.0)]
-
-    return completing_if_needed(formulation, task, search)
+    if formulation.search:
+        return list(formulation.search(formulation, task))
+    if task._completed is not None:  # the last round of EM has answered it
+        return [(task.solutions[-1], 1.0)]
+    return [(task.solve(formulation, "structure"), 1.0)]
 
 
 def _best_so_far(task: Task) -> Solution:
@@ -327,7 +326,7 @@ def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
         outcome = "the search was cut short, and keeps what it had found"
     else:
         outcome = f"the best structure found is kept, unproved (gap {chosen.gap:.2%})"
-    chosen.status = status
+    chosen.status = Status(status)
     warnings.warn(f"{UNPROVED_CAUSES[status]}: {outcome}.", UnprovedWarning, stacklevel=4)
 
 
@@ -336,17 +335,7 @@ def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
 _MOST_ROUNDS = 10
 
 
-def completing_if_needed(formulation: Formulation, task: Task, work: Callable[[], T]) -> T:
-    """Do some `work` on a task. If a score meets missing values, complete them and do it again."""
-    try:
-        return work()
-    except IncompleteTableError as error:
-        reads_numbers = error.reads_numbers
-    _structural_em(formulation, task, reads_numbers)
-    return work()
-
-
-def _structural_em(formulation: Formulation, task: Task, reads_numbers: bool) -> None:
+def structural_em(formulation: Formulation, task: Task, reads_numbers: bool) -> None:
     """Complete the table under the last structure and solve, until the structure stands.
 
     The first round draws each missing cell from its own column. Such noise invents arcs, which

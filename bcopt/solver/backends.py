@@ -7,7 +7,7 @@ threads and hides the log in notebooks.
 import io
 import math
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import highspy
@@ -17,10 +17,12 @@ from pyomo.common.tee import capture_output
 from sklearn.base import BaseEstimator
 
 from bcopt.aliases import Array
+from bcopt.arguments import listed
 from bcopt.limits import clock
 from bcopt.milp.program import Constraints
 from bcopt.milp.to_pyomo import weighted_sum
-from bcopt.solver.solution import UNPROVED_CAUSES
+from bcopt.solver import parts
+from bcopt.solver.solution import UNPROVED_CAUSES, Event
 
 _Status = highspy.HighsModelStatus
 _STATUSES: dict[Any, Any] = {
@@ -51,7 +53,7 @@ _REFUSED = {
     ),
     **dict.fromkeys(
         ["read_solution_file", "read_basis_file"],
-        "each round is a different programme, so pass start= to bcopt.solve",
+        "each round is a different program, so pass start= to bcopt.solve",
     ),
     **dict.fromkeys(
         ["run_crossover", "run_centring", "icrash", "lp_presolve_requires_basis_postsolve"],
@@ -76,9 +78,9 @@ _TOLERANCES = {
 }
 _FIRST_ORDER_METHODS = ("pdlp", "hipdlp")  # they stop near an optimum, and never at one
 _DUAL_SIMPLEX = 1
-_NOTICEABLE = 200_000  # non-zeros; a smaller linear programme ends before Ctrl-C is missed
+_NOTICEABLE = 200_000  # non-zeros; a smaller linear program ends before Ctrl-C is missed
 _POLL = 0.1  # seconds between looks for Ctrl-C
-# HiGHS warns so of every linear programme that is passed as arrays. It means nothing to a reader.
+# HiGHS warns so of every linear program that is passed as arrays. It means nothing to a reader.
 _IDLE_WARNING = "No semi-integer/integer variables in model"
 # HiGHS's default gaps and integer tolerance call wrong answers optimal.
 _EXACT = {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-7}
@@ -156,7 +158,7 @@ class Outcome(NamedTuple):
     status: str
     x: Array | None = None
     bound: float = np.inf
-    row_duals: Array | None = None  # of an optimal linear programme, or a ray of an infeasible one
+    row_duals: Array | None = None  # of an optimal linear program, or a ray of an infeasible one
     iterations: float = 0  # NaN if the solver does not say
     nodes: float = 0
 
@@ -165,12 +167,27 @@ class Outcome(NamedTuple):
         return self.status in UNPROVED_CAUSES
 
 
+class Settings(NamedTuple):
+    """What the user has asked of a solve, whichever the solver is."""
+
+    gap: float
+    without: frozenset[str]  # the parts that are switched off
+    callback: Callable[[Event], Any] | None
+    target: float | None = None  # in the user's units: a structure so good ends the solve
+
+    @classmethod
+    def of(cls, solver: "Solver") -> "Settings":
+        without = [*listed(solver.without or ()), *(() if solver.tighten else parts.NAMES)]
+        return cls(solver.gap, frozenset(without), solver.callback)
+
+    def uses(self, part: str) -> bool:
+        return part not in self.without
+
+
 class Backend(Protocol):
     """A solver, with the settings that the rounds read."""
 
-    gap: float
-    tighten: bool
-    target: float | None  # in the user's units: a structure so good ends the solve
+    settings: Settings
     version: str
     warm: bool  # whether a session gives duals and can be changed between runs
 
@@ -193,8 +210,14 @@ class Highs(BaseEstimator):
         HiGHS's own options. One that would change what its answer means is refused. One that stops
         it early gives the solution a status of its own. ``objective_target`` is in your units.
     tighten : bool
-        Whether bcopt prunes, prices, and adds its cuts and starts. Without them the log shows an
-        encoding alone.
+        False switches off every built-in part that `without` can. The log then shows an encoding
+        alone.
+    without : list of str
+        The cuts, heuristics and other parts to switch off, such as ``["cluster", "orders"]``. That
+        never changes the optimum. An unknown name is an error that lists the names.
+    callback : callable, optional
+        ``callback(event)`` gets an `Event` at each better incumbent or bound. A true result stops
+        the solve, with the status "callback".
 
     Examples
     --------
@@ -209,26 +232,32 @@ class Highs(BaseEstimator):
         threads: int = 1,
         options: Mapping[str, Any] | None = None,
         tighten: bool = True,
+        *,
+        without: Collection[str] = (),
+        callback: Callable[[Event], Any] | None = None,
     ) -> None:
         self.time_limit = time_limit
         self.gap = gap
         self.threads = threads
         self.options = options
         self.tighten = tighten
+        self.without = without
+        self.callback = callback
 
 
 class HighsBackend:
     warm = True
 
     def __init__(self, settings: Highs) -> None:
-        self.gap, self.tighten = settings.gap, settings.tighten
         own = dict(settings.options or {})
         self._options = {"log_to_console": False, "threads": settings.threads, **_EXACT, **own}
         _set(highs := highspy.Highs(), self._options)
         for name in own:
             _check_meaning(name, highs.getOptionValue(name)[1])
         target = float(highs.getOptionValue("objective_target")[1])
-        self.target: float | None = target if math.isfinite(target) else None
+        self.settings = Settings.of(settings)._replace(
+            target=target if math.isfinite(target) else None
+        )
         self._options.pop("objective_target", None)
         self.version = f"HiGHS {highs.version()}"
 
@@ -306,7 +335,7 @@ class HighsSession:
         return status
 
     def _prepare(self, request: Request) -> None:
-        # The limit on a linear programme counts the earlier runs too.
+        # The limit on a linear program counts the earlier runs too.
         limit = max(request.seconds, 0) + (0 if self._integer else self._highs.getRunTime())
         options: dict[str, Any] = {"time_limit": float(limit), "output_flag": not request.quiet}
         if self._integer:
@@ -341,7 +370,8 @@ class HighsSession:
     def _run_in_thread(self, request: Request) -> bool:
         """Run HiGHS, which is deaf to Ctrl-C in the main thread, and say whether that came."""
         stop, done = threading.Event(), threading.Event()
-        self._subscribe(request, stop)
+        errors: list[BaseException] = []  # from the request's functions; HiGHS would swallow them
+        self._subscribe(request, stop, errors)
 
         def work() -> None:
             try:
@@ -363,11 +393,13 @@ class HighsSession:
                 raised = raised if isinstance(error, KeyboardInterrupt) else error
                 if worker not in threading.enumerate():
                     break
-        if raised is not None:
-            raise raised
+        if raised is not None or errors:
+            raise raised or errors[0]
         return stop.is_set()
 
-    def _subscribe(self, request: Request, stop: threading.Event) -> None:
+    def _subscribe(
+        self, request: Request, stop: threading.Event, errors: list[BaseException]
+    ) -> None:
         highs, write = self._highs, self._write
 
         def poll(event: Any) -> None:
@@ -378,6 +410,14 @@ class HighsSession:
             if _IDLE_WARNING not in event.message:
                 write(event.message)
 
+        def call(function: Callable[[Any], None], argument: Any) -> None:
+            try:
+                if not errors:
+                    function(argument)
+            except BaseException as error:
+                errors.append(error)
+                stop.set()
+
         highs.clearCallbacks()
         if not request.quiet:
             highs.cbLogging.subscribe(log)
@@ -385,12 +425,14 @@ class HighsSession:
             if highs.getNumNz() > _NOTICEABLE:
                 highs.cbSimplexInterrupt.subscribe(poll)
             return
-        highs.cbMipInterrupt.subscribe(poll)
         if on_bound := request.on_bound:
-            highs.cbMipInterrupt.subscribe(lambda event: on_bound(event.data_out.mip_dual_bound))
+            highs.cbMipInterrupt.subscribe(
+                lambda event: call(on_bound, event.data_out.mip_dual_bound)
+            )
+        highs.cbMipInterrupt.subscribe(poll)
         if on_solution := request.on_solution:
             highs.cbMipImprovingSolution.subscribe(
-                lambda event: on_solution(np.array(event.data_out.mip_solution))
+                lambda event: call(on_solution, np.array(event.data_out.mip_solution))
             )
 
 
@@ -425,7 +467,7 @@ class PyomoSolver(BaseEstimator):
     ----------
     name : str
         As `pyomo.environ.SolverFactory` takes it: "scip_direct", "cbc", "glpk" and so on.
-    time_limit, gap, tighten
+    time_limit, gap, tighten, without, callback
         As for `Highs`. bcopt sets the time limit and a gap of 0 for SCIP, CBC, GLPK, Gurobi,
         CPLEX and HiGHS. For another solver, set them in `options`.
     options : dict, optional
@@ -439,25 +481,29 @@ class PyomoSolver(BaseEstimator):
         gap: float = 0.0,
         options: Mapping[str, Any] | None = None,
         tighten: bool = True,
+        *,
+        without: Collection[str] = (),
+        callback: Callable[[Event], Any] | None = None,
     ) -> None:
         self.name = name
         self.time_limit = time_limit
         self.gap = gap
         self.options = options
         self.tighten = tighten
+        self.without = without
+        self.callback = callback
 
 
 class PyomoBackend:
     warm = False
-    target: float | None = None
 
     def __init__(self, settings: PyomoSolver) -> None:
-        self.gap, self.tighten, self._settings = settings.gap, settings.tighten, settings
+        self.settings, self._solver = Settings.of(settings), settings
         numbers = _create(settings.name).version() or ()
         self.version = f"{settings.name} {'.'.join(map(str, numbers))}"
 
     def open(self, problem: Problem, write: Callable[[str], None]) -> "_PyomoSession":
-        return _PyomoSession(self._settings, problem, write)
+        return _PyomoSession(self._solver, problem, write)
 
 
 class _PyomoSession:
@@ -490,7 +536,8 @@ class _PyomoSession:
             results = solver.solve(
                 self._model, tee=True, load_solutions=False, options=self._options(request)
             )
-        self._write(log.getvalue())
+        if not request.quiet:
+            self._write(log.getvalue())
         condition = str(results.solver.termination_condition)
         if condition == "other" and "NO PRIMAL FEASIBLE" in log.getvalue():  # GLPK
             condition = "infeasible"
@@ -542,6 +589,8 @@ def checked_solver(solver: Solver | str | None) -> Solver:
     for name, value in (("time_limit", solver.time_limit or 0), ("gap", solver.gap)):
         if not (isinstance(value, int | float | np.number) and value >= 0):
             raise ValueError(f"{name} must be a number, 0 or more, not {value!r}.")
+    if solver.callback is not None and not callable(solver.callback):
+        raise TypeError(f"callback is a function of an event, not {solver.callback!r}.")
     return solver
 
 

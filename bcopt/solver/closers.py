@@ -14,16 +14,16 @@ from bcopt.aliases import Array
 from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Outcome, Request
 from bcopt.solver.engine import Engine
-from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import badly_scaled
 from bcopt.solver.recheck import exclusion
 from bcopt.solver.relaxation import INTEGER_LIMIT, Cuts, Subproblem
 from bcopt.solver.separators import level_constraints
+from bcopt.solver.solution import Stop
 
 _PATIENCE = 12  # rounds of cuts
 _PROGRESS = 0.01  # of the gap, which so many rounds must close for another to follow
 _ROOT_EFFORT = 20  # for the heuristics, once the relaxations have left a gap
-_ROOM = 0.3  # a cut with more slack than this only slows the integer programme
+_ROOM = 0.3  # a cut with more slack than this only slows the integer program
 
 # With fewer parent sets than the first left after fixing, the solver's own search is the faster.
 # With fewer than the second, its general cuts still win on a long search, so it takes over.
@@ -32,7 +32,6 @@ _LONG_SEARCH = 500  # nodes
 _STILL_GROWING = 0.5  # open nodes for each one explored; with fewer, the end is in sight
 _CUT_ROUNDS = 1  # at a node whose answer is fractional; more cost more than the nodes they save
 _NODES_PER_START, _NODE_EFFORT = 10, 3  # this gives the heuristics about a tenth of the time
-_NODES_PER_NOTE = 100
 _FRACTIONAL = 1e-5
 _LEAST_LOSS = 1e-6  # so that a side which loses nothing does not hide what the other loses
 
@@ -59,27 +58,27 @@ class CuttingPlanes:
         return not self._is_finished
 
     def close(self, engine: Engine) -> None:
-        state, journal, program, bounds = engine.state, engine.journal, engine.program, self._bounds
-        is_first = not journal.relaxation_bounds or bool(bounds)
+        state, log, program, bounds = engine.state, engine.log, engine.program, self._bounds
+        is_first = not log.relaxation_bounds or bool(bounds)
         root = engine.root = engine.root or engine.relaxation(
             (program.lower, program.upper), engine.model_constraints()
         )
 
         def solve() -> Outcome:
-            journal.begin_round("relaxation", "linear relaxation")
+            log.begin_round("relaxation")
             return root.solve(engine.time_left())
 
         self._is_finished = True
-        for outcome, accepted in engine.rounds(solve, root.add_cuts):
+        for outcome, accepted in engine.rounds(solve, root.add_cuts, "relaxation"):
             if outcome.status == "infeasible" and state.x is not None:
                 return  # rounding has misled the solver, so the next closer decides
-            _take_bound(engine, outcome)
+            _take_bound(engine, outcome, "relaxation")
             if (x := outcome.x) is None:
                 return
             engine.duals = root.duals
             bounds.append(outcome.bound)
-            if is_first and journal.stage == 1:
-                journal.relaxation_bounds.append(state.objective.in_user_units(outcome.bound))
+            if is_first and not state.is_second:
+                log.relaxation_bounds.append(state.objective.in_user_units(outcome.bound))
             if accepted is None and len(bounds).bit_count() == 1:  # after rounds 1, 2, 4, 8 …
                 engine.run_heuristics(x)
             if state.closed or self._has_stalled(engine):
@@ -88,7 +87,7 @@ class CuttingPlanes:
                 self._is_finished, self._is_enough = False, lambda *_: False
                 return
         assert x is not None
-        journal.end_round()
+        log.end_round()
         engine.run_heuristics(x, _ROOT_EFFORT)
         if (kept := root.cuts()).height:
             engine.cuts.append(kept.take(kept.upper - kept.activity(x) < _ROOM))
@@ -100,7 +99,7 @@ class CuttingPlanes:
 
 
 class Branching:
-    """Branching over the priced relaxation, for models too large for an integer programme.
+    """Branching over the priced relaxation, for models too large for an integer program.
 
     Unlike the solver's own search, it can price columns in and add cuts at every node, and can
     take safe bounds. So it also proves every exact state.
@@ -110,32 +109,34 @@ class Branching:
 
     def applies(self, engine: Engine) -> bool:
         backend = engine.state.backend
-        if engine.state.exact:
+        if engine.state.needs_safe_bounds:
             return True
-        if not (backend.warm and backend.tighten and engine.duals is not None):
+        if not (
+            backend.warm and engine.state.settings.uses("branching") and engine.duals is not None
+        ):
             return False
-        rivals = engine.rivals()
+        rivals = engine.after_fixing()
         free = rivals.lower < rivals.upper
-        only_families = rivals.families.covered.all() and not (free & rivals.own_columns).any()
+        only_families = rivals.families.is_listed.all() and not (free & rivals.own_columns).any()
         many_families = free[rivals.families.columns].sum() > _FEW_FAMILIES
         return bool((only_families and many_families) or free.sum() > INTEGER_LIMIT)
 
     def close(self, engine: Engine) -> None:
         state, tree = engine.state, SearchTree(engine)
-        engine.journal.begin_round("branching", "branching on the relaxation")
+        engine.log.begin_round("branching")
         while tree.open and not state.closed and not self._suits_the_solver(engine, tree):
             value = state.value
             if not tree.explore_next():
                 return
             if not tree.open and state.x is None:
                 raise Stop("infeasible")
-            state.tighten(tree.bound)
+            state.take_bound(tree.bound, "branching")
             if state.value > value and engine.narrowed():
                 return
 
     def _suits_the_solver(self, engine: Engine, tree: "SearchTree") -> bool:
         is_long = tree.explored >= _LONG_SEARCH and len(tree.open) >= _STILL_GROWING * tree.explored
-        if engine.state.exact or not is_long:
+        if engine.state.needs_safe_bounds or not is_long:
             return False
         free = tree.rivals.lower < tree.rivals.upper
         families = free[tree.rivals.families.columns].sum()
@@ -200,16 +201,18 @@ class SearchTree:
     def __init__(self, engine: Engine, margin: float | None = None) -> None:
         """With a `margin`, keep whatever falls short of the incumbent by no more than that."""
         self.engine, self.state, self.margin = engine, engine.state, margin
-        self.is_exhaustive = engine.state.exact or margin is not None  # no closer can follow
+        self.is_exhaustive = (
+            engine.state.needs_safe_bounds or margin is not None
+        )  # no closer can follow
         self.open: list[Node] = []
         self.explored = 0
-        self.rivals, self._rivals_of = engine.rivals(margin or 0), self.state.value
-        program, level = engine.program, self.state.goal.level
+        self.rivals, self._rivals_of = engine.after_fixing(margin or 0), self.state.value
+        program, level = engine.program, self.state.goal.lexicographic
         assert engine.root is not None
         self.relaxation = engine.root
         # The solver cannot see all of an exact level, so a relaxation of its own watches it.
         self._first = None
-        if level is not None and level.exact:
+        if level is not None and level.is_below_tolerance:
             bounds, blocks = (program.lower, program.upper), engine.model_constraints()
             self._first = engine.relaxation(bounds, blocks, level.cost)
         self._numbers = count()
@@ -225,13 +228,11 @@ class SearchTree:
 
     def explore_next(self) -> bool:
         """Close the next node or split it, and say whether either could be done."""
-        journal = self.engine.journal
+        log = self.engine.log
         if not self._explore(heapq.heappop(self.open)):
             return False
-        journal.nodes += 1
+        log.nodes += 1
         self.explored += 1
-        if self.explored % _NODES_PER_NOTE == 0:
-            journal.note(f"{self.explored} nodes, {len(self.open)} open, {journal.standing}")
         return True
 
     def _explore(self, node: Node) -> bool:
@@ -242,7 +243,7 @@ class SearchTree:
         self.relaxation.narrow(lower, upper)
         bound, sides = node.bound, list[Decision]()
         for cut_round, (outcome, structure) in enumerate(
-            engine.rounds(self._solve, self._add_cuts)
+            engine.rounds(self._solve, self._add_cuts, "branching")
         ):
             if outcome.stopped_early:
                 raise Stop(outcome.status)
@@ -283,14 +284,14 @@ class SearchTree:
             relaxation.add_cuts(cuts)
 
     def _may_reach_the_level(self, node: Node, lower: Array, upper: Array) -> bool:
-        if self._first is None or (level := self.state.goal.level) is None:
+        if self._first is None or (level := self.state.goal.lexicographic) is None:
             return True
         self._first.narrow(lower, upper)
         outcome = self._first.solve(self.engine.time_left(), quiet=True)
         if outcome.stopped_early:
             raise Stop(outcome.status)
         self._first_costs.learn(node.decisions, outcome.bound)
-        if outcome.x is not None and self.state.offer(outcome.x) is None:
+        if outcome.x is not None and self.state.offer(outcome.x, "branching") is None:
             self._add_cuts(self.engine.separate(outcome.x))
         return outcome.status != "infeasible" and outcome.bound >= level.least
 
@@ -298,7 +299,7 @@ class SearchTree:
         """Split the first objective's relaxation, for as long as that is too loose to prune."""
         if self._first is None or (duals := self._first.duals) is None:
             return []
-        level = self.state.goal.level
+        level = self.state.goal.lexicographic
         assert level is not None
         is_tight = duals.bound <= level.least + _ROUNDING_LOSS
         return [] if is_tight else self._first_costs.split(duals.x, duals.bound)
@@ -315,7 +316,7 @@ class SearchTree:
         nearest = np.where(program.integer, np.rint(x), x)
         columns = np.flatnonzero((program.integer & (lower < upper))[: program.model_columns])
         if not len(columns):
-            if (structure := self.state.offer(nearest)) is not None:
+            if (structure := self.state.offer(nearest, "branching")) is not None:
                 self.closes(node, self.state.objective.value(structure), structure)
             return True
         other = self._first.duals.x if self._first and self._first.duals else x
@@ -329,7 +330,10 @@ class SearchTree:
 
     def _bounds(self, decisions: tuple[Decision, ...]) -> tuple[Array, Array]:
         if self._rivals_of < self.state.value:
-            self.rivals, self._rivals_of = self.engine.rivals(self.margin or 0), self.state.value
+            self.rivals, self._rivals_of = (
+                self.engine.after_fixing(self.margin or 0),
+                self.state.value,
+            )
         lower, upper = self.rivals.lower.copy(), self.rivals.upper.copy()
         for column, up, value, *_ in decisions:
             if up:
@@ -339,7 +343,7 @@ class SearchTree:
         return lower, upper
 
 
-class IntegerProgramme:
+class IntegerProgram:
     """The solver's own branch and bound, again and again while its answer breaks a constraint."""
 
     phase = "integer"
@@ -350,21 +354,21 @@ class IntegerProgramme:
         self._passed: list[Array] = []  # the latest run's answers that were not accepted at once
 
     def applies(self, engine: Engine) -> bool:
-        return not engine.state.exact
+        return not engine.state.needs_safe_bounds
 
     def close(self, engine: Engine) -> None:
         state = engine.state
         while True:
-            for outcome, _ in engine.rounds(lambda: self._run(engine), engine.keep):
-                _take_bound(engine, outcome)
+            for outcome, _ in engine.rounds(lambda: self._run(engine), engine.keep, "integer"):
+                _take_bound(engine, outcome, "integer")
                 if outcome.status == "unbounded":
                     raise Stop("unbounded")
                 assert outcome.x is not None
                 if (claimed := state.objective.cost @ outcome.x) > state.value + _ROUNDING_LOSS:
-                    state.offer(outcome.x, polish=True)
+                    state.offer(outcome.x, "integer", polish=True)
                 if claimed <= state.value + _ROUNDING_LOSS:
                     if outcome.bound <= claimed + state.tolerance:
-                        state.tighten(state.value)
+                        state.take_bound(state.value, "integer")
                     return
                 answer = np.where(engine.program.integer, np.rint(outcome.x), outcome.x)
                 engine.run_heuristics(answer)
@@ -374,20 +378,31 @@ class IntegerProgramme:
                     engine.keep(engine.separate(x))
             # No separator objects to this answer, so only the solver's tolerances favour it.
             self._excluded.append(exclusion(self._rivals, answer))
-            engine.journal.cuts["recheck"] += 1
+            engine.log.cuts["recheck"] += 1
 
     def _run(self, engine: Engine) -> Outcome:
         """Run the solver once, and offer the structures that it passes."""
-        state, journal, tighten = engine.state, engine.journal, engine.state.backend.tighten
-        journal.begin_round("integer", "integer programme")
-        rivals = self._rivals = engine.rivals() if tighten else engine.program
+        state, log = engine.state, engine.log
+        log.begin_round("integer")
+        rivals = self._rivals = engine.after_fixing()
         blocks, refused = [*engine.model_constraints(), *engine.cuts, *self._excluded], []
-        if tighten and len(rivals.families.columns) and not rivals.written_out:
+        if (
+            state.settings.uses("levels")
+            and len(rivals.families.columns)
+            and not rivals.written_out
+        ):
             blocks.append(level_constraints(rivals, state.context.builder.register.count))
 
         def on_solution(x: Array) -> None:
-            if not state.recheck.is_quick or state.offer(x) is None:
+            if not state.recheck.is_quick or state.offer(x, "integer") is None:
                 refused.append(x)
+
+        def on_bound(bound: float) -> None:
+            if bound > -np.inf:
+                state.take_bound(bound, "integer")
+            log.show_life()
+            if state.context.must_stop and not state.closed:
+                raise Stop("callback")
 
         request = Request(
             engine.time_left(),
@@ -395,10 +410,10 @@ class IntegerProgramme:
             gap=state.allowed_gap,
             target=-np.inf if engine.target is None else engine.target,
             on_solution=on_solution,
-            on_bound=lambda bound: state.tighten(bound) if bound > -np.inf else None,
+            on_bound=on_bound,
         )
         bounds = rivals.lower, rivals.upper
-        subproblem = Subproblem(state.backend, journal, state.objective.cost, bounds, blocks)
+        subproblem = Subproblem(state.backend, log, state.objective.cost, bounds, blocks)
         # The incumbent is among the rivals, so unless it was excluded they are feasible.
         failures = ["failed"] if state.x is None or self._excluded else ["failed", "infeasible"]
         # Without a start HiGHS presolves, which mends most of what made it fail.
@@ -408,25 +423,27 @@ class IntegerProgramme:
             if outcome.status not in failures and not is_empty:
                 self._passed = refused[-_EARLIER_ANSWERS - 1 : -1]
                 for x in self._passed:
-                    state.offer(x)
+                    state.offer(x, "integer")
                 # The answer that reached the target may yet fail the recheck.
                 reached = outcome.status == "objective_target" and outcome.x is not None
                 return outcome._replace(status="optimal") if reached else outcome
         error = badly_scaled(rivals.parts)
-        error.add_note(f"The solver failed. Its log ends:\n{journal.log[-_LOG_END:]}")
+        error.add_note(f"The solver failed. Its log ends:\n{log.text[-_LOG_END:]}")
         raise error
 
 
-def _take_bound(engine: Engine, outcome: Outcome) -> None:
+def _take_bound(engine: Engine, outcome: Outcome, source: str) -> None:
     """Take the bound of a run on the whole program, and stop if that run was the last."""
     state = engine.state
     if outcome.status == "infeasible":
         if state.x is None:
             raise Stop("infeasible")
-        state.tighten(state.value)  # cuts and fixing remove nothing that beats the incumbent
+        state.take_bound(
+            state.value, source
+        )  # cuts and fixing remove nothing that beats the incumbent
         raise Stop("optimal")
     if outcome.bound > -np.inf:
-        state.tighten(outcome.bound)
+        state.take_bound(outcome.bound, source)
     if outcome.stopped_early:
         raise Stop(outcome.status)
     if not state.closed and engine.target is not None and state.value >= engine.target:

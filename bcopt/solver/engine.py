@@ -4,7 +4,7 @@ A *separator* finds constraints that a point breaks. A *heuristic* proposes arcs
 A *closer* brings the bound down to the incumbent. The engine knows none of them by name:
 `solve.parts_for` lists them.
 
-HiGHS has no lazy constraints, and it re-solves only a linear programme warmly. So every kind of
+HiGHS has no lazy constraints, and it re-solves only a linear program warmly. So every kind of
 solve here is a series of rounds: solve, offer the answer, separate it, and solve again.
 """
 
@@ -19,12 +19,13 @@ import numpy as np
 from bcopt.aliases import Array
 from bcopt.graphs import is_acyclic
 from bcopt.limits import clock
+from bcopt.milp.presolve import pruned_arcs
 from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Backend, Outcome, Request
-from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import ScaledObjective, continuous_columns
 from bcopt.solver.recheck import as_structure, rounded, support
-from bcopt.solver.relaxation import Cuts, Duals, Relaxation, Substitution, without_losers
+from bcopt.solver.relaxation import Cuts, Duals, Relaxation, Substitution, fix_by_reduced_cost
+from bcopt.solver.solution import Stop
 from bcopt.solver.state import State
 
 _RETRIES = 30  # of one start, while lazy rules or paths keep adding constraints
@@ -32,7 +33,7 @@ _ROUNDING = 1e-13  # of a bound, or of the largest cost: a loss so small fixes n
 _FINER = 100  # a fresh start pays if its scale is so many times finer
 
 
-class Point(NamedTuple):
+class Answer(NamedTuple):
     """A solver's answer."""
 
     x: Array
@@ -45,7 +46,7 @@ class Point(NamedTuple):
 class Proposal(NamedTuple):
     """Arcs among which the solver is to find a structure, or with `exactly` all of them."""
 
-    title: str
+    source: str  # the name of the part that proposes them
     arcs: Array
     exactly: bool = False
 
@@ -55,7 +56,7 @@ class Separator(Protocol):
     # hold for every structure, and are dropped when they go slack.
     required: bool
 
-    def separate(self, point: Point) -> Iterable[Cuts]:
+    def separate(self, point: Answer) -> Iterable[Cuts]:
         """Yield constraints that the point breaks."""
 
 
@@ -88,15 +89,15 @@ class Engine:
 
     def __init__(self, state: State, parts: Parts) -> None:
         self.state, self.parts = state, parts
-        self.program, self.journal = state.program, state.journal
+        self.program, self.log = state.program, state.log
         self.root: Relaxation | None = None  # of the whole program
         self.duals: Duals | None = None  # its latest optimum
-        self.cuts: list[Constraints] = []  # those that an integer programme should start with
+        self.cuts: list[Constraints] = []  # those that an integer program should start with
         self._generated = state.context.generated
-        self._tried: set[bytes] = set()
+        self._tried: set[tuple[bool, bytes]] = set()
 
     def rounds(
-        self, solve: Callable[[], Outcome], add: Callable[[list[Cuts]], None]
+        self, solve: Callable[[], Outcome], add: Callable[[list[Cuts]], None], source: str
     ) -> Iterator[tuple[Outcome, Array | None]]:
         """Solve, offer and separate, until an answer breaks nothing or the caller has enough.
 
@@ -104,7 +105,7 @@ class Engine:
         """
         while True:
             known, outcome = len(self._generated), solve()
-            yield outcome, self.state.offer(outcome.x)
+            yield outcome, self.state.offer(outcome.x, source)
             if outcome.x is None:
                 return
             cuts = self.separate(outcome.x)
@@ -114,12 +115,12 @@ class Engine:
 
     def separate(self, x: Array) -> list[Cuts]:
         """Run every separator. Keep what the model requires, and return the cuts."""
-        with self.journal.stopwatch.phase("separation"):
+        with self.log.stopwatch.phase("separation"):
             point, cuts = self._point(x), list[Cuts]()
             self.state.context.saw_cycle |= point.is_integer and not point.is_structure
             for separator in self.parts.separators:
                 for found in separator.separate(point):
-                    self.journal.cuts[found.kind] += found.constraints.height
+                    self.log.cuts[found.kind] += found.constraints.height
                     if separator.required:
                         self._generated.append(found.constraints)
                     else:
@@ -127,51 +128,57 @@ class Engine:
         return cuts
 
     def keep(self, cuts: list[Cuts]) -> None:
-        """Keep cuts for the integer programmes to come."""
+        """Keep cuts for the integer programs to come."""
         self.cuts += [each.constraints for each in cuts]
 
     def run_heuristics(self, x: Array | None = None, effort: int = 0) -> None:
-        with self.journal.stopwatch.phase("starts"):
+        with self.log.stopwatch.phase("starts"):
             for heuristic in self.parts.heuristics:
                 for proposal in () if self.state.closed else heuristic.propose(x, effort):
                     self.try_out(proposal)
 
     def try_out(self, proposal: Proposal) -> None:
         """Offer the best structure that a proposal allows, unless it has been tried."""
-        if self.state.closed or (key := np.packbits(proposal.arcs).tobytes()) in self._tried:
+        key = proposal.exactly, np.packbits(proposal.arcs).tobytes()
+        if self.state.closed or key in self._tried:
             return
         self._tried.add(key)
         deadline = clock() + self.time_left() / 2  # the proof keeps the other half
-        self.journal.note(f"a start, on {proposal.title}")
-        with self.journal.stopwatch.phase("starts"):
-            status = self.complete(proposal, self.state.backend, deadline, "quick")
-        if status == "infeasible" and proposal.exactly:
-            self.journal.note(
-                "that start is ignored: it breaks a constraint, or holds what no optimum needs"
-            )
+        with self.log.stopwatch.phase("starts"):
+            status = self.solve_restricted(proposal, self.state.backend, deadline, "quick")
+        if status == "infeasible" and proposal.source == "start":
+            self.log.note("the start is ignored, since it breaks a constraint")
+            self.state.context.refused_start = True
 
-    def complete(
+    def solve_restricted(
         self,
         proposal: Proposal,
         backend: Backend,
         deadline: float,
         effort: Literal["quick", "first"],
     ) -> str:
-        """Solve the model's own constraints on a proposal's arcs, and return the last status."""
+        """Solve the model's own constraints on a proposal's arcs, and return the last status.
+
+        The solver's text stays out of the log, since its "Optimal" and its bounds do not hold for
+        the whole model.
+        """
         program, state = self.program, self.state
-        blocks = [program.constraints, state.context.rules.constraints]
-        relaxation = self.relaxation(_restricted(program, proposal), blocks, backend=backend)
+        if proposal.exactly and not is_acyclic(proposal.arcs):
+            return "infeasible"
+        blocks = [program.constraints, state.context.user.constraints]
+        relaxation = self.relaxation(_restricted(state, proposal), blocks, backend=backend)
 
         def solve() -> Outcome:
-            outcome = relaxation.solve(deadline - clock())
+            outcome = relaxation.solve(deadline - clock(), quiet=True)
             is_fractional = outcome.x is not None and as_structure(program, outcome.x) is None
             if is_fractional and state.is_promising(outcome.bound):
-                request = Request(deadline - clock(), effort=effort)
+                request = Request(deadline - clock(), effort=effort, quiet=True)
                 integer = relaxation.run_integer(request, program.integer)
                 return integer._replace(bound=outcome.bound)
             return outcome if state.is_promising(outcome.bound) else outcome._replace(x=None)
 
-        for outcome, accepted in islice(self.rounds(solve, relaxation.add_cuts), _RETRIES):
+        rounds = self.rounds(solve, relaxation.add_cuts, proposal.source)
+        for outcome, accepted in islice(rounds, _RETRIES):
             if outcome.status == "interrupted":
                 raise Stop("interrupted")
             if accepted is not None or clock() > deadline:
@@ -188,13 +195,13 @@ class Engine:
         state = self.state
         return Relaxation(
             backend or state.backend,
-            self.journal,
+            self.log,
             state.objective.cost if cost is None else cost,
             bounds,
             blocks,
             self._substitution,
             self._generated,
-            safe=state.exact,
+            safe=state.needs_safe_bounds,
         )
 
     def model_constraints(self) -> list[Constraints]:
@@ -204,64 +211,69 @@ class Engine:
         """Return the seconds that are left, or stop if there are none or the target is reached."""
         if self.target is not None and self.state.value >= self.target:
             raise Stop("objective_target")
-        return self.journal.time_left()
+        return self.state.context.time_left()
 
     @property
     def target(self) -> float | None:
         """The value, in the solver's units, at which the user wants the solve to stop."""
-        objective, target = self.state.objective, self.state.context.backend.target
-        if target is None or self.journal.stage > 1:
+        objective, target = self.state.objective, self.state.settings.target
+        if target is None or self.state.is_second:
             return None
         return (target - objective.shift) * objective.scale
 
-    def rivals(self, margin: float = 0.0) -> Program:
-        """Return the program without the steps that would fall `margin` short of the incumbent."""
+    def after_fixing(self, margin: float = 0.0) -> Program:
+        """Return the program after reduced-cost fixing.
+
+        That fixes each integer variable whose change would lose more than `margin` against the
+        incumbent: by the root's duals, and by its own cost.
+        """
         program, state, objective = self.program, self.state, self.state.objective
-        if state.x is None:
+        if state.x is None or not (state.settings.uses("fixing") or state.needs_safe_bounds):
             return program
         least = state.value - state.tolerance - margin
         if (duals := self.duals) is not None:
             room = duals.bound - least + _ROUNDING * np.abs(objective.cost).max()
-            program = without_losers(program, duals.x, duals.reduced_costs, room)
+            program = fix_by_reduced_cost(program, duals.x, duals.reduced_costs, room)
         room = objective.ceiling - least + _ROUNDING * abs(objective.ceiling)
-        program = without_losers(program, objective.corner, objective.cost, room)
-        return _with_far_bounds(program, objective, room) if state.exact else program
+        program = fix_by_reduced_cost(program, objective.corner, objective.cost, room)
+        return _with_far_bounds(program, objective, room) if state.needs_safe_bounds else program
 
     def narrowed(self) -> State | None:
         """Return a fresh state without the costs that are settled, if that sees the rest better."""
         state = self.state
         if not state.objective.is_wide or state.x is None:
             return None
-        program = self.rivals()
+        program = self.after_fixing()
         finer = ScaledObjective.of(state.goal.objective, program, state.x)
         if finer.is_wide and finer.scale < _FINER * state.objective.scale:
             return None
         program = replace(program, implied=[*program.implied, *self.cuts])
-        fresh = State(state.context, state.goal._replace(program=program), finer)
+        fresh = State(state.context, state.goal._replace(program=program), finer, state.x)
         gap = (state.bound - state.value) * finer.scale / state.objective.scale
         fresh.bound = min(fresh.bound, finer.value(state.x) + gap)
-        fresh.adopt(state.x)
+        fresh.bound_source = state.bound_source
         return fresh
 
     @cached_property
     def _substitution(self) -> Substitution:
         return Substitution(self.program)
 
-    def _point(self, x: Array) -> Point:
+    def _point(self, x: Array) -> Answer:
         integer = rounded(self.program, x)
         is_structure = integer is not None and is_acyclic(integer[self.program.arc] > 0)
         at_root = self.duals is not None and x is self.duals.x
         reduced_costs = self.duals.reduced_costs if self.duals and at_root else None
         arcs = support(self.program, x)
-        return Point(x, arcs, integer is not None, is_structure, reduced_costs)
+        return Answer(x, arcs, integer is not None, is_structure, reduced_costs)
 
 
-def _restricted(program: Program, proposal: Proposal) -> tuple[Array, Array]:
+def _restricted(state: State, proposal: Proposal) -> tuple[Array, Array]:
     """Return the column bounds that leave only the proposal's arcs, or exactly those."""
+    program = state.program
     lower, upper, allowed = program.lower.copy(), program.upper.copy(), proposal.arcs
     upper[program.arc[~allowed]] = 0
     if proposal.exactly:
-        lower[program.arc[allowed]] = 1
+        lower[program.arc[allowed & ~pruned_arcs(state.context.builder, allowed)]] = 1
     columns, children, sets, _ = program.families
     is_closed = np.vstack([~allowed, np.zeros(len(allowed), dtype=bool)])  # the last is for padding
     upper[columns[is_closed[sets, children[:, None]].any(axis=1)]] = 0

@@ -13,12 +13,15 @@ from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.graphs import strong_components
 from bcopt.limits import clock
+from bcopt.milp.builder import UserFunction
+from bcopt.milp.model import short_name
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE
 from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.recheck import support
 from bcopt.solver.relaxation import INTEGER_LIMIT
 from bcopt.solver.state import State
+from bcopt.solver.user_parts import UserParts
 
 _FEW_PARENTS = 3  # to choose from, so that even the largest model is solved in a few seconds
 _TIE_BREAK = 1e-3  # of a node's outgoing weight, among nodes that give up as little
@@ -26,15 +29,25 @@ _IMPROVEMENT = 1e-6  # in the solver's units; less is rounding
 _KICK = 3  # nodes that are moved at random to leave a local optimum
 
 
-class SuggestedArcs:
+class Suggestions:
     """The structures that were given as `start`, or to `m.suggest`."""
 
-    def __init__(self, suggestions: Sequence[Array]) -> None:
-        self._suggestions = suggestions
+    def __init__(self, proposals: Sequence[Proposal]) -> None:
+        self._proposals = proposals
 
     def propose(self, x: Array | None, effort: int) -> Iterator[Proposal]:
-        if x is None:
-            yield from (Proposal("suggested arcs", arcs, True) for arcs in self._suggestions)
+        yield from self._proposals if x is None else ()
+
+
+class UserHeuristic:
+    """A function that was given to `m.heuristic`."""
+
+    def __init__(self, parts: UserParts, heuristic: UserFunction) -> None:
+        self._parts, self._heuristic = parts, heuristic
+
+    def propose(self, x: Array | None, effort: int) -> Iterator[Proposal]:
+        for arcs in () if x is None else self._parts.structures(self._heuristic, x):
+            yield Proposal(short_name(self._heuristic.function), arcs, exactly=True)
 
 
 class RequiredPaths:
@@ -48,7 +61,7 @@ class RequiredPaths:
         roots = sorted({u for (_, u, _), column in read.items() if program.lower[column] > 0})
         if x is None and roots:
             order = _order_by_gain(program, self._state.objective.cost, roots)
-            yield Proposal("an order for the required paths", arcs_along(program, order))
+            yield Proposal("one_order", arcs_along(program, order))
 
 
 class OneOrder:
@@ -63,37 +76,37 @@ class OneOrder:
         state, program, search = self._state, self._state.program, self._search
         order = _order_by_solution(program, x)
         if search is not None:
-            order, worth = search.improve(order, effort, state.journal.stopwatch.deadline)
+            order, worth = search.improve(order, effort, state.log.stopwatch.deadline)
             if search.is_exact and not state.is_promising(worth):
                 return
         allowed, arcs = arcs_along(program, order), support(program, x)
         # Where a budget has dropped most nodes, the start is far smaller without them.
         linked = (arcs + arcs.T).sum(axis=0) > 0
         if search is None and state.context.builder.droppable and not linked.all():
-            yield Proposal("the linked nodes in one order", allowed & linked & linked[:, None])
+            yield Proposal("one_order", allowed & linked & linked[:, None])
             if state.x is not None:
                 return
         if (allowed != (program.upper[program.arc] > 0)).any():
-            yield Proposal("one node order", allowed)
+            yield Proposal("one_order", allowed)
 
     @cached_property
     def _search(self) -> "InsertionSearch | None":
         return InsertionSearch.of(self._state.program, self._state.objective.cost)
 
 
-def last_resorts(engine: Engine, suggestions: Sequence[Array]) -> Iterator[Proposal]:
+def last_resorts(engine: Engine, suggestions: Sequence[Proposal]) -> Iterator[Proposal]:
     """Yield where to look for any structure at all, the quickest places first."""
     program, cost = engine.program, engine.state.objective.cost
-    yield from SuggestedArcs(suggestions).propose(None, 0)
+    yield from suggestions
     by_gain = arcs_along(program, _order_by_gain(program, cost))
     if engine.state.context.builder.rules:  # one may be slow to judge a dense graph, or refuse it
-        yield Proposal("no optional arcs", _heaviest(program, cost, by_gain, 0))
+        yield Proposal("last_resort", _heaviest(program, cost, by_gain, 0))
     if by_gain.sum() > INTEGER_LIMIT and not len(program.families.columns):
-        yield Proposal("the heaviest arcs", _heaviest(program, cost, by_gain, _FEW_PARENTS))
-    yield Proposal("the order of the gains", by_gain)
+        yield Proposal("last_resort", _heaviest(program, cost, by_gain, _FEW_PARENTS))
+    yield Proposal("last_resort", by_gain)
     if engine.duals is not None:
         order = _order_by_solution(program, engine.duals.x)
-        yield Proposal("the relaxation's order", arcs_along(program, order))
+        yield Proposal("last_resort", arcs_along(program, order))
 
 
 class InsertionSearch:
@@ -105,13 +118,13 @@ class InsertionSearch:
     """
 
     def __init__(self, program: Program, cost: Array, is_exact: bool) -> None:
-        columns, children, sets, covered = program.families
-        arc_costs = np.vstack([cost[program.arc], np.zeros(len(covered))])  # the last for padding
+        columns, children, sets, is_listed = program.families
+        arc_costs = np.vstack([cost[program.arc], np.zeros(len(is_listed))])  # the last for padding
         worth = cost[columns] + arc_costs[sets, children[:, None]].sum(axis=1)
         rows = np.flatnonzero(program.upper[columns] > 0)
         rows = rows[np.lexsort([-worth[rows], children[rows]])]
         self.is_exact = is_exact  # whether an order's worth bounds that of a start along it
-        self._nodes, self._children, self._worth = len(covered), children[rows], worth[rows]
+        self._nodes, self._children, self._worth = len(is_listed), children[rows], worth[rows]
         self._parents = np.ascontiguousarray(sets[rows].T).astype(np.intp)
         self._starts = np.searchsorted(self._children, np.arange(self._nodes + 1))
         # An order may leave a node no set, and then loses more than any other can gain.
@@ -122,7 +135,7 @@ class InsertionSearch:
     @classmethod
     def of(cls, program: Program, cost: Array) -> "InsertionSearch | None":
         families = program.families
-        if not (families.covered.all() and (program.upper[families.columns] > 0).any()):
+        if not (families.is_listed.all() and (program.upper[families.columns] > 0).any()):
             return None
         others = cost.copy()
         others[families.columns] = others[program.arc] = 0

@@ -14,17 +14,16 @@ import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.finish import sameness
+from bcopt.milp.equivalence import Equivalence
+from bcopt.milp.finish import equivalence
 from bcopt.milp.program import Constraints, Inequality, Program
-from bcopt.milp.sameness import Sameness
 from bcopt.solver.closers import CuttingPlanes, Node, SearchTree
-from bcopt.solver.dynamic_programme import BeamSearch, TooLarge
-from bcopt.solver.engine import Engine, Point
-from bcopt.solver.journal import Stop
+from bcopt.solver.dynamic_program import BeamSearch, TooLarge
+from bcopt.solver.engine import Answer, Engine
 from bcopt.solver.numerics import ScaledObjective
 from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, cluster_duals
 from bcopt.solver.relaxation import Cuts
-from bcopt.solver.solution import Solution
+from bcopt.solver.solution import Solution, Stop
 from bcopt.solver.solve import Solve, parts_for, reason_for
 from bcopt.solver.state import Goal, State
 
@@ -71,7 +70,7 @@ def near_optimum(solve: Solve, within: float, limit: int) -> tuple[str, Networks
 
 def best_structures(solve: Solve, k: int) -> tuple[str, list[Solution]]:
     """Return how the search ended, and the `k` best structures that count as distinct."""
-    same = sameness(solve.model, solve.program.families, solve.objectives[0].cost)
+    same = equivalence(solve.model, solve.program.families, solve.objectives[0].cost)
     status, later = solve.prove(), list[Array]()
     if status != "optimal" or k == 1:
         return status, [solve.solution(status)]
@@ -110,11 +109,10 @@ class _Listing:
     """The two ways to list. As a context, it turns an early stop into its `status`."""
 
     def __init__(self, solve: Solve) -> None:
-        self.solve, self.journal, self.status = solve, solve.journal, "optimal"
+        self.solve, self.log, self.status = solve, solve.log, "optimal"
         self.frontier = 0.0  # of the branching
         self._problem: OrderProblem | None = None
         self._listed = _ListedCuts(solve.program, None)
-        solve.journal.stage = 1
         # Narrowing, and a second objective, keep only what an optimum needs.
         self.engine = engine = solve.engines[0]
         x = engine.state.x
@@ -131,36 +129,42 @@ class _Listing:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if is_a_stop := isinstance(error, Stop | KeyboardInterrupt | TimeoutError):
             assert error is not None
-            self.status = reason_for(error, self.journal)
-        self.journal.end_round(finished=error is None)
+            self.status = reason_for(error, self.log)
+        self.log.end_round(finished=error is None)
         return is_a_stop
 
     def by_orders(self, within: float, limit: int) -> Iterator[Networks]:
         """Yield ever longer lists, until one is complete, reaches the limit or has lost some."""
-        state, journal, program = self.state, self.journal, self.engine.program
+        state, log, program = self.state, self.log, self.engine.program
         cost, tolerance, margin = state.objective.cost, state.tolerance, within * self._scale
         builder = state.context.builder
         # Lazy rules and paths couple the families by constraints that are still to be written.
-        if builder.rules or builder.paths.read or state.exact or not state.backend.tighten:
+        if (
+            builder.rules
+            or builder.paths.read
+            or state.needs_safe_bounds
+            or not state.settings.uses("orders")
+        ):
             return
         if not OrderProblem.can_hold(program, cost):
             return
-        with journal.stopwatch.phase("orders"):
+        with log.stopwatch.phase("orders"):
             problem = self._problem = OrderProblem(program, cost, margin + 4 * tolerance)
         if problem.is_coupled:
             return
-        journal.begin_round("listing", "listing by the search over orders")
+        log.begin_round("listing")
+        log.note("listing by the search over orders")
         optimum, prices = problem.top - state.value, cluster_duals(self.engine.duals)
         families = problem.families
         widest = float(np.maximum.reduceat(families.costs, families.starts[:-1]).sum()) - optimum
         width = int(np.clip(_PARTS_PER_NETWORK * limit, _LEAST_PARTS, _MOST_PARTS))
         step, check = (
             _FIRST_SHARE * min(margin, families.typical_step(tolerance)),
-            journal.time_left,
+            state.context.time_left,
         )
         while True:
             slack = min(step, margin) + tolerance
-            with journal.stopwatch.phase("orders"):
+            with log.stopwatch.phase("orders"):
                 tables = Tables(families, prices, optimum + slack + tolerance, GROUP, check)
                 found = BeamSearch(
                     tables.families,
@@ -170,7 +174,7 @@ class _Listing:
                     check,
                     slack + tolerance,
                 )
-                journal.states += found.states
+                log.states += found.states
                 try:
                     choices, costs = found.networks(width)
                 except TooLarge:
@@ -182,7 +186,7 @@ class _Listing:
             order = order[: min(limit, int((costs <= found.cut).sum()))]
             if not len(order):
                 return
-            journal.note(f"{len(order):,} structures within {min(step, margin) / self._scale:.6g}")
+            log.note(f"{len(order):,} structures within {min(step, margin) / self._scale:.6g}")
             rows = tables.families.rows.astype(np.int32)
             yield Networks(
                 problem.children,
@@ -195,7 +199,7 @@ class _Listing:
                 return
             step *= 4 if len(order) < _FEW else 2
 
-    def distinct_among(self, found: Networks, same: Sameness, k: int) -> list[Array]:
+    def distinct_among(self, found: Networks, same: Equivalence, k: int) -> list[Array]:
         """Return ranks 2 to `k`, as far as a list is sure to hold them and all their ties."""
         problem, solve = self._problem, self.solve
         assert problem is not None
@@ -208,18 +212,21 @@ class _Listing:
         for i in np.lexsort([-second, levels]).tolist():
             if len(later) < k - 1 and (key := (int(levels[i]), int(classes[i]))) not in seen:
                 seen.add(key)
-                x = self.state.offer(problem.solution(choices[i]))
+                x = self.state.offer(problem.solution(choices[i]), "orders")
                 assert x is not None, "the search over orders holds every constraint"
                 later.append(x)
         return later
 
-    def by_branching(self, within: float, same: Sameness | None) -> Iterator[tuple[Array, float]]:
+    def by_branching(
+        self, within: float, same: Equivalence | None
+    ) -> Iterator[tuple[Array, float]]:
         """Yield each structure with its loss, best first. The caller may rule out others."""
-        engine, state, journal = self.engine, self.state, self.journal
-        with journal.stopwatch.phase("relaxation"):
+        engine, state, log = self.engine, self.state, self.log
+        with log.stopwatch.phase("relaxation"):
             if engine.root is None or engine.duals is None:
                 CuttingPlanes().close(engine)
-        journal.begin_round("listing", "listing by branching on the relaxation")
+        log.begin_round("listing")
+        log.note("listing by branching on the relaxation")
         self._listed = listed = _ListedCuts(engine.program, same)
         engine.parts = engine.parts._replace(separators=[listed, *engine.parts.separators])
         tree = _ListingTree(engine, within * self._scale, listed)
@@ -228,7 +235,7 @@ class _Listing:
             if len(tree.open) > _MOST_OPEN:
                 raise Stop("solver_limit")
             if tree.open[0].structure is None:
-                with journal.stopwatch.phase("integer"):
+                with log.stopwatch.phase("integer"):
                     tree.explore_next()
                 continue
             node = heapq.heappop(tree.open)
@@ -240,10 +247,10 @@ class _Listing:
                 if same is None:
                     listed.add(x)
                 if len(listed.keys) % _NOTE_EVERY == 0:
-                    journal.note(f"{len(listed.keys):,} structures within {self.frontier:.6g}")
+                    log.note(f"{len(listed.keys):,} structures within {self.frontier:.6g}")
         self.frontier = np.inf
 
-    def distinct_by_branching(self, same: Sameness) -> Iterator[Array]:
+    def distinct_by_branching(self, same: Equivalence) -> Iterator[Array]:
         """Yield the structures from rank 2 on, each the best by any second objective."""
         solve = self.solve
         found: list[Array] = []
@@ -269,11 +276,9 @@ class _Listing:
         constraints = Constraints.stack([program.constraints, Constraints.at_most(others)])
         goal = goal._replace(program=replace(program, constraints=constraints))
         self.state.context.orders = None
-        self.journal.stage = 2  # so that the progress stays that of the first objective
         first = self._engine_at(goal, self.state.objective, x)
         first.duals, first.cuts = self.engine.duals, self.engine.cuts
         status, second = self.solve.prove_second(first)
-        self.journal.stage = 1
         if status != "optimal":
             raise Stop(status)
         assert second.state.x is not None
@@ -282,9 +287,8 @@ class _Listing:
     def _engine_at(self, goal: Goal, objective: ScaledObjective, x: Array | None) -> Engine:
         """Return an engine that has duals at hand, with `x` as its proved optimum."""
         assert x is not None
-        state = State(self.solve.context, goal, objective, needs_duals=True)
-        state.bound = objective.value(x)
-        state.adopt(x)
+        state = State(self.solve.context, goal, objective, x, needs_duals=True)
+        state.bound = state.value
         return Engine(state, parts_for(state))
 
 
@@ -293,7 +297,7 @@ class _ListedCuts:
 
     required = False
 
-    def __init__(self, program: Program, same: Sameness | None) -> None:
+    def __init__(self, program: Program, same: Equivalence | None) -> None:
         self._program, self._same = program, same
         self.keys: set[Hashable] = set()
 
@@ -303,7 +307,7 @@ class _ListedCuts:
     def holds(self, x: Array) -> bool:
         return self._key(x) in self.keys
 
-    def separate(self, point: Point) -> Iterator[Cuts]:
+    def separate(self, point: Answer) -> Iterator[Cuts]:
         if point.is_structure and self.holds(point.x):
             yield Cuts("listed", Constraints.at_most([self._cut(point.x)]))
 
@@ -315,9 +319,11 @@ class _ListedCuts:
         arc, families = self._program.arc, self._program.families
         if self._same is not None:
             return self._same.constraint(x[arc] > 0.5)
-        # A covered child's one family says what all the arcs into it do.
-        chosen = families.columns[families.covered[families.children] & (x[families.columns] > 0.5)]
-        columns = np.concatenate([chosen, arc[:, ~families.covered].ravel()])
+        # A listed child's one family says what all the arcs into it do.
+        chosen = families.columns[
+            families.is_listed[families.children] & (x[families.columns] > 0.5)
+        ]
+        columns = np.concatenate([chosen, arc[:, ~families.is_listed].ravel()])
         is_set = x[columns] > 0.5
         return columns, np.where(is_set, 1.0, -1.0), is_set.sum() - 1.0
 

@@ -2,7 +2,7 @@
 
 It solves the model without the constraints that couple one node's parents to another's, and
 without lazy rules. That is a relaxation, so its optimum is a bound. If that optimum passes the
-recheck, it is also the proof. `dynamic_programme.py` has the search itself.
+recheck, it is also the proof. `dynamic_program.py` has the search itself.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from bcopt.milp.facts import Facts, activity_range
 from bcopt.milp.families import consistent, count, possible
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE, SetIndex
-from bcopt.solver.dynamic_programme import (
+from bcopt.solver.dynamic_program import (
     BIT,
     MOST_NODES,
     BeamSearch,
@@ -29,9 +29,9 @@ from bcopt.solver.dynamic_programme import (
 )
 from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.heuristics import arcs_along
-from bcopt.solver.journal import Stop
 from bcopt.solver.recheck import SUM_ERROR
 from bcopt.solver.relaxation import Duals
+from bcopt.solver.solution import Stop
 
 _MOST_LISTED = 500_000  # parent sets that are listed for the children that have only arcs
 _MOST_CELLS = 20_000_000  # in one child's table of constraints by parent sets
@@ -81,7 +81,7 @@ class OrderProblem:
         """Say whether the objective is on parent sets and arcs alone, and few enough are open."""
         if len(program.arc) > MOST_NODES or cost[program.own_columns].any():
             return False
-        facts, unlisted = _facts(program), np.flatnonzero(~program.families.covered).tolist()
+        facts, unlisted = _facts(program), np.flatnonzero(~program.families.is_listed).tolist()
         return sum(count(facts, v) for v in unlisted) <= _MOST_LISTED
 
     def gains(self, cost: Array) -> Array:
@@ -176,7 +176,7 @@ class OrderSearch:
 
     def can_take_over(self, engine: Engine, bounds: list[float]) -> bool:
         """Say whether the cutting planes have done enough for this search."""
-        if engine.journal.stage > 1:
+        if engine.state.is_second:
             return self.applies(engine)
         is_small = fits_one_table(engine.program)
         if not ((is_small or len(bounds) > _ROUNDS) and self.applies(engine)):
@@ -188,9 +188,9 @@ class OrderSearch:
 
     def applies(self, engine: Engine) -> bool:
         state, program = engine.state, engine.program
-        if state.exact or not (state.backend.tighten and state.backend.warm):
+        if state.needs_safe_bounds or not (state.settings.uses("orders") and state.backend.warm):
             return False
-        if engine.journal.stage > 1:
+        if engine.state.is_second:
             on_families = not state.objective.cost[program.own_columns].any()
             return on_families and state.context.orders is not None
         if not len(program.families.columns) and program.max_parents.max(initial=0) <= 1:
@@ -201,16 +201,14 @@ class OrderSearch:
         return OrderProblem.can_hold(program, state.objective.cost)
 
     def close(self, engine: Engine) -> None:
-        engine.journal.begin_round("orders", "search over orders")
+        engine.log.begin_round("orders")
         try:
-            if engine.journal.stage > 1:
+            if engine.state.is_second:
                 self._best_of_the_optima(engine, engine.state.context.orders)
             else:
                 self._prove(engine, self._problem_of(engine))
         except TooLarge:
-            engine.journal.note("too many sets of nodes are left")
-        if not engine.state.closed:
-            engine.journal.note("the search over orders hands over its incumbent and bound")
+            engine.log.note("the search over orders has too many states, and hands over")
 
     def _problem_of(self, engine: Engine) -> OrderProblem:
         state = engine.state
@@ -219,7 +217,7 @@ class OrderSearch:
         return self._problem
 
     def _prove(self, engine: Engine, problem: OrderProblem) -> None:
-        state, journal, prices = engine.state, engine.journal, cluster_duals(engine.duals)
+        state, log, prices = engine.state, engine.log, cluster_duals(engine.duals)
         if problem.top == -np.inf:
             raise Stop("infeasible")
         upper = problem.top - state.value  # the cost of the best network so far
@@ -235,15 +233,14 @@ class OrderSearch:
             found = BeamSearch(
                 families, tables.bound, limit, width, engine.time_left, None, is_last
             )
-            journal.states += found.states
+            log.states += found.states
             if found.cost < upper:
                 upper = found.cost
                 self._offer(engine, problem, families.rows[found.best()])
             least = max(min(found.cut, upper), tables.least)
             if least == np.inf:
                 raise Stop("infeasible")
-            state.tighten(problem.top - least)
-            journal.note(f"{found.states} sets of nodes at width {width}, {journal.standing}")
+            state.take_bound(problem.top - least, "orders")
             if state.closed and problem.top - least <= state.value + state.tolerance:
                 state.context.orders = Optima(
                     problem, tables, problem.top - state.value, 2 * state.tolerance
@@ -266,24 +263,24 @@ class OrderSearch:
         found = BeamSearch(
             families, tables.bound, first + slack, WIDEST, engine.time_left, slack, True
         )
-        engine.journal.states += found.states
+        engine.log.states += found.states
         if found.cost < np.inf:
             gains = problem.gains(state.objective.cost)[families.rows]
             best = found.best_by(gains)
             self._offer(engine, problem, families.rows[best])
-            state.tighten(float(gains[best].sum()))
+            state.take_bound(float(gains[best].sum()), "orders")
 
     def _offer(self, engine: Engine, problem: OrderProblem, rows: Array) -> None:
         """Offer a network, or if it breaks a constraint, the best along its order."""
         state, program = engine.state, engine.program
         if (program.own_columns & (program.lower < program.upper)).any():
             value = state.value
-            engine.try_out(Proposal("the arcs of the best order", problem.arcs(rows), True))
+            engine.try_out(Proposal("orders", problem.arcs(rows), True))
             self._has_met_all = state.value > value
         else:
-            self._has_met_all = state.offer(problem.solution(rows)) is not None
+            self._has_met_all = state.offer(problem.solution(rows), "orders") is not None
         if not self._has_met_all:
-            engine.try_out(Proposal("the best order", arcs_along(program, problem.children[rows])))
+            engine.try_out(Proposal("orders", arcs_along(program, problem.children[rows])))
 
 
 def fits_one_table(program: Program) -> bool:
@@ -318,7 +315,7 @@ def _open_sets(program: Program, facts: Facts, child: int) -> tuple[Array, Array
     own = program.families.children == child
     columns, sets = program.families.columns[own], program.families.sets[own]
     required = columns[program.lower[columns] > 0]
-    if not program.families.covered[child]:
+    if not program.families.is_listed[child]:
         named, sets = SetIndex(sets), possible(facts, child, None)
         columns = np.append(columns, NONE)[named.find(sets)]
     is_open = consistent(facts, child, sets) & (np.append(program.upper, 1)[columns] > 0)

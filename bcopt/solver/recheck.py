@@ -1,21 +1,16 @@
 """Checking a solver's answer without the solver's tolerances, and against the lazy rules."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import networkx as nx
 import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.graphs import is_acyclic
-from bcopt.milp.builder import Builder, LazyRule, blamed_on
-from bcopt.milp.expressions import gather
-from bcopt.milp.model import Model, describe, lazy_relations_in, short_name
-from bcopt.milp.program import NO_CONSTRAINTS, Constraints, Program, padded
+from bcopt.milp.program import Constraints, Program, padded
 from bcopt.solver.backends import Backend, Outcome, Problem, Request
-from bcopt.solver.journal import Stop
 from bcopt.solver.numerics import (
     EPSILON,
     badly_scaled,
@@ -23,6 +18,10 @@ from bcopt.solver.numerics import (
     exact_sum,
     to_ordinary_size,
 )
+from bcopt.solver.solution import Stop
+
+if TYPE_CHECKING:
+    from bcopt.solver.user_parts import UserParts
 
 VIOLATION = 1e-3  # a constraint that a relaxation breaks by less does not move the bound
 PRESENT = 1e-6  # a smaller value is the solver's noise
@@ -32,17 +31,17 @@ SUM_ERROR = 1e-13  # of the terms that a constraint adds up
 _CONSTANT_ERROR = 1e-15  # of its coefficients, since a constant such as 0.1 · (1 − x) was folded in
 _ZOOMS = (1.0, 1e6, 1e12)  # each step of refinement gains as many digits as the solver's tolerance
 _POLISHES = 20  # times that a lazy rule may send one structure's continuous values back
-_LARGEST_COST = 1e4  # in a linear programme over the continuous columns
+_LARGEST_COST = 1e4  # in a linear program over the continuous columns
 _CLEAR_PRICE = 1e-2  # at that scale: no cost that the solver overlooks can outweigh it
 _PRICE_PASSES = 4  # each sees six digits more of the costs
 
 
-class Level(NamedTuple):
-    """The first objective's optimum, which the second must keep: cost · x ≥ least."""
+class Lexicographic(NamedTuple):
+    """The constraint by which a second objective keeps the first's optimum: cost · x ≥ least."""
 
     cost: Array
     least: float
-    exact: bool  # whether the solver's tolerances are too coarse for that
+    is_below_tolerance: bool  # whether the solver's tolerances are too coarse to hold it
 
 
 class Recheck:
@@ -51,18 +50,19 @@ class Recheck:
     def __init__(
         self,
         program: Program,
-        rules: "LazyRules",
+        rules: "UserParts",
         cost: Array,
-        level: Level | None,
+        kept: Lexicographic | None,
         exact: bool,
         backend: Callable[[], Backend],
     ) -> None:
-        self._program, self._rules, self._level, self._exact = program, rules, level, exact
+        self._program, self._rules, self._kept, self._exact = program, rules, kept, exact
         movable = continuous_columns(program)
         self._has_continuous = bool(movable.any())
-        # Within a level's tolerance, a second objective could else trade on the first's variables.
-        self._always_polishes = exact or (level is not None and bool(level.cost[movable].any()))
-        costs = [cost] if level is None else [level.cost, cost]
+        # Within that constraint's tolerance, a second objective could else trade on the first's
+        # variables.
+        self._always_polishes = exact or (kept is not None and bool(kept.cost[movable].any()))
+        costs = [cost] if kept is None else [kept.cost, cost]
         self._best_values = partial(best_values, backend, costs, exact)
 
     @property
@@ -88,94 +88,13 @@ class Recheck:
                 if best is None:
                     return None
                 x = best[: program.width]
-            if self._level is not None and exact_sum(self._level.cost, x) < self._level.least:
+            if self._kept is not None and exact_sum(self._kept.cost, x) < self._kept.least:
                 return None
             if rules.accept(x):
                 return x
             if not self._has_continuous or (attempt == _POLISHES and not self._exact):
                 break
         return None
-
-
-class Candidate:
-    """A structure or a relaxation, as a lazy rule sees it."""
-
-    def __init__(self, rules: "LazyRules", arcs: Array, values: Array) -> None:
-        self._rules, self._arcs, self._values = rules, arcs, values
-
-    @cached_property
-    def graph(self) -> nx.DiGraph:
-        """Every node, and the arcs above zero, each with its `value`."""
-        names, graph = self._rules.builder.nodes.names, nx.DiGraph()
-        graph.add_nodes_from(names)
-        for u, v in np.argwhere(self._arcs).tolist():
-            graph.add_edge(names[u], names[v], value=float(self._arcs[u, v]))
-        return graph
-
-    def value(self, expression: Any) -> float:
-        """Return the value here of a variable or an expression."""
-        builder = self._rules.builder
-        linear = builder.compiler.linear(expression)
-        columns, coefficients = builder.compiler.with_columns(linear).entries()
-        if len(self._values) < builder.register.count:
-            self._values = self._rules.with_products(self._values)
-        return float(coefficients @ self._values[columns] + linear.constant)
-
-
-class LazyRules:
-    """Asks the functions that were given to `m.lazy`, and keeps the constraints that they yield."""
-
-    def __init__(self, model: Model, program: Program) -> None:
-        self.builder: Builder = model.builder
-        self.constraints = NO_CONSTRAINTS  # all so far
-        self.pending: list[tuple[str, Constraints]] = []  # those that no relaxation has yet
-        self._view, self._program = model.view, program
-        self._seen: set[bytes] = set()
-
-    def accept(self, x: Array) -> bool:
-        """Show a structure to every rule, and say whether it meets them all."""
-        verdicts = [self._ask(rule, x, is_structure=True) for rule in self.builder.rules]
-        return all(verdicts)
-
-    def show_relaxation(self, x: Array) -> None:
-        for rule in self.builder.rules:
-            if rule.fractional:
-                self._ask(rule, x, is_structure=False)
-
-    def with_products(self, x: Array) -> Array:
-        """Lengthen a solution by the products that the rules have brought."""
-        if not self.builder.rules:
-            return x
-        longer = padded(x.copy(), self.builder.register.count)
-        self.builder.products.fill(longer, first=len(x))
-        return longer
-
-    def _ask(self, rule: LazyRule, x: Array, is_structure: bool) -> bool:
-        builder, units = self.builder, self._program.units
-        self._view.block = rule.block
-        point = Candidate(self, support(self._program, x), x * units)
-        with blamed_on(f"the lazy rule {describe(rule.function)}"):
-            yielded = gather(
-                map(builder.compiler.constraint, lazy_relations_in(rule.function(point)))
-            )
-        yielded = yielded.in_units(padded(units, yielded.width, 1))
-        is_broken = (broken if is_structure else _clearly_broken)(yielded, self.with_products(x))
-        is_new = [is_broken[i] and self._is_new(yielded, i) for i in range(yielded.height)]
-        if any(is_new):
-            definitions = builder.products.take_constraints()
-            new = Constraints.stack([yielded.take(np.array(is_new)), *filter(None, [definitions])])
-            self.pending.append((short_name(rule.function), new))
-            self.constraints = Constraints.stack([self.constraints, new])
-            builder.charge(rule.block.name, new)
-        return not is_broken.any()
-
-    def _is_new(self, constraints: Constraints, i: int) -> bool:
-        matrix, entries = constraints.matrix, constraints.entries_of(i)
-        sides = constraints.lower[i], constraints.upper[i]
-        key = b"".join(x.tobytes() for x in (matrix.indices[entries], matrix.data[entries], *sides))
-        is_new = key not in self._seen
-        self._seen.add(key)
-        return is_new
 
 
 def support(program: Program, x: Array) -> Array:
@@ -327,8 +246,3 @@ def _rounding(constraints: Constraints, x: Array) -> Array:
     in_the_sum = SUM_ERROR * constraints.with_coefficients(sizes).activity(np.abs(x))
     in_the_limit = _CONSTANT_ERROR * constraints.per_row(sizes)
     return in_the_sum + np.minimum(in_the_limit, _NOISE * constraints.per_row(sizes, np.minimum))
-
-
-def _clearly_broken(constraints: Constraints, x: Array) -> Array:
-    activity, margin = constraints.activity(x), VIOLATION * constraints.largest()
-    return (activity < constraints.lower - margin) | (activity > constraints.upper + margin)

@@ -18,12 +18,12 @@ from bcopt.milp.facts import activity_range
 from bcopt.milp.program import NO_CONSTRAINTS, ZERO, Constraints, Program, padded
 from bcopt.parent_sets import NONE
 from bcopt.solver.backends import Backend, Outcome, Problem, Request
-from bcopt.solver.journal import Journal
+from bcopt.solver.log import Log
 from bcopt.solver.numerics import safe_bound, to_ordinary_size
 
 PRICED_FROM = 600  # with fewer optional columns than this, all of them are used from the start
 DEFERRED_FROM = 20_000  # with more short constraints than this, each waits until it is broken
-INTEGER_LIMIT = 100_000  # columns, past which an integer programme takes gigabytes
+INTEGER_LIMIT = 100_000  # columns, past which an integer program takes gigabytes
 _SHORT = 3  # entries
 FIRST_COLUMNS, NEW_COLUMNS = 4, 20  # of each node: at the start, and in each round of pricing
 _NEW_CONSTRAINTS = 2_000  # the most deferred ones that one round brings in
@@ -65,7 +65,7 @@ class Duals(NamedTuple):
         return face, self.constraints.take(priced)._replace(lower=sides, upper=sides)
 
 
-def without_losers(program: Program, x: Array, rates: Array, room: float) -> Program:
+def fix_by_reduced_cost(program: Program, x: Array, rates: Array, room: float) -> Program:
     """Fix each integer column at its bound in `x` if a step from there loses more than `room`."""
     return _fixing(program, x, program.integer & _step_loses(program, x, rates, room))
 
@@ -89,12 +89,12 @@ class Subproblem:
     def __init__(
         self,
         backend: Backend,
-        journal: Journal,
+        log: Log,
         cost: Array,
         bounds: tuple[Array, Array],
         blocks: Sequence[Constraints],
     ) -> None:
-        self.backend, self.journal = backend, journal
+        self.backend, self.log = backend, log
         self.lower, self.upper = bounds
         self.given = len(self.lower)  # the columns that an outcome reports
         self.cost = padded(cost, self.given)
@@ -148,9 +148,10 @@ class Subproblem:
         if self.infeasible:
             return Outcome("infeasible")
         if not len(columns):
-            self.journal.write(
-                "The constraints fix every variable, so there is nothing to search.\n"
-            )
+            if not request.quiet:
+                self.log.write(
+                    "The constraints fix every variable, so there is nothing to search.\n"
+                )
             return Outcome(
                 "optimal", self.expanded(columns, columns), float(self.cost @ self.fixed)
             )
@@ -158,8 +159,8 @@ class Subproblem:
             request = request._replace(start=start[columns[columns < len(start)]])
         if report := request.on_solution:
             request = request._replace(on_solution=lambda x: report(self.expanded(columns, x)))
-        session = self.backend.open(self.problem(columns, integer), self.journal.write)
-        outcome = self.journal.count(session.run(request))
+        session = self.backend.open(self.problem(columns, integer), self.log.write)
+        outcome = self.log.count(session.run(request))
         x = None if outcome.x is None else self.expanded(columns, outcome.x)
         return outcome._replace(x=x, row_duals=None)
 
@@ -176,7 +177,7 @@ class Subproblem:
 
 
 class Substitution:
-    """Leaves the arcs of covered children out of a relaxation, and puts them back in its answers.
+    """Leaves the arcs of listed children out of a relaxation, and puts them back in its answers.
 
     Such an arc is the sum of the families that hold it. Its column and its link would make the
     simplex's basis several times larger, and far more degenerate.
@@ -184,22 +185,22 @@ class Substitution:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        columns, children, sets, covered = program.families
-        family, place = np.nonzero((sets != NONE) & covered[children, None])
+        columns, children, sets, is_listed = program.families
+        family, place = np.nonzero((sets != NONE) & is_listed[children, None])
         self._family = columns[family]
         self._arc_of_family = program.arc[sets[family, place], children[family]]
-        self._arcs = np.setdiff1d(program.arc[:, covered], [ZERO])
-        self._covered_family = covered[children]
+        self._arcs = np.setdiff1d(program.arc[:, is_listed], [ZERO])
+        self._covered_family = is_listed[children]
         self._row_of_family = family
         self._matrix: csr_array | None = None
 
     @cached_property
     def pricing_groups(self) -> Array:
         """The child of each arc and family that is priced, and NOT_PRICED for other columns."""
-        program, (columns, children, _, covered) = self._program, self._program.families
+        program, (columns, children, _, is_listed) = self._program, self._program.families
         groups = np.full(program.width, NOT_PRICED, dtype=np.int16)
-        groups[program.arc] = np.where(covered, NOT_PRICED, np.arange(len(program.arc)))
-        groups[columns] = np.where(covered[children], children, NOT_PRICED)
+        groups[program.arc] = np.where(is_listed, NOT_PRICED, np.arange(len(program.arc)))
+        groups[columns] = np.where(is_listed[children], children, NOT_PRICED)
         return groups
 
     def cost(self, cost: Array) -> Array:
@@ -251,7 +252,7 @@ class Relaxation(Subproblem):
     def __init__(
         self,
         backend: Backend,
-        journal: Journal,
+        log: Log,
         cost: Array,
         bounds: tuple[Array, Array],
         blocks: Sequence[Constraints],
@@ -263,11 +264,11 @@ class Relaxation(Subproblem):
         self._generated, self._taken = generated, len(generated)
         contradictory = bool((bounds[0] > bounds[1]).any())
         cost, bounds = substitution.cost(cost), substitution.bounds(*bounds)
-        super().__init__(backend, journal, cost, bounds, blocks)
+        super().__init__(backend, log, cost, bounds, blocks)
         self.infeasible |= contradictory
         self.duals: Duals | None = None
         self._session: Any = None
-        self._selects = backend.warm and backend.tighten
+        self._selects = backend.warm and backend.settings.uses("pricing")
         self._groups = padded(substitution.pricing_groups, len(self.lower), NOT_PRICED)
         optional = self.free & (self.lower == 0) & (self._groups != NOT_PRICED)
         self.prices = self._selects and optional.sum() > PRICED_FROM
@@ -330,17 +331,17 @@ class Relaxation(Subproblem):
         """Solve over all the columns and constraints."""
         self._take_generated()
         if not self.backend.warm or self.infeasible or not len(self.columns):
-            return self.run_once(Request(seconds))
+            return self.run_once(Request(seconds, quiet=quiet))
         deadline, self.duals = clock() + seconds, None
         self._drop_stale()
         self._session = self._session or self.backend.open(
-            self.problem(self.columns), self.journal.write
+            self.problem(self.columns), self.log.write
         )
         while True:
             request = Request(deadline - clock(), quiet=quiet)
-            outcome = self.journal.count(self._session.run(request))
+            outcome = self.log.count(self._session.run(request))
             if outcome.status == "optimal":
-                if self._is_complete(outcome):
+                if self._is_optimal_over_all(outcome):
                     assert self.duals is not None
                     return outcome._replace(x=self.duals.x, bound=self.duals.bound)
             elif outcome.status != "infeasible" or not self._repair(outcome.row_duals):
@@ -365,7 +366,7 @@ class Relaxation(Subproblem):
         )
         return (least < constraints.lower) | (most > constraints.upper)
 
-    def _is_complete(self, outcome: Outcome) -> bool:
+    def _is_optimal_over_all(self, outcome: Outcome) -> bool:
         """Bring in what the optimum lacks, and say whether there was nothing."""
         assert outcome.x is not None and outcome.row_duals is not None
         x = self.fixed.copy()

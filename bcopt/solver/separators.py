@@ -10,7 +10,7 @@ reach:    R[u, v] ≤ Σ A[a, b] over the arcs that enter a set which holds v an
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,12 +21,14 @@ from scipy.sparse.csgraph import breadth_first_order, dijkstra, maximum_flow
 from bcopt import graphs, parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.acyclicity import capacity
-from bcopt.milp.builder import Builder
+from bcopt.milp.builder import Builder, UserFunction
+from bcopt.milp.model import short_name
 from bcopt.milp.paths import ACYCLIC, ANY_LENGTH, Paths
 from bcopt.milp.program import Constraints, Inequality, Program
-from bcopt.solver.engine import Point
-from bcopt.solver.recheck import PRESENT, VIOLATION, LazyRules
+from bcopt.solver.engine import Answer, Separator
+from bcopt.solver.recheck import PRESENT, VIOLATION
 from bcopt.solver.relaxation import Cuts
+from bcopt.solver.user_parts import UserParts
 
 _TIED = 1e-6  # a reduced cost this near 0, in the solver's units
 _MOST_CYCLES = 2_000  # that are traced in one round; past these, few are new
@@ -59,31 +61,62 @@ class LazyConstraints:
 
     required = True
 
-    def __init__(self, rules: LazyRules) -> None:
+    def __init__(self, rules: UserParts) -> None:
         self._rules = rules
 
-    def separate(self, point: Point) -> Iterator[Cuts]:
+    def separate(self, point: Answer) -> Iterator[Cuts]:
         if not point.is_structure:
             self._rules.show_relaxation(point.x)
         while self._rules.pending:
             yield Cuts(*self._rules.pending.pop(0))
 
 
+class UserCuts:
+    """What a function that was given to `m.separator` yields."""
+
+    required = False
+
+    def __init__(self, parts: UserParts, separator: UserFunction) -> None:
+        self._parts, self._separator = parts, separator
+
+    def separate(self, point: Answer) -> Iterator[Cuts]:
+        if not point.is_structure and (cuts := self._parts.cuts(self._separator, point.x)).height:
+            yield Cuts(short_name(self._separator.function), cuts)
+
+
+class IntegerCycles:
+    """Cuts off an integer answer with a cycle, where the cuts that would do so are switched off."""
+
+    required = False
+
+    def __init__(self, cuts: Separator) -> None:
+        self._cuts = cuts
+
+    def separate(self, point: Answer) -> Iterator[Cuts]:
+        for cuts in self._cuts.separate(point) if point.is_integer else ():
+            yield cuts._replace(kind="acyclicity")
+
+
 class PathConstraints:
     """The constraints of the powers and of reachability, as `build_model` would write them.
 
-    Holding R down takes up to n² of them for each node, so `with_cuts` leaves it to `ReachCuts`.
-    It also leaves a fractional cycle to the cycle cut, which is the sum of the powers' along it.
+    Holding R down takes up to n² of them for each node, so that is left to the reach cuts. A
+    fractional cycle is left to the cycle cut, which is the sum of the powers' along it. Neither is
+    left to a cut that is among those to do `without`.
     """
 
     required = True
 
-    def __init__(self, builder: Builder, with_cuts: bool) -> None:
-        self._builder, self._paths, self._with_cuts = builder, builder.paths, with_cuts
+    def __init__(self, builder: Builder, without: Collection[str]) -> None:
+        self._builder, self._paths, self._without = builder, builder.paths, without
 
-    def separate(self, point: Point) -> Iterator[Cuts]:
+    def separate(self, point: Answer) -> Iterator[Cuts]:
         paths = self._paths
-        if paths.by_powers and not point.is_structure and (point.is_integer or not self._with_cuts):
+        if (
+            paths.by_powers
+            and not point.is_structure
+            and (point.is_integer or "cycle" in self._without)
+        ):
             for nodes, arcs in _cyclic_parts(point.arcs):
                 for cycle in _violated_cycles(arcs):
                     first = int(np.argmin(cycle))  # so that cycles share their source's constraints
@@ -96,7 +129,7 @@ class PathConstraints:
             self._builder.charge(ACYCLIC if name == ACYCLIC else "paths", constraints)
             yield Cuts("powers" if paths.by_powers else "paths", constraints)
 
-    def _raise_what_is_too_low(self, point: Point) -> None:
+    def _raise_what_is_too_low(self, point: Answer) -> None:
         """Write the constraints along each path that is more present than its variable says."""
         paths, by_source = self._paths, defaultdict(list)
         for (k, u, v), column in paths.read.items():
@@ -118,13 +151,13 @@ class PathConstraints:
                         walk.append(int(walks[length][1][walk[-1]]))
                     paths.follow(walk[::-1])
 
-    def _lower_what_is_invented(self, point: Point) -> None:
+    def _lower_what_is_invented(self, point: Answer) -> None:
         """Write the constraints that hold down each variable that a structure does not bear out."""
         paths, arcs = self._paths, point.arcs > 0.5
         for ((k, u, v), column), true in zip(
             paths.read.items(), paths.true_values(arcs), strict=True
         ):
-            if point.x[column] > true + VIOLATION and not (self._with_cuts and k == ANY_LENGTH):
+            if point.x[column] > true + VIOLATION and (k != ANY_LENGTH or "reach" in self._without):
                 paths.bound_above(k, u, v, arcs)
 
 
@@ -133,15 +166,15 @@ class SubsetCuts:
 
     required = False
 
-    def __init__(self, program: Program, integer_only: bool = False) -> None:
-        self._program, self._integer_only = program, integer_only
+    def __init__(self, program: Program, without: Collection[str] = ()) -> None:
+        self._program, self._without = program, without
 
-    def separate(self, point: Point) -> Iterator[Cuts]:
-        if point.is_structure or (self._integer_only and not point.is_integer):
+    def separate(self, point: Answer) -> Iterator[Cuts]:
+        if point.is_structure:
             return
         most = _ARC_CUTS * len(point.arcs) + _LEAST_CUTS
         for kind, constraints, labels in _deepest(self._candidates(point), point.x, most):
-            if kind == "subset" and point.reduced_costs is not None and not self._integer_only:
+            if kind == "subset" and point.reduced_costs is not None:
                 tied = self.among_tied_arcs(point.x, point.reduced_costs)
                 constraints = Constraints.stack([constraints, tied])
                 labels = [*(labels or ()), *[None] * tied.height]
@@ -161,11 +194,11 @@ class SubsetCuts:
         cuts = (_subset_cut(program, np.flatnonzero(labels == label)).cut for label in large)
         return Constraints.at_most([cut for cut in cuts if x[cut[0]].sum() > cut[2] + VIOLATION])
 
-    def _candidates(self, point: Point) -> Iterator[_Candidate]:
+    def _candidates(self, point: Answer) -> Iterator[_Candidate]:
         for nodes, arcs in _cyclic_parts(point.arcs):
             for cycle in _violated_cycles(arcs):
-                yield _strongest_against(self._program, nodes[cycle])
-            for members in self._grown(nodes, arcs):
+                yield from _strongest_against(self._program, nodes[cycle], self._without)
+            for members in () if "subset" in self._without else self._grown(nodes, arcs):
                 yield _subset_cut(self._program, members)
 
     def _grown(self, nodes: Array, arcs: Array) -> Iterator[Array]:
@@ -198,37 +231,39 @@ class ClusterCuts:
 
     required = False
 
-    def __init__(self, program: Program, integer_only: bool = False) -> None:
-        self._program, self._families, self._integer_only = program, program.families, integer_only
+    def __init__(self, program: Program, without: Collection[str] = ()) -> None:
+        self._program, self._families, self._without = program, program.families, without
 
-    def separate(self, point: Point) -> Iterator[Cuts]:
-        if not point.is_structure and (point.is_integer or not self._integer_only):
+    def separate(self, point: Answer) -> Iterator[Cuts]:
+        if not point.is_structure:
             most = _FAMILY_CUTS * len(point.arcs) + _LEAST_CUTS
             yield from _deepest(self._candidates(point), point.x, most)
 
     def cut(self, members: Array, j: int) -> Inequality:
         """Write a cluster's cut with few coefficients, since dense ones slow a solver most.
 
-        A covered child's families add up to 1. So where most of them count, the cut has 1 in
+        A listed child's families add up to 1. So where most of them count, the cut has 1 in
         their place, less the others.
         """
-        columns, children, _, covered = self._families
+        columns, children, _, is_listed = self._families
         sizes, holding = self._index
-        inside = np.zeros(len(covered), dtype=bool)
+        inside = np.zeros(len(is_listed), dtype=bool)
         inside[members] = True
         holders = np.concatenate([holding[u] for u in members.tolist()])
         counted = (np.bincount(holders, minlength=len(columns)) >= j) & inside.repeat(sizes)
-        from_one = covered & (2 * np.bincount(children[counted], minlength=len(covered)) > sizes)
+        from_one = is_listed & (
+            2 * np.bincount(children[counted], minlength=len(is_listed)) > sizes
+        )
         written = np.flatnonzero(counted != from_one.repeat(sizes))
         signs = np.where(counted[written], 1.0, -1.0)
         return columns[written], signs, len(members) - j - from_one.sum()
 
     def grown(self, x: Array, nodes: Array, arcs: Array) -> Iterator[tuple[Array, int]]:
         """Grow clusters among `nodes`, and yield each, with its j, where it is most violated."""
-        columns, children, sets, covered = self._families
+        columns, children, sets, is_listed = self._families
         chosen = np.flatnonzero(x[columns] > PRESENT)
         chosen = chosen[np.isin(children[chosen], nodes)]
-        holds = np.zeros((len(chosen), len(covered) + 1), dtype=np.float32)
+        holds = np.zeros((len(chosen), len(is_listed) + 1), dtype=np.float32)
         np.put_along_axis(holds, sets[chosen].astype(int), 1, axis=1)
         holds, weight = holds[:, nodes], x[columns[chosen]].astype(np.float32)
         child, seeds = np.searchsorted(nodes, children[chosen]), _heaviest_pairs(arcs)
@@ -240,17 +275,17 @@ class ClusterCuts:
     @cached_property
     def _index(self) -> tuple[Array, list[Array]]:
         """How many families each node has, and those that hold it as a parent."""
-        _, children, sets, covered = self._families
-        nodes = len(covered)
+        _, children, sets, is_listed = self._families
+        nodes = len(is_listed)
         return np.bincount(children, minlength=nodes), parent_sets.holding(sets, nodes)
 
-    def _candidates(self, point: Point) -> Iterator[_Candidate]:
+    def _candidates(self, point: Answer) -> Iterator[_Candidate]:
         for nodes, arcs in _cyclic_parts(point.arcs):
             for cycle in _violated_cycles(arcs):
-                if self._families.covered[nodes[cycle]].all():
+                if self._families.is_listed[nodes[cycle]].all():
                     yield self._candidate(nodes[cycle], 1)
                 else:
-                    yield _strongest_against(self._program, nodes[cycle])
+                    yield from _strongest_against(self._program, nodes[cycle], self._without)
             for members, j in self.grown(point.x, nodes, arcs):
                 yield self._candidate(members, j)
 
@@ -266,7 +301,7 @@ class ReachCuts:
     def __init__(self, program: Program, paths: Paths) -> None:
         self._arc, self._paths = program.arc, paths
 
-    def separate(self, point: Point) -> Iterator[Cuts]:
+    def separate(self, point: Answer) -> Iterator[Cuts]:
         if self._paths.read and (cuts := list(self._violated(point.arcs, point.x))):
             yield Cuts("reach", Constraints.at_most(cuts))
 
@@ -345,11 +380,17 @@ def _violated_cycles(arcs: Array) -> Iterator[list[int]]:
             yield cycle[::-1]
 
 
-def _strongest_against(program: Program, cycle: Array) -> _Candidate:
-    if cycle.max() < len(program.max_parents) and program.max_parents[cycle].max() == 1:
-        return _subset_cut(program, cycle)
-    cut = program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1
-    return _Candidate("cycle", cut, Cluster(cycle, range(1, 2)))
+def _strongest_against(
+    program: Program, cycle: Array, without: Collection[str]
+) -> Iterator[_Candidate]:
+    has_single_parents = (
+        cycle.max() < len(program.max_parents) and program.max_parents[cycle].max() == 1
+    )
+    if has_single_parents and "subset" not in without:
+        yield _subset_cut(program, cycle)
+    elif "cycle" not in without:
+        cut = program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1
+        yield _Candidate("cycle", cut, Cluster(cycle, range(1, 2)))
 
 
 def _subset_cut(program: Program, members: Array) -> _Candidate:

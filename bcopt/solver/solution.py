@@ -1,7 +1,10 @@
-"""The record of one solve."""
+"""The record of one solve, the events on its way, and the ways in which it can end."""
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from functools import cached_property
 from html import escape
 from typing import Any
 
@@ -29,9 +32,31 @@ class UnprovedWarning(UserWarning):
     """A fit kept a structure that it has not proved optimal."""
 
 
+class Stop(Exception):
+    """The solve has ended, with this status."""
+
+
+class Status(StrEnum):
+    """How a solve ended. Each member equals its name in lower case, such as ``"optimal"``."""
+
+    OPTIMAL = auto()
+    INTERRUPTED = auto()
+    CALLBACK = auto()
+    TIME_LIMIT = auto()
+    ITERATION_LIMIT = auto()
+    NODE_LIMIT = auto()
+    SOLUTION_LIMIT = auto()
+    OBJECTIVE_TARGET = auto()
+    SOLVER_LIMIT = auto()
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
 # Each status of a solve that stopped early, and how its UnprovedWarning begins.
 UNPROVED_CAUSES = {
     "interrupted": "Interrupted",
+    "callback": "The callback stopped the solve",
     "time_limit": "The time limit was reached",
     "iteration_limit": "The solver's iteration limit was reached",
     "node_limit": "The solver's limit on search nodes was reached",
@@ -44,6 +69,44 @@ STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts"
 ROUND_COLUMNS = ("objective", "kind", "seconds", "incumbent", "bound", "cuts")
 
 
+def relative_gap(incumbent: float, bound: float) -> float:
+    """Return (bound − incumbent) / |incumbent|, which is infinite while either is not known."""
+    if bound <= incumbent:
+        return 0.0
+    return (bound - incumbent) / abs(incumbent) if incumbent and np.isfinite(incumbent) else np.inf
+
+
+@dataclass
+class Event:
+    """A better incumbent or bound of the first objective, as a solver's `callback` gets it.
+
+    Attributes
+    ----------
+    seconds : float
+        On the clock of the solve's log.
+    source : str
+        The part of the solve that caused it.
+    incumbent, bound : float
+        In your units. Until they are known, they are minus and plus infinity.
+    """
+
+    seconds: float
+    source: str
+    incumbent: float
+    bound: float
+    _graph: Callable[[], nx.DiGraph] | None = field(repr=False)
+
+    @property
+    def gap(self) -> float:
+        """(bound − incumbent) / |incumbent|, which is infinite while either is not known."""
+        return relative_gap(self.incumbent, self.bound)
+
+    @cached_property
+    def graph(self) -> nx.DiGraph | None:
+        """The incumbent structure, which has passed the recheck, or None."""
+        return None if self._graph is None else self._graph()
+
+
 @dataclass(repr=False, eq=False)
 class Solution:
     """One solve, as plain data. It prints as a summary.
@@ -52,10 +115,10 @@ class Solution:
     ----------
     label : str
         Which of a fit's solves this is.
-    status : str
-        "optimal", or why the solve stopped without a proof: "time_limit", "interrupted", or by a
-        solver's option "iteration_limit", "node_limit", "solution_limit", "objective_target" or
-        "solver_limit".
+    status : Status
+        "optimal", or why the solve stopped without a proof: "time_limit", "interrupted",
+        "callback", or by a solver's option "iteration_limit", "node_limit", "solution_limit",
+        "objective_target" or "solver_limit".
     caveats : tuple of str
         What the proof does not cover, such as screened candidates or a loosened gap.
     objective, bound : float
@@ -72,11 +135,12 @@ class Solution:
         Wall time from when the components have returned. It includes pruning, and the scores that
         `FamilyScore` defers until then. `timings` also counts the components' own work.
     log : str
-        The solver's own text for all rounds. Lines that start with "bcopt:" mark the rounds.
+        A table of incumbents and bounds, in lines that start with "bcopt:", and between them the
+        solver's own text.
     """
 
     label: str
-    status: str
+    status: Status
     caveats: tuple[str, ...]
     objective: float
     bound: float
@@ -88,7 +152,7 @@ class Solution:
     seconds: float
     log: str
     # The plain data behind the tables. A version 1 model file has only the first five.
-    _progress: list[tuple[float, float, float]]
+    _progress: list[tuple[float, float, float, str]]
     _rounds: list[tuple[Any, ...]]
     _components: dict[str, list[int]]
     _gains: tuple[Array, Array]  # flat places in the adjacency matrix, and values
@@ -102,9 +166,7 @@ class Solution:
     @property
     def gap(self) -> float:
         """(bound − objective) / |objective|."""
-        if self.bound <= self.objective:
-            return 0.0
-        return (self.bound - self.objective) / abs(self.objective) if self.objective else np.inf
+        return relative_gap(self.objective, self.bound)
 
     @property
     def graph(self) -> nx.DiGraph:
@@ -137,12 +199,12 @@ class Solution:
 
     @property
     def progress(self) -> pd.DataFrame:
-        """The seconds, the incumbent and the bound, whenever either of the last two moved."""
-        return pd.DataFrame(self._progress, columns=["seconds", "incumbent", "bound"])
+        """A row for each better incumbent or bound, with the seconds and the part that found it."""
+        return pd.DataFrame(self._progress, columns=["seconds", "incumbent", "bound", "source"])
 
     @property
     def rounds(self) -> pd.DataFrame:
-        """The same after each round, with the number of constraints that it added."""
+        """The incumbent and the bound after each round, and how many constraints it added."""
         rounds = self._rounds
         return pd.DataFrame(rounds, pd.RangeIndex(1, len(rounds) + 1), list(ROUND_COLUMNS))
 
@@ -183,7 +245,7 @@ class Solution:
         return deepcopy(self._values)
 
     def _summary(self) -> dict[str, str]:
-        status = self.status
+        status = str(self.status)
         if status != "optimal":
             status += ", after this solve" if CUT_SHORT in self.caveats else ", not proved optimal"
         lines = {

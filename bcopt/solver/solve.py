@@ -1,7 +1,7 @@
 """Solving a built model for its objectives in turn. `parts_for` lists what the engine runs."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -11,13 +11,14 @@ import pyomo.core as pyo
 
 from bcopt.aliases import Array
 from bcopt.limits import clock
+from bcopt.milp.builder import UserFunction
 from bcopt.milp.finish import finish
-from bcopt.milp.model import Model, describe
+from bcopt.milp.model import Model, describe, short_name
 from bcopt.milp.program import Constraints, Objective, Program
-from bcopt.solver import closers, heuristics, separators
+from bcopt.solver import closers, heuristics, parts, separators
 from bcopt.solver.backends import Backend
-from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Separator
-from bcopt.solver.journal import Journal, Stop
+from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Proposal, Separator
+from bcopt.solver.log import Log
 from bcopt.solver.numerics import (
     ScaledObjective,
     conditioned,
@@ -26,42 +27,76 @@ from bcopt.solver.numerics import (
     rounding_in,
 )
 from bcopt.solver.order_search import OrderSearch
-from bcopt.solver.recheck import LazyRules, Level, broken
+from bcopt.solver.recheck import Lexicographic, broken
 from bcopt.solver.solution import (
     UNPROVED_CAUSES,
     InfeasibleError,
     Solution,
+    Status,
+    Stop,
     stop_status,
 )
 from bcopt.solver.state import Context, Goal, State
+from bcopt.solver.user_parts import UserParts
 
 _LAST_RESORT = 5.0  # seconds past the limit, only while there is no structure at all
 _VISIBLE = 1e-6  # of a constraint's largest coefficient: the solver sees a term of this size
-_LEVEL_SLACK = 1e-8  # of its terms, so that the solver's rounding cannot break an exact level
+_LEVEL_SLACK = 1e-8  # of its terms, so that the solver's rounding cannot break an exact kept
 _SEEN = 100  # a cost must be so many times the rounding of the objective's terms
 _SHOWN = 1e-13  # of the objective's value: less does not show in it
+_PROOFS = {  # by the source of the last bound
+    "bounds": "the bounds of the variables",
+    "relaxation": "the linear relaxation",
+    "orders": "the search over orders",
+    "branching": "branching on the relaxation",
+    "integer": "the solver's branch and bound",
+}
 
 
-def parts_for(state: State, suggestions: Sequence[Array] = ()) -> Parts:
+def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
     """List the parts, each kind in the order in which it runs."""
-    program, builder = state.program, state.context.builder
-    paths, tighten = builder.paths, state.backend.tighten
-    acyclicity = separators.ClusterCuts if len(program.families.columns) else separators.SubsetCuts
+    program, builder, user = state.program, state.context.builder, state.context.user
+    without, uses = state.settings.without, state.settings.uses
+    on_families = len(program.families.columns) > 0
+
+    def switched_on(functions: list[UserFunction]) -> list[UserFunction]:
+        is_on = {name: uses(name) or name in parts.NAMES for name in _names(functions)}
+        return [each for each in functions if is_on[short_name(each.function)]]
 
     separating: list[Separator] = [
-        separators.PathConstraints(builder, tighten),
-        separators.LazyConstraints(state.context.rules),
+        *(separators.UserCuts(user, each) for each in switched_on(builder.separators)),
+        separators.PathConstraints(builder, without),
+        separators.LazyConstraints(user),
     ]
-    proposing: list[Heuristic] = [heuristics.SuggestedArcs(suggestions)]
-    if tighten:
-        separating += [acyclicity(program), separators.ReachCuts(program, paths)]
+    if on_families and uses("cluster"):
+        separating.append(separators.ClusterCuts(program, without))
+    elif uses("cycle") or uses("subset"):
+        separating.append(separators.SubsetCuts(program, without))
+    if not (uses("cycle") or builder.paths.by_powers):  # nothing else might remove a cycle
+        strongest = separators.ClusterCuts if on_families else separators.SubsetCuts
+        separating.append(separators.IntegerCycles(strongest(program)))
+    if uses("reach"):
+        separating.append(separators.ReachCuts(program, builder.paths))
+
+    proposing: list[Heuristic] = [
+        heuristics.Suggestions(suggestions),
+        *(heuristics.UserHeuristic(user, each) for each in switched_on(builder.heuristics)),
+    ]
+    if uses("one_order"):
         proposing += [heuristics.RequiredPaths(state), heuristics.OneOrder(state)]
-    elif not paths.by_powers:  # nothing else might remove a cycle
-        separating.append(acyclicity(program, integer_only=True))
+
     orders = OrderSearch()
     root = closers.CuttingPlanes(is_enough=orders.can_take_over)
-    closing: list[Closer] = [root, orders, root, closers.Branching(), closers.IntegerProgramme()]
+    closing: list[Closer] = [root, orders, root, closers.Branching(), closers.IntegerProgram()]
     return Parts(separating, proposing, closing)
+
+
+def _names(functions: list[UserFunction]) -> list[str]:
+    return [short_name(each.function) for each in functions]
+
+
+def check_part_names(model: Model, without: Collection[str]) -> None:
+    parts.check_names(without, _names([*model.builder.separators, *model.builder.heuristics]))
 
 
 class Solve:
@@ -71,38 +106,43 @@ class Solve:
         self,
         model: Model,
         backend: Backend,
-        journal: Journal,
+        log: Log,
         label: str,
         unlike: Sequence[Array] = (),
     ) -> None:
-        self.model, self.journal, self.label = model, journal, label
-        with journal.stopwatch.phase("stating"):
-            self.program, self.objectives = conditioned(*finish(model, backend.tighten, unlike))
-        journal.stopwatch.grace = 0  # from here on, the best structure so far can be kept
+        self.model, self.log, self.label = model, log, label
+        with log.stopwatch.phase("stating"):
+            self.program, self.objectives = conditioned(
+                *finish(model, backend.settings.without, unlike)
+            )
+        log.stopwatch.grace = 0  # from here on, the best structure so far can be kept
         self._lists = model.specification.margin is not None  # which takes the true optimum
         if self._lists:
             backend = copy(backend)
-            backend.gap = 0.0
-        self.context = Context(model.builder, LazyRules(model, self.program), backend, journal)
+            backend.settings = backend.settings._replace(gap=0.0)
+        self.context = Context(model.builder, UserParts(model, self.program, log), backend, log)
         self.engines: list[Engine] = []
         chosen = model.specification.acyclicity
         self._encoding = describe(chosen) if callable(chosen) else chosen.replace("auto", "cuts")
-        journal.note(f"{label}: acyclicity by {self._encoding}, {backend.version}")
+        log.note(f"{label}: acyclicity by {self._encoding}, {backend.version}")
 
     def prove(self) -> str:
         """Maximise each objective in turn, as far as the time allows, and return the status."""
-        # Without tightening, only the start that the solve was given counts. It is the first.
-        suggestions = self.model.builder.suggestions
-        if not self.context.backend.tighten:
-            suggestions = suggestions[: self.model.specification.start is not None]
+        builder, start = self.model.builder, self.model.specification.start
+        suggestions = (
+            [] if start is None else [Proposal("start", builder.nodes.adjacency(start), True)]
+        )
+        if self.context.backend.settings.uses("suggestions"):
+            suggestions += [Proposal("suggestions", arcs, True) for arcs in builder.suggestions]
         goal = Goal(self.program, self.objectives[0])
         status, first = maximise(self.context, goal, suggestions)
         if self._lists and status == "optimal" and first.state.bound > first.state.value:
-            self.journal.note("an option has loosened the gap, so HiGHS goes on without it")
+            self.log.note("an option has loosened the gap, so HiGHS goes on without it")
             self.context.backend = self.context.plain_highs
             status, first = maximise(self.context, goal, start=first.state.x)
         self.engines = [first]
         if status == "optimal" and len(self.objectives) > 1:
+            self.log.note("the second objective follows, among the optima of the first")
             status, second = self.prove_second(first)
             self.engines.append(second)
         x = self.engines[-1].state.x
@@ -111,8 +151,6 @@ class Solve:
         return status
 
     def prove_second(self, first: Engine) -> tuple[str, Engine]:
-        self.journal.stage = 2
-        self.journal.note("the second objective, among the optima of the first")
         return maximise(self.context, _among_optima(first, self.objectives[1]), start=first.state.x)
 
     def solution(self, status: str) -> Solution:
@@ -122,11 +160,11 @@ class Solve:
             message = f"The encoding {self._encoding} admits a cycle; bcopt cut it off."
             warnings.warn(message, stacklevel=2)
         x, first, builder = self.x, self.engines[0].state, self.model.builder
-        values, journal = self.values_at(x), self.journal
-        journal.note(f"{status}, objective {values[0]:.10g}")
+        values, log = self.values_at(x), self.log
+        self._write_last_lines(status, values)
         return Solution(
             self.label,
-            status,
+            Status(status),
             tuple(dict.fromkeys([*builder.caveats, *_caveats(status, self.engines, values)])),
             values[0],
             values[0] + max(first.bound - first.value, 0) / first.objective.scale,
@@ -135,18 +173,29 @@ class Solve:
             builder.nodes.arcs(x[self.program.arc] > 0),
             self._encoding,
             self.context.backend.version,
-            journal.seconds,
-            journal.log,
-            _progress=journal.progress,
-            _rounds=list(journal.rounds),
+            log.seconds,
+            log.text,
+            _progress=log.progress,
+            _rounds=list(log.rounds),
             _components=builder.sizes,
             _gains=(places := np.flatnonzero(builder.gains), builder.gains.flat[places]),
             _target=builder.nodes.target,
-            _statistics=journal.statistics(),
-            _cuts=dict(journal.cuts),
-            _timings=dict(journal.stopwatch.timings),
+            _statistics=log.statistics(),
+            _cuts=dict(log.cuts),
+            _timings=dict(log.stopwatch.timings),
             _values=self.variables_at(x),
         )
+
+    def _write_last_lines(self, status: str, values: list[float]) -> None:
+        self.log.end_table()
+        generated = self.log.cuts["powers"] + self.log.cuts["paths"]
+        self.log.note(f"{generated:,} constraints of the powers and of reachability were generated")
+        for name, engine, value in zip(("objective", "then"), self.engines, values, strict=False):
+            if status == "optimal" or engine is not self.engines[-1]:
+                proof = _PROOFS[engine.state.bound_source]
+                self.log.note(f"optimal, {name} {value:.10g}, proved by {proof}")
+            else:
+                self.log.note(f"{status}, {name} {value:.10g}, not proved")
 
     def values_at(self, x: Array) -> list[float]:
         """Return each objective's value, in the user's units."""
@@ -167,14 +216,14 @@ class Solve:
 
 
 def maximise(
-    context: Context, goal: Goal, suggestions: Sequence[Array] = (), start: Array | None = None
+    context: Context, goal: Goal, suggestions: Sequence[Proposal] = (), start: Array | None = None
 ) -> tuple[str, Engine]:
     """Return the status, and the engine whose state has the incumbent. Raise if there is none."""
     status, engine = _run(context, goal, suggestions, start)
     if status == "unbounded" and engine.state.x is None:
         # A solver often cannot tell an unbounded model from an infeasible one.
         nothing = goal.objective._replace(cost=np.zeros(goal.program.width))
-        feasibility, _ = _run(context, goal._replace(objective=nothing), (), None)
+        feasibility, _ = _run(context, goal._replace(objective=nothing, is_users=False), (), None)
         status = {"optimal": "unbounded", "unbounded": "infeasible"}.get(feasibility, feasibility)
     if status == "infeasible":
         raise InfeasibleError("No acyclic structure satisfies the constraints.")
@@ -191,91 +240,95 @@ def maximise(
 
 
 def _run(
-    context: Context, goal: Goal, suggestions: Sequence[Array], start: Array | None
+    context: Context, goal: Goal, suggestions: Sequence[Proposal], start: Array | None
 ) -> tuple[str, Engine]:
     """Run the closers, and again on a finer scale whenever the largest costs are settled."""
-    journal, status = context.journal, "optimal"
-    state = State(context, goal, ScaledObjective.of(goal.objective, goal.program))
-    if start is not None:
-        state.adopt(start)
+    log, status = context.log, "optimal"
+    state = State(context, goal, ScaledObjective.of(goal.objective, goal.program), start)
     engine = Engine(state, parts_for(state, suggestions))
     try:
         while (finer := _close(engine)) is not None:
-            journal.note("the largest coefficients are settled, so solving for the others")
+            log.note("the largest coefficients are settled, so solving for the others")
             engine = Engine(finer, parts_for(finer))
     except (Stop, KeyboardInterrupt, TimeoutError) as error:
-        status = reason_for(error, journal)
+        status = reason_for(error, log)
     if status in UNPROVED_CAUSES and status != "interrupted" and engine.state.x is None:
         try:
             _last_resort(engine, suggestions)
         except (Stop, KeyboardInterrupt, TimeoutError) as error:
-            status = reason_for(error, journal)
+            status = reason_for(error, log)
     state = engine.state
     if status == "optimal" and state.bound <= state.value + 2 * state.tolerance:
-        state.tighten(state.value)
-    journal.end_round(finished=status == "optimal")
+        state.take_bound(state.value, state.bound_source)
+    log.end_round(finished=status == "optimal")
     return status, engine
 
 
 def _close(engine: Engine) -> State | None:
     """Run each closer that applies. Return a narrower state, if the proof should go on there."""
-    state, journal = engine.state, engine.journal
+    state, log = engine.state, engine.log
     _, scale, shift, *_ = state.objective
-    journal.note(f"the solver maximises (objective {0 - shift:+.12g}) * {scale:g}")
-    if state.exact:
-        journal.note("the coefficients span a wide range, so each bound comes from HiGHS's duals")
+    log.write(f"The solver's figures are (objective {0 - shift:+.12g}) * {scale:g}\n")
+    if state.needs_safe_bounds:
+        log.note("the coefficients span a wide range, so each bound comes from HiGHS's duals")
     engine.run_heuristics()
     for number, closer in enumerate(engine.parts.closers):
         # The first always runs, for the root's bound and duals.
         if number == 0 or (not state.closed and closer.applies(engine)):
-            with journal.stopwatch.phase(closer.phase):
+            with log.stopwatch.phase(closer.phase):
                 closer.close(engine)
-            journal.end_round()
+            log.end_round()
             if (finer := engine.narrowed()) is not None:
                 return finer
     return None
 
 
-def reason_for(error: BaseException, journal: Journal) -> str:
-    if isinstance(error, TimeoutError) and journal.stopwatch.remaining > 0:
+def reason_for(error: BaseException, log: Log) -> str:
+    if isinstance(error, TimeoutError) and log.stopwatch.remaining > 0:
         raise error  # it is a lazy rule's own
     return str(error) if isinstance(error, Stop) else stop_status(error)
 
 
-def _last_resort(engine: Engine, suggestions: Sequence[Array]) -> None:
+def _last_resort(engine: Engine, suggestions: Sequence[Proposal]) -> None:
     """Look for any structure, for a few seconds past the limit."""
-    stopwatch = engine.journal.stopwatch
-    engine.journal.note("stopped with no structure, so looking for any")
+    stopwatch = engine.log.stopwatch
+    engine.log.note("stopped with no structure, so looking for any")
     stopwatch.deadline = clock() + _LAST_RESORT
     with stopwatch.phase("starts"):
         for proposal in heuristics.last_resorts(engine, suggestions):
-            engine.complete(proposal, engine.state.context.plain_highs, stopwatch.deadline, "first")
+            engine.solve_restricted(
+                proposal, engine.state.context.plain_highs, stopwatch.deadline, "first"
+            )
             if engine.state.x is not None:
                 return
 
 
 def _among_optima(first: Engine, objective: Objective) -> Goal:
     """Return the goal of maximising an objective among the solutions as good as an incumbent."""
-    state, tighten = first.state, first.state.backend.tighten
-    program = first.rivals() if tighten else first.program
+    state, program = first.state, first.after_fixing()
     implied, duals = [*program.implied, *first.cuts], first.duals
     assert state.x is not None
-    if tighten and not state.exact and duals and duals.bound <= state.value + state.tolerance:
+    if (
+        state.settings.uses("fixing")
+        and not state.needs_safe_bounds
+        and duals
+        and duals.bound <= state.value + state.tolerance
+    ):
         face, equalities = duals.optimal_face(program, 2 * state.tolerance)
         if _lies_on(face, equalities, state.x):
             program, implied = face, [*implied, equalities]
     cost = np.where(program.lower < program.upper, state.objective.cost, 0)
     movable = continuous_columns(program)
-    exact = state.exact or bool(cost[movable].any() and objective.cost[movable].any())
-    level = Level(cost, exact_sum(cost, state.x) - state.tolerance, exact)
-    constraints = Constraints.stack([program.constraints, _as_constraint(level, program, state.x)])
-    return Goal(replace(program, constraints=constraints, implied=implied), objective, level)
+    exact = state.needs_safe_bounds or bool(cost[movable].any() and objective.cost[movable].any())
+    kept = Lexicographic(cost, exact_sum(cost, state.x) - state.tolerance, exact)
+    constraints = Constraints.stack([program.constraints, _as_constraint(kept, program, state.x)])
+    return Goal(replace(program, constraints=constraints, implied=implied), objective, kept)
 
 
-def _as_constraint(level: Level, program: Program, x: Array) -> Constraints:
-    """Write a level for the solver. An exact one is weakened to what the solver can see."""
-    cost, least = level.cost, level.least
-    if level.exact:
+def _as_constraint(kept: Lexicographic, program: Program, x: Array) -> Constraints:
+    """Write a kept for the solver. An exact one is weakened to what the solver can see."""
+    cost, least = kept.cost, kept.least
+    if kept.is_below_tolerance:
         faint = (cost != 0) & (np.abs(cost) < _VISIBLE * np.abs(cost).max())
         best = np.where(cost > 0, program.upper, program.lower)
         least -= cost[faint] @ best[faint] + _LEVEL_SLACK * (np.abs(cost) @ (1 + np.abs(x)))

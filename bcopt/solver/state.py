@@ -1,77 +1,103 @@
 """What is known about one objective: its incumbent and its bound."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.builder import Builder
+from bcopt.milp.builder import Builder, blamed_on
+from bcopt.milp.model import describe
 from bcopt.milp.program import Constraints, Objective, Program
 from bcopt.solver.backends import Backend, Highs, HighsBackend
-from bcopt.solver.journal import Journal
+from bcopt.solver.log import Log
 from bcopt.solver.numerics import ScaledObjective
-from bcopt.solver.recheck import LazyRules, Level, Recheck
+from bcopt.solver.recheck import Lexicographic, Recheck
+from bcopt.solver.solution import Event, Stop
+from bcopt.solver.user_parts import UserParts
 
 
 class Context:
     """What all the stages of one solve share."""
 
-    def __init__(
-        self, builder: Builder, rules: LazyRules, backend: Backend, journal: Journal
-    ) -> None:
-        self.builder, self.rules, self.backend, self.journal = builder, rules, backend, journal
+    def __init__(self, builder: Builder, user: UserParts, backend: Backend, log: Log) -> None:
+        self.builder, self.user, self.backend, self.log = builder, user, backend, log
         self.generated: list[Constraints] = []  # those of the model that answers have called for
         self.saw_cycle = False  # in an integer answer
         self.orders: Any = None  # the Optima, if the search over orders proved the first objective
+        self.refused_start = False  # whether the model has no solution with just the start's arcs
+        self.must_stop = False  # whether the callback has asked for that
 
     @cached_property
     def plain_highs(self) -> Backend:
         """HiGHS without the user's options, for work that needs duals or must not stop early."""
-        return HighsBackend(Highs(gap=self.backend.gap, tighten=self.backend.tighten))
+        plain = HighsBackend(Highs())
+        plain.settings = self.backend.settings._replace(target=None)
+        return plain
+
+    def time_left(self) -> float:
+        """Return the seconds that are left, or stop if there are none or the callback has asked."""
+        self.log.show_life()
+        if self.must_stop:
+            raise Stop("callback")
+        if (remaining := self.log.stopwatch.remaining) <= 0:
+            raise Stop("time_limit")
+        return remaining
 
 
 class Goal(NamedTuple):
-    """An objective to maximise over a program, among the solutions that reach a `level`."""
+    """An objective to maximise over a program. A second one has a `lexicographic` constraint."""
 
     program: Program
     objective: Objective
-    level: Level | None = None
+    lexicographic: Lexicographic | None = None
+    is_users: bool = True  # whether the user stated the objective, and so sees its values
 
 
 class State:
     """The incumbent `x`, its `value` and the `bound`, in the solver's units.
 
-    They change only through `offer` and `tighten`. In an `exact` state the solver's tolerances
-    could hide part of the objective, so no bound is taken on the solver's word.
+    They change only through `offer` and `take_bound`. If the solver's tolerances could hide part of
+    the objective, the state `needs_safe_bounds`, and takes no bound on the solver's word.
     """
 
     def __init__(
-        self, context: Context, goal: Goal, objective: ScaledObjective, needs_duals: bool = False
+        self,
+        context: Context,
+        goal: Goal,
+        objective: ScaledObjective,
+        start: Array | None = None,
+        needs_duals: bool = False,
     ) -> None:
+        """A `start` has passed the recheck."""
         self.context, self.goal, self.objective = context, goal, objective
-        self.program, self.journal = goal.program, context.journal
-        self.exact = objective.is_wide or (goal.level is not None and goal.level.exact)
-        lacks_duals = (needs_duals or self.exact) and not context.backend.warm
+        self.program, self.log, kept = goal.program, context.log, goal.lexicographic
+        self.is_second = kept is not None
+        self.needs_safe_bounds = objective.is_wide or bool(kept and kept.is_below_tolerance)
+        lacks_duals = (needs_duals or self.needs_safe_bounds) and not context.backend.warm
         self.backend = context.plain_highs if lacks_duals else context.backend
+        self.settings = context.backend.settings
         self.recheck = Recheck(
             self.program,
-            context.rules,
+            context.user,
             objective.cost,
-            goal.level,
-            self.exact,
+            kept,
+            self.needs_safe_bounds,
             lambda: context.plain_highs,
         )
         self.x: Array | None = None
         self.value, self.bound = -np.inf, objective.ceiling
-        self.tolerance = objective.tolerance(np.zeros(self.program.width), self.exact)
+        self.bound_source = "bounds"  # the part that gave the bound; at first the variables' own
+        self.tolerance = objective.tolerance(np.zeros(self.program.width), self.needs_safe_bounds)
+        if start is not None:
+            self._keep(start)
 
     @property
     def allowed_gap(self) -> float:
         if self.x is None:
             return 0.0
         size = abs(self.objective.in_user_units(self.value)) * self.objective.scale
-        return self.backend.gap * size
+        return self.settings.gap * size
 
     @property
     def closed(self) -> bool:
@@ -81,33 +107,46 @@ class State:
         """Say whether a bound leaves room for a structure that beats the incumbent."""
         return self.objective.floor(bound) > self.value + self.tolerance + self.allowed_gap
 
-    def offer(self, x: Array | None, polish: bool = False) -> Array | None:
+    def offer(self, x: Array | None, source: str, polish: bool = False) -> Array | None:
         """Recheck an answer, and keep it if it is the best so far.
 
         Return it as rechecked, or None if it is no structure that meets the constraints.
         """
         if x is None or (x := self.recheck(x, polish)) is None:
             return None
-        self.adopt(x)
+        if self.objective.value(x) > self.value:
+            self._keep(x)
+            self._report(source)
         return x
 
-    def adopt(self, x: Array) -> None:
-        """Keep an answer that has passed the recheck, if it is the best so far."""
-        if (value := self.objective.value(x)) > self.value:
-            self.x, self.value = x, value
-            self.tolerance = self.objective.tolerance(x, self.exact)
-            self._report()
-
-    def tighten(self, bound: float) -> None:
+    def take_bound(self, bound: float, source: str) -> None:
         """Take a value that no structure passes, unless it is the incumbent."""
         bound = max(self.objective.floor(bound), self.value)
         if bound <= self.value + self.tolerance:
             bound = self.value
         if bound < self.bound:
-            self.bound = bound
-            self._report()
+            self.bound, self.bound_source = bound, source
+            self._report(source)
 
-    def _report(self) -> None:
-        convert = self.objective.in_user_units
+    def _keep(self, x: Array) -> None:
+        self.x, self.value = x, self.objective.value(x)
+        self.tolerance = self.objective.tolerance(x, self.needs_safe_bounds)
+
+    def _report(self, source: str) -> None:
+        """Tell the log and the callback."""
+        convert, log, callback = self.objective.in_user_units, self.log, self.settings.callback
         value = np.nan if self.x is None else convert(self.value)
-        self.journal.report(value, convert(max(self.bound, self.value)))
+        is_trivial = self.bound_source == "bounds" and not self.closed
+        bound = np.inf if is_trivial else convert(max(self.bound, self.value))
+        if self.is_second:
+            log.record_second(value, bound)
+            return
+        is_news = self.goal.is_users and log.record(source, value, bound)
+        if is_news and callback is not None and not self.context.must_stop:
+            nodes = self.context.builder.nodes
+            graph = None if self.x is None else partial(nodes.graph, self.x[self.program.arc] > 0)
+            event = Event(
+                log.seconds, source, float(np.fmax(log.incumbent, -np.inf)), log.bound, graph
+            )
+            with blamed_on(f"the callback {describe(callback)}"):
+                self.context.must_stop = bool(callback(event))

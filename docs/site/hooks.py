@@ -85,6 +85,6 @@ def _reference(module):
     parts = [f"# {module.__name__}", inspect.getdoc(module)]
     for name in _members(module):
         parts.append(f"::: {_identifier(module, name)}")
-        if module is bcopt.formulations:  # each file's docstring gives its programme
+        if module is bcopt.formulations:  # each file's docstring gives its program
             parts.append(f"```text\n{inspect.getmodule(getattr(module, name)).__doc__}```")
     return "\n\n".join(parts)

@@ -202,10 +202,10 @@ def test_levels_and_a_solutions_words_are_free(tmp_path):
     document = json.loads(saved("discrete")) | {"sha256": None}
     fit = document["model"]["fit"]
     fit["columns"][0]["levels"].reverse()
-    fit["solutions"][0] |= {"status": "any", "statistics": {"a": 1}, "timings": {"b": 0.5}}
+    fit["solutions"][0] |= {"label": "any", "statistics": {"a": 1}, "timings": {"b": 0.5}}
     (tmp_path / "model.json").write_text(json.dumps(document))
     model = bcopt.load(tmp_path / "model.json")
-    assert (model.solution_.status, list(model.network_.table("a"))) == ("any", ["q", "p"])
+    assert (model.solution_.label, list(model.network_.table("a"))) == ("any", ["q", "p"])
 
 
 def test_the_class_may_have_a_table(tmp_path):

@@ -69,7 +69,7 @@ def test_coefficients_mark_the_chosen_arcs(odd_model):
 
 def test_progress_leaves_out_what_is_not_known(odd_model):
     solution = deepcopy(odd_model.solution_)
-    solution._progress = [(0.1, np.nan, np.inf), (0.2, 1, 9), (0.3, 4 + 1e-12, 5)]
+    solution._progress = [(0.1, np.nan, np.inf, ""), (0.2, 1, 9, ""), (0.3, 4 + 1e-12, 5, "")]
     solution.status, solution.seconds, solution.objective, solution.bound = "time_limit", 1, 4, 5
     ax = drawn(report.plot_progress(solution))
     np.testing.assert_array_equal(ax.lines[0].get_data(), [[0.1, 0.2, 0.3, 1], [np.nan, 1, 4, 4]])

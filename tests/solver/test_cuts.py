@@ -17,7 +17,8 @@ from bcopt.milp.formulation import specification_of
 from bcopt.milp.model import Model
 from bcopt.milp.program import FamilyColumns
 from bcopt.solver import separators
-from bcopt.solver.engine import Point
+from bcopt.solver.engine import Answer
+from bcopt.solver.parts import NAMES
 
 NODES = (*"abcd", "class")
 # Each node's limit on parents, and which of a node's parent sets have a variable.
@@ -45,7 +46,7 @@ class Space:
         rules = [MaxParents(k, of=v) for v, k in zip(NODES, self.limits, strict=True)]
         method = Formulation(objective if has_variable else None, rules)
         self.program, _ = finish(
-            Model(specification_of(method, Nodes(NODES, "class"))), tighten=False
+            Model(specification_of(method, Nodes(NODES, "class"))).add_objectives(), NAMES
         )
         self.separator = (separators.ClusterCuts if has_variable else separators.SubsetCuts)(
             self.program
@@ -77,7 +78,7 @@ class Space:
 
     def separate(self, x):
         """Return the cuts by kind, having checked that each cuts off `x` and no acyclic graph."""
-        cuts = self.separator.separate(Point(x, x[self.program.arc], False, False, None))
+        cuts = self.separator.separate(Answer(x, x[self.program.arc], False, False, None))
         found = {each.kind: each.constraints for each in cuts}
         for rows in found.values():
             assert (rows.activity(x) > rows.upper + 1e-4).all()

@@ -117,7 +117,7 @@ def test_every_power_and_path_in_one_objective_on_five_nodes(acyclicity, tighten
 
 
 @pytest.mark.parametrize("acyclicity", ["powers", "cuts"])
-def test_a_required_path_in_a_wide_tree_needs_no_integer_programme(acyclicity):
+def test_a_required_path_in_a_wide_tree_needs_no_integer_program(acyclicity):
     weights = pd.DataFrame(np.triu(dense_weights(60), 1))
     rules = [c.MaxParents(1), c.RequirePath(20, 7)]
     method = Formulation(lambda m: m.arc_sum(weights + weights.T), rules, acyclicity)

@@ -12,7 +12,7 @@ from bcopt.solver import backends, closers, heuristics, order_search, relaxation
 SEED = 3  # of scores that leave a gap after the cuts
 
 
-@pytest.fixture(params=["integer programme", "branching"])
+@pytest.fixture(params=["integer program", "branching"])
 def forced(request, monkeypatch):
     """Price one column at a time, defer every short row, and drop what is slack at once."""
     least = {"PRICED_FROM": 0, "DEFERRED_FROM": 0, "FIRST_COLUMNS": 1, "NEW_COLUMNS": 1, "STALE": 1}
@@ -77,7 +77,7 @@ def test_eight_nodes_give_the_optimum_of_dynamic_programming(forced, monkeypatch
     assert solution.objective == pytest.approx(best_by_dynamic_programming(table))
     assert solution.progress["bound"].min() >= solution.objective - 1e-9
     assert called == {"add_columns", "drop_columns", "drop_rows", "improve"}
-    assert forced in solution.log
+    assert forced.split()[0] in set(solution.rounds["kind"])
 
 
 def test_a_loosened_gap_still_gives_a_true_bound(forced):

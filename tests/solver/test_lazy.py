@@ -108,7 +108,8 @@ def test_a_start_is_shown_to_the_rule_and_may_be_refused(tighten):
         yield arcs(m) <= 1
 
     method = Formulation(arcs, [lazily(one_arc)])
-    solution = solve_bare(method, start=start, solver=Highs(tighten=tighten))
+    with pytest.warns(UserWarning, match="start was not used"):
+        solution = solve_bare(method, start=start, solver=Highs(tighten=tighten))
     assert (seen[0], solution.objective) == (start, 1)
     assert solution.progress["incumbent"].max() == 1
 

@@ -10,8 +10,8 @@ from enumeration import all_graphs
 from bcopt import Formulation, Highs, InfeasibleError, UnprovedWarning, solve
 from bcopt import constraints as c
 from bcopt.objectives import ListedScores
-from bcopt.solver import dynamic_programme, order_search
-from bcopt.solver.dynamic_programme import BIT, BeamSearch, ClusterDuals, Families, LowerBound
+from bcopt.solver import dynamic_program, order_search
+from bcopt.solver.dynamic_program import BIT, BeamSearch, ClusterDuals, Families, LowerBound
 from bcopt.solver.state import State
 
 FIVE = tuple("abcde")
@@ -60,11 +60,11 @@ def test_a_bound_never_passes_the_true_cost_of_the_rest_whatever_the_duals(seed)
     families, prices = random_families(rng, 6, always_empty=seed % 2), random_prices(rng, 6)
     bound = LowerBound.of(families, prices, prices.groups(6, [1, 2, 3, 6][seed // 2]), no_check)
     rest, states = cost_to_finish(families), np.arange(64, dtype=np.uint64)
-    left, h = ~dynamic_programme.members(states, 6), np.full((64, 6), np.inf)
+    left, h = ~dynamic_program.members(states, 6), np.full((64, 6), np.inf)
     never = np.full(6, ~np.uint64(0))
     free = Families(6, np.arange(6), np.zeros(6, np.uint64), np.zeros(6), np.arange(6)).in_words
     for state in range(64):
-        after, _, f = dynamic_programme._successors(
+        after, _, f = dynamic_program._successors(
             states[[state]], np.zeros(1), free, never, bound, np.inf
         )
         h[state, np.log2(after ^ states[state]).astype(int)] = f
@@ -226,16 +226,20 @@ def test_parent_sets_that_always_close_a_cycle_are_infeasible():
 )
 def test_a_stop_within_a_pass_keeps_the_incumbent_and_a_true_bound(error, status, monkeypatch):
     table = dense_table(9, 3)
-    optimum, tighten, expand = solve_table(table).objective, State.tighten, BeamSearch._next_layer
-    journals = []
+    optimum, tighten, expand = (
+        solve_table(table).objective,
+        State.take_bound,
+        BeamSearch._next_layer,
+    )
+    logs = []
 
     def stop(self, *arguments):
         if error:
             raise error
-        journals[-1].stopwatch.deadline = 0
+        logs[-1].stopwatch.deadline = 0
         return expand(self, *arguments)
 
-    monkeypatch.setattr(State, "tighten", lambda s, x: journals.append(s.journal) or tighten(s, x))
+    monkeypatch.setattr(State, "take_bound", lambda s, *x: logs.append(s.log) or tighten(s, *x))
     monkeypatch.setattr(BeamSearch, "_next_layer", stop)
     with pytest.warns(UnprovedWarning):
         solution = solve_table(table)

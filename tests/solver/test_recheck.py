@@ -15,6 +15,7 @@ from bcopt.milp.model import Model
 from bcopt.milp.program import Constraints
 from bcopt.solver import recheck
 from bcopt.solver.backends import Outcome
+from bcopt.solver.parts import NAMES
 
 
 def program_of(rows, domain=pyo.Reals, bounds=(0, 2)):
@@ -25,7 +26,7 @@ def program_of(rows, domain=pyo.Reals, bounds=(0, 2)):
         return rows(m.arc["a", "b"], m.arc["b", "a"], m.block.z)
 
     statement = specification_of(Formulation(None, [constraint]), Nodes(["a", "b"], None))
-    return finish(Model(statement), tighten=False)[0]
+    return finish(Model(statement).add_objectives(), NAMES)[0]
 
 
 def point(ab, ba, z):

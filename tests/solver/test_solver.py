@@ -81,7 +81,7 @@ def test_ctrl_c_keeps_the_best_structure(monkeypatch):
 
     monkeypatch.setattr(sys, "stdout", PressDuringBranching())
     with pytest.warns(UnprovedWarning, match="Interrupted"):
-        clf = fit(hard(), WIDE, verbose=True)
+        clf = fit(hard(), WIDE, verbose=2)
     assert_valid_but_unproved(clf, "interrupted")
 
 
@@ -95,7 +95,7 @@ def test_the_record_of_a_solve(capsys, monkeypatch):
     for name in ("GROUP", "LARGE_GROUP"):  # or no cut would be needed
         monkeypatch.setattr(f"bcopt.solver.order_search.{name}", 4)
     table = chain_table(names="abcdefg")
-    solution = fit(ban("loglik"), table, verbose=True).solution_
+    solution = fit(ban("loglik"), table, verbose=2).solution_
     assert capsys.readouterr().out == solution.log
     assert "Model status" in solution.log
     assert "integrality" not in solution.log
@@ -103,7 +103,7 @@ def test_the_record_of_a_solve(capsys, monkeypatch):
     progress, rounds = solution.progress, solution.rounds
     assert progress["bound"].is_monotonic_decreasing
     assert progress["incumbent"].dropna().is_monotonic_increasing
-    assert progress.iloc[-1, 1:].tolist() == pytest.approx([solution.objective] * 2)
+    assert progress.iloc[-1, 1:3].tolist() == pytest.approx([solution.objective] * 2)
     assert rounds["cuts"].sum() > 0
     assert rounds["bound"].iloc[0] > rounds["bound"].iloc[-1]
     assert solution.components.loc["arc", "variables"] == 8 * 7

@@ -133,11 +133,6 @@ def test_a_k_best_that_is_cut_short_keeps_the_proved_ranks_and_counts_them():
     assert "of 10000000 structures" in first.caveats[0]
 
 
-def test_the_log_says_when_a_start_is_ignored():
-    for start, is_ignored in [([(0, 1), (0, 2), (0, 3)], True), ([(0, 1)], False)]:
-        assert ("start is ignored" in bcopt.solve(KNAPSACK, NODES, start=start).log) == is_ignored
-
-
 def test_an_exception_from_a_signals_handler_ends_the_process_in_order():
     program = """
 import signal, sys, numpy, bcopt
@@ -150,6 +145,6 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(3))
 weights, sys.stdout = numpy.random.default_rng(0).random((18, 18)), Signal()
 method = bcopt.Formulation(lambda m: m.arc_sum(weights), acyclicity="order")
 method = method.subject_to(bcopt.constraints.MaxParents(3))
-bcopt.solve(method, range(18), solver=bcopt.Highs(tighten=False), verbose=True)
+bcopt.solve(method, range(18), solver=bcopt.Highs(tighten=False), verbose=2)
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=50).returncode == 3

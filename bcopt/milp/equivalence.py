@@ -17,7 +17,7 @@ _MOST_EDGES = 2_000  # columns, which are never priced out, and so slow every re
 _EQUAL_SCORES = 1e-11  # the same for sums of scores, which share a large offset
 
 
-class Sameness:
+class Equivalence:
     """When two structures count as one: if they differ only in what the objective cannot see.
 
     An objective on arcs cannot see the direction of a pair whose two coefficients are equal. One
@@ -39,7 +39,7 @@ class Sameness:
         if builder.droppable:  # products of `used` do not depend on any direction
             other_terms[builder.products.columns_of(set(builder.used.columns.values()))] = 0
 
-        self.by_value = bool(scores.any() and families.covered.all() and not other_terms.any())
+        self.by_value = bool(scores.any() and families.is_listed.all() and not other_terms.any())
         # Only where equivalent structures are sure to tie can one constraint rule them all out.
         self._by_colliders = self.by_value and _score_equivalent(families, scores, gains, may_turn)
         self._blind = np.full(gains.shape, self._by_colliders)
