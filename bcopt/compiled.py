@@ -9,6 +9,10 @@ from functools import cached_property
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
+from bcopt.aliases import Array
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -62,3 +66,21 @@ lowest_bit = _primitive("lowest_bit")
 # This takes the `id` of a Python function without arguments, calls it, and returns its truth value.
 # An exception, such as that of Ctrl-C, passes through the compiled callers.
 call_python = _primitive("call_python")
+
+
+@inner_loop
+def random_share(seed: Array) -> float:
+    """Draw a number above 0 and below 1 by SplitMix64 (Steele and others, 2014), and step the seed.
+
+    numba's own generator takes seconds to compile, and its state belongs to the thread.
+    """
+    seed[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = (seed[0] ^ seed[0] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    share: float = (np.int64(bits >> np.uint64(12)) + 0.5) / 2**52
+    return share
+
+
+@inner_loop
+def random_below(seed: Array, count: int) -> int:
+    return int(random_share(seed) * count)

@@ -99,6 +99,13 @@ def reach(adjacency: Array) -> Array:
     return covered
 
 
+def has_path_longer_than(adjacency: Array, k: int) -> bool:
+    ends = np.ones(len(adjacency), dtype=bool)  # of the paths of each length in turn
+    for _ in range(k + 1):
+        ends = adjacency[ends].any(axis=0)
+    return bool(ends.any())
+
+
 def strong_components(adjacency: Array) -> Array:
     """Label the nodes so that two share a label exactly when a cycle passes through both."""
     return connected_components(sparse_graph(adjacency), connection="strong")[1]

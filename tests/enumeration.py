@@ -88,11 +88,11 @@ class AllGraphs:
 
     @cached_property
     def polytrees(self):
-        return self.where(lambda g: nx.is_forest(g.subgraph(self.attributes)))
+        return self.where(lambda g: nx.is_forest(g))
 
     @cached_property
     def treewidths(self):
-        moral = (nx.moral_graph(g.subgraph(self.attributes)) for g in self.graphs)
+        moral = (nx.moral_graph(g) for g in self.graphs)
         return np.array([treewidth(skeleton(graph)) for graph in moral])
 
 

@@ -4,7 +4,7 @@ A maker takes a random generator and `AllGraphs`. It returns a component, and wh
 says of every graph: whether it is allowed, or its value.
 """
 
-from itertools import cycle
+from itertools import cycle, permutations
 
 import networkx as nx
 import numpy as np
@@ -128,6 +128,18 @@ def max_treewidth(rng, every):
     return c.MaxTreewidth(k), every.treewidths <= k
 
 
+def max_depth(rng, every):
+    k, is_on_powers = int(rng.integers(1, 3)), rng.random() < 0.5
+
+    def shallow(m):
+        yield from (m.power[k + 1, u, v] == 0 for u, v in permutations(m.attributes, 2))
+
+    if is_on_powers:
+        return shallow, np.all(list(shallow(every)), axis=0)
+    among = every.adjacency[:, : len(every.attributes), : len(every.attributes)]
+    return c.MaxDepth(k), ~np.linalg.matrix_power(among, k + 1).any(axis=(1, 2))
+
+
 def independent(rng, every):
     u, v, *given = some(rng, every.nodes, rng.integers(2, len(every.nodes) + 1))
     holds = every.where(lambda g: nx.is_d_separator(g, u, v, set(given)))
@@ -226,7 +238,7 @@ OBJECTIVES = [
 ]
 CONSTRAINTS = [
     *(polytree, max_treewidth, independent, row, linear_row, restriction, path, counting),
-    *(lazy_row, lazy_connected, lazy_no_collider),
+    *(lazy_row, lazy_connected, lazy_no_collider, max_depth),
 ]
 
 

@@ -274,3 +274,21 @@ def test_solves_that_are_unlike_the_earlier_ones_give_the_same_ranks(data):
     found = bcopt.solve_all(exact_dag().set_params(search=one_by_one), data)
     expected = [each.objective for each in ranks(exact_dag(), data, 4)]
     assert [each.objective for each in found] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [exact_dag("bic", 2), exact_dag("bdeu", 2).subject_to(c.MaxChildren(2)), "tan", "bcom"],
+)
+def test_a_constant_column_adds_no_network(method):
+    X, y = bcopt.load_table("iris")
+
+    def listing(X):
+        within = 0.05 if isinstance(method, str) else 3
+        near = bcopt.near_optimal(
+            method, bcopt.Dataset.from_table(X, y, density="discrete"), within
+        )
+        assert near.complete
+        return sorted(sorted(arc for arc in graph.edges if "site" not in arc) for graph in near)
+
+    assert listing(X.assign(site=1)) == listing(X)

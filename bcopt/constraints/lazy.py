@@ -4,16 +4,18 @@ All but `Exclude` are lazy. Each is followed by the algorithm that finds what it
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import combinations, pairwise
 from typing import Any, TypeAlias
 
 import networkx as nx
+import numpy as np
 
-from bcopt.aliases import Arc, Name
+from bcopt.aliases import Arc, Array, Name
 from bcopt.arguments import known_nodes, listed, whole_number
+from bcopt.constraints import quick_tests
 from bcopt.constraints.linear import MaxParents
 from bcopt.milp.view import View
 
@@ -54,7 +56,12 @@ class Independent:
             for arcs in _open_walks(point.graph, u, v, set(given)):
                 yield sum(m.arc[arc] for arc in arcs) <= len(arcs) - 1
 
-        m.lazy(d_separation, fractional=True, monotone=True)
+        ends, marks = (m.nodes.index(u), m.nodes.index(v)), np.array([w in given for w in m.nodes])
+
+        def test(adjacency: Array) -> bool:
+            return quick_tests.are_separated(adjacency, *ends, marks)
+
+        m.lazy(d_separation, fractional=True, monotone=True, test=test)
         yield m.arc[u, v] + m.arc[v, u] == 0
 
 
@@ -137,13 +144,21 @@ def _collider_changes(m: View, graph: nx.DiGraph) -> Any:
     return sum(changes)
 
 
+def _shaped_nodes(m: View) -> Sequence[Name]:
+    """Return the nodes that a shape covers: the class too, unless the constraints make it a root.
+
+    Only a lazy rule may ask, since by then all the constraints have been stated.
+    """
+    return m.nodes if m.allowed[:, -1].any() else m.attributes
+
+
 @dataclass
 class Polytree:
-    """The arcs among the attributes form no cycle, even with their directions ignored.
+    """The arcs form no cycle, even with their directions ignored.
 
-        Σ A[u, v] within S ≤ |S| − 1,  for every set S of attributes
+        Σ A[u, v] within S ≤ |S| − 1,  for every set S of nodes
 
-    The attributes need not be connected; `ArcCount("spanning")` adds that.
+    A class that must be a root is left out. The nodes need not be connected.
 
     References
     ----------
@@ -151,11 +166,16 @@ class Polytree:
     """
 
     def __call__(self, m: View) -> Iterator[Any]:
+        nodes = cache(partial(_shaped_nodes, m))
+
         def forest(point: Any) -> Iterator[Any]:
-            for members in _crowded_sets(point.graph.subgraph(m.attributes)):
+            for members in _crowded_sets(point.graph.subgraph(nodes())):
                 yield m.arc_count(members, members) <= len(members) - 1
 
-        m.lazy(forest, fractional=True, monotone=True)
+        def test(adjacency: Array) -> bool:
+            return quick_tests.is_forest(adjacency, len(nodes()))
+
+        m.lazy(forest, fractional=True, monotone=True, test=test)
         yield m.arc_count(m.attributes, m.attributes) <= len(m.attributes) - 1
 
 
@@ -176,11 +196,11 @@ def _crowded_sets(graph: nx.DiGraph) -> Iterator[list[Name]]:
 
 @dataclass
 class MaxTreewidth:
-    """The moral graph of the attributes has treewidth at most `k`.
+    """The moral graph has treewidth at most `k`.
 
     The moral graph joins each node to its parents, and parents of one child to each other. Exact
-    inference takes time exponential in its treewidth. The class is left out, and adds at most 1
-    where it is a root. Each candidate is tested exactly, and a smallest set of moral edges that
+    inference takes time exponential in its treewidth. A class that must be a root is left out, and
+    adds at most 1. Each candidate is tested exactly, and a smallest set of moral edges that
     is still too wide is then forbidden.
 
     Parameters
@@ -196,22 +216,25 @@ class MaxTreewidth:
     k: int
 
     def __call__(self, m: View) -> Iterator[Any]:
-        k = whole_number("k", self.k)
+        k, nodes = whole_number("k", self.k), cache(partial(_shaped_nodes, m))
 
         def treewidth(point: Any) -> Iterator[Any]:
-            witnesses = _moral_edges(m, point.graph.subgraph(m.attributes))
+            witnesses = _moral_edges(m, point.graph.subgraph(nodes()))
             for edges in obstructions(list(witnesses), k, m.check_time):
                 yield sum(witnesses[edge] for edge in edges) <= len(edges) - 1
 
-        m.lazy(treewidth, monotone=True)
-        yield from MaxParents(k, of=m.attributes)(m)  # a family is a clique of the moral graph
+        def test(adjacency: Array) -> bool:
+            return quick_tests.has_low_width(adjacency, len(nodes()), k)
+
+        m.lazy(treewidth, monotone=True, test=test)
+        yield from MaxParents(k)(m)  # a family is a clique of the moral graph
 
 
 def _moral_edges(m: View, graph: nx.DiGraph) -> dict[Edge, Any]:
     """Give each moral edge an expression that is 1 here, and never 1 where the edge is absent."""
-    place = {v: i for i, v in enumerate(m.attributes)}
+    place = {v: i for i, v in enumerate(m.nodes)}
     witnesses = {}
-    for child in m.attributes:
+    for child in sorted(graph, key=place.__getitem__):
         for u, v in combinations(sorted(graph.pred[child], key=place.__getitem__), 2):
             witnesses[place[u], place[v]] = m.arc[u, child] + m.arc[v, child] - 1
     for arc in graph.edges:

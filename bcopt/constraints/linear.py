@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-import pyomo.core as pyo
 
-from bcopt import limits
 from bcopt.aliases import Arc, Name
 from bcopt.arguments import known_nodes, listed, required_class, whole_number
 from bcopt.data.dataset import Dataset
@@ -110,10 +108,6 @@ class MaxChildren:
 class MaxDepth:
     """No path among the attributes has more than `k` arcs.
 
-    With D[d, v] = 1 where a path of d arcs ends at v:
-
-        D[0, v] = 1,   D[d + 1, v] ≥ D[d, u] + A[u, v] − 1,   D[k + 1, v] = 0
-
     Parameters
     ----------
     k : int
@@ -122,18 +116,8 @@ class MaxDepth:
     k: int
 
     def __call__(self, m: View) -> Iterator[Any]:
-        k, n = whole_number("k", self.k), len(m.attributes)
-        if k >= n - 1:
-            return
-        pairs = np.argwhere(m.allowed[:n, :n])
-        remedy = "Lower k, or use fewer attributes."
-        limits.check((k + 1) * len(pairs), limits.CONSTRAINTS, "constraints", remedy)
-        m.block.deep = pyo.Var(range(1, k + 1), range(n), bounds=(0, 1))
-        between = [[m.block.deep[d, v] for v in range(n)] for d in range(1, k + 1)]
-        deep = [[1] * n, *between, [0] * n]
-        for u, v in pairs.tolist():
-            arc = m.arc[m.nodes[u], m.nodes[v]]
-            yield from (deep[d][u] + arc - deep[d + 1][v] <= 1 for d in range(k + 1))
+        m.limit_depth(self.k, among=m.attributes)
+        yield from ()
 
 
 @dataclass

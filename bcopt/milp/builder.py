@@ -14,7 +14,7 @@ from bcopt.milp.expressions import ColumnSum, Compiler
 from bcopt.milp.facts import Facts, infer
 from bcopt.milp.families import FamilyBook
 from bcopt.milp.paths import Paths
-from bcopt.milp.program import ZERO, Constraints, Part
+from bcopt.milp.program import ZERO, Constraints, DepthLimit, Part
 
 
 class UserFunction(NamedTuple):
@@ -25,6 +25,7 @@ class UserFunction(NamedTuple):
     # These are as `m.lazy` takes them.
     fractional: bool = False
     monotone: bool = False
+    test: Callable[[Array], Any] | None = None
 
 
 class Builder:
@@ -64,10 +65,12 @@ class Builder:
         self.rules: list[UserFunction] = []
         self.separators: list[UserFunction] = []
         self.heuristics: list[UserFunction] = []
+        self.depth_limits: list[DepthLimit] = []
         self.caveats: list[str] = []
         self.suggestions: list[Array] = []
         self.gains = np.zeros(is_open.shape)  # of each arc, once an objective is built
         self.stated: Facts  # what the components imply, once all have finished and before pruning
+        self.is_constant = np.zeros(len(nodes), dtype=bool)  # as in `Specification`
         self.useless = np.zeros(is_open.shape, dtype=bool)  # the arcs that pruning has closed
         self._facts: Facts | None = None
         self.narrowed: dict[int, tuple[float, float]] = {}  # the bounds of some columns

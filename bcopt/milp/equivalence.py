@@ -50,7 +50,7 @@ class Equivalence:
         matters = varied.copy()
         for v in np.flatnonzero(~varied).tolist():
             matters[v] = _is_priced(families, scores, v)
-        self._counted = np.outer(matters, matters) | (gains != 0)
+        self.counted = np.outer(matters, matters) | (gains != 0)
         matters |= (gains != 0).any(axis=0) | (gains != 0).any(axis=1)
         self._tags = parent_sets.random_tags(len(matters)) * matters
 
@@ -69,7 +69,7 @@ class Equivalence:
 
     def constraint(self, structure: Array) -> Inequality:
         """Rule out an adjacency matrix, and those that are sure to count as the same."""
-        arcs, counted = structure & self._counted, self._counted
+        arcs, counted = structure & self.counted, self.counted
         agreement = np.where(self._with_unseen_reversals(structure), 1.0, -1.0)[counted]
         terms = [(self._arc[counted], agreement, float(arcs.sum()))]
         if self._by_colliders:
@@ -90,7 +90,7 @@ class Equivalence:
         return Constraints.alike(np.column_stack([arc[u, v], arc[v, u], edges]), [1, 1, -1], 0, 0)
 
     def _with_unseen_reversals(self, structure: Array) -> Array:
-        return (structure | (structure.T & self._blind)) & self._counted
+        return (structure | (structure.T & self._blind)) & self.counted
 
 
 def _is_priced(families: FamilyColumns, scores: Array, node: int) -> bool:

@@ -11,7 +11,7 @@ import pyomo.core as pyo
 
 from bcopt import graphs
 from bcopt.aliases import Array
-from bcopt.milp import acyclicity, presolve
+from bcopt.milp import acyclicity, depth, presolve
 from bcopt.milp.builder import Builder
 from bcopt.milp.equivalence import Equivalence
 from bcopt.milp.facts import Facts
@@ -35,7 +35,7 @@ def finish(
     prune = "pruning" not in without and margin != np.inf
     _add_caveats(model, wants_several=margin is not None)
     builder.stated = builder.facts()
-    families = _link(model, prune, margin)
+    families, links = _link(model, prune, margin)
     if margin == np.inf:
         same = equivalence(model, families, model.objectives[0].dense(builder.register.count))
         others = Constraints.at_most([same.constraint(x) for x in unlike])
@@ -49,6 +49,8 @@ def finish(
         upper[builder.arc[useless]] = 0
         facts = facts._replace(upper=upper, allowed=facts.allowed & ~useless)
 
+    if "layers" not in without:
+        builder.depth_limits += depth.read_from_the_powers(builder, facts)
     implied = _implied_constraints(
         builder, model.specification.acyclicity, facts, families, without
     )
@@ -62,7 +64,9 @@ def finish(
         units=np.ones(len(lower)),
         constraints=constraints,
         implied=implied,
-        model_columns=model_columns,
+        is_stated=np.arange(len(lower)) < model_columns,
+        links=links,
+        depth_limits=builder.depth_limits,
         parts=builder.parts,
         arc=builder.arc,
         max_parents=facts.max_parents[: builder.attributes],
@@ -78,9 +82,7 @@ def finish(
 
 def equivalence(model: Model, families: FamilyColumns, cost: Array) -> Equivalence:
     """Return which structures of a model count as one, under the costs of its first objective."""
-    data, names = model.specification.data, model.builder.nodes.names
-    constants = set() if data is None else set(data.constants)
-    varied = np.array([v not in constants for v in names])
+    varied = ~model.builder.is_constant
     return Equivalence(model.builder, families, cost, varied, model.specification.set_together)
 
 
@@ -88,7 +90,7 @@ def complete(model: Model, without: Collection[str]) -> Any:
     """Return the Pyomo model with every constraint written, and every arc and parent set kept."""
     builder = model.builder
     encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
-    families = _link(model, prune=False)
+    families, _ = _link(model, prune=False)
     facts = _with_family_limits(builder.facts(), families)
     _implied_constraints(builder, encoding, facts, families, without)
     builder.paths.write_what_was_read()
@@ -138,21 +140,24 @@ def _has_scores_alone(model: Model) -> bool:
     maximised = all(terms.factor > 0 for terms in first.family_sums)
     other_terms = first.columns or first.sums or specification.objectives[1:]
     other_rows = builder.parts or builder.rules or builder.families.restrictions > len(children)
-    narrowed = other_rows or builder.narrowed or specification.within is not None
+    narrowed = (
+        other_rows or builder.narrowed or builder.depth_limits or specification.within is not None
+    )
     return one_list_each and maximised and not other_terms and not narrowed
 
 
-def _link(model: Model, prune: bool, margin: float | None = None) -> FamilyColumns:
+def _link(model: Model, prune: bool, margin: float | None = None) -> tuple[FamilyColumns, slice]:
     """Tie the products, the used attributes and the parent sets to the arcs."""
     builder = model.builder
     if (constraints := builder.products.take_constraints()) is not None:
         _add(builder, "products", constraints)
     if builder.droppable:
         _add(builder, "used_links", _used_links(builder))
-    families, constraints = presolve.settle_families(builder, model.objectives, prune, margin)
-    if constraints.height:
-        _add(builder, "family_links", constraints)
-    return families
+    families, partial, listed = presolve.settle_families(builder, model.objectives, prune, margin)
+    if partial.height or listed.height:
+        _add(builder, "family_links", Constraints.stack([partial, listed]))
+    end = sum(part.constraints.height for part in builder.parts)
+    return families, slice(end - listed.height, end)
 
 
 def _used_links(builder: Builder) -> Constraints:
@@ -195,6 +200,8 @@ def _implied_constraints(
     single_parents = facts.attributes_in(families.sets).max(initial=0) <= 1
     if "subset" not in without and single_parents and not graphs.is_acyclic(facts.allowed):
         add("subsets", acyclicity.subsets, facts)
+    for limit in builder.depth_limits:
+        add("layers", depth.layers, facts, limit)
     if encoding == "order":
         add(ACYCLIC, acyclicity.order)
     return blocks

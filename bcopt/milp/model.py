@@ -43,6 +43,12 @@ class Specification(NamedTuple):
     droppable: bool = False  # whether it is already known that a component reads `m.used`
 
     @property
+    def is_constant(self) -> Array:
+        """Mark the nodes whose column is constant or was left out, and so tells nothing."""
+        constants = set() if self.data is None else set(self.data.constants)
+        return np.array([v in constants for v in self.nodes.names])
+
+    @property
     def set_together(self) -> Array:
         """A label for each node, shared by those that interventions set in the same rows."""
         if self.data is None:
@@ -62,6 +68,7 @@ class Model:
         nodes, data, _, constraints, acyclicity, within, start, _, droppable = specification
         self.specification = specification
         self.builder = Builder(nodes, within, acyclicity == "powers", droppable, complete)
+        self.builder.is_constant = specification.is_constant
         self.view = View(self.builder, data, start)
         self.objectives: list[Linear] = []
         self.blocks: dict[str, Any] = {}  # each component's own
@@ -179,7 +186,9 @@ class Model:
         """Count what a constraint can state besides the relations that it yields."""
         builder = self.builder
         functions = len(builder.rules) + len(builder.separators) + len(builder.heuristics)
-        notes = functions + len(builder.suggestions) + len(builder.caveats)
+        notes = (
+            functions + len(builder.depth_limits) + len(builder.suggestions) + len(builder.caveats)
+        )
         return notes, len(self.view.block.component_map()), builder.families.restrictions
 
     def _settled(self) -> set[int]:

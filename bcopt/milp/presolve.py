@@ -30,21 +30,24 @@ class _Kept(NamedTuple):
 
 def settle_families(
     builder: Builder, objectives: list[Linear], prune: bool, margin: float | None
-) -> tuple[FamilyColumns, Constraints]:
+) -> tuple[FamilyColumns, Constraints, Constraints]:
     """Give columns to the sets that remain, and return them with the constraints that link them.
 
-    The objectives' family sums become ordinary terms.
+    The links of the listed children come last, by themselves. The objectives' family sums become
+    ordinary terms.
     """
     book, kept = builder.families, _remaining_sets(builder, objectives, prune, margin)
     is_listed = np.zeros(len(builder.nodes), dtype=bool)
-    columns, blocks = [np.empty(0, dtype=int)], []
+    columns, blocks, of_listed = [np.empty(0, dtype=int)], [], []
     for v, own in kept.items():
         named = book.named(v)
         dropped = book.columns(v, named[SetIndex(own.sets).find(named) == NONE])
         if len(dropped):
             blocks.append(Constraints.of([len(dropped)], dropped, 1.0, 0, 0))
         columns.append(book.settle(v, own.sets))
-        blocks.append(links(columns[-1], own.sets, builder.arc[:, v], own.is_listed))
+        (of_listed if own.is_listed else blocks).append(
+            links(columns[-1], own.sets, builder.arc[:, v], own.is_listed)
+        )
         is_listed[v] = own.is_listed
         for objective, values in zip(objectives, own.values, strict=True):
             objective.sums.append(ColumnSum(columns[-1], values))
@@ -53,9 +56,8 @@ def settle_families(
         objective.family_sums = []
     children = np.repeat(list(kept), [len(own.sets) for own in kept.values()]).astype(int)
     sets = parent_sets.joined([own.sets for own in kept.values()])
-    return FamilyColumns(np.concatenate(columns), children, sets, is_listed), Constraints.stack(
-        blocks
-    )
+    families = FamilyColumns(np.concatenate(columns), children, sets, is_listed)
+    return families, Constraints.stack(blocks), Constraints.stack(of_listed)
 
 
 def _remaining_sets(
@@ -90,6 +92,10 @@ def _remaining_sets(
             if (arc_costs := np.append(costs[0][builder.arc[:, v]], 0)).any():  # 0 for padding
                 rest += sum(arc_costs.take(parents) for parents in sets.T)
             rows, values = first.unbeaten(rest, loose[:, v], pinned, margin)
+            if margin is not None and not others and builder.is_constant.any():
+                idle = _idle_arcs(builder)[:, v] & loose[:, v]
+                needed = ~_tie_without(idle, sets[rows], values + rest[rows], pinned, rows)
+                rows, values = rows[needed], values[needed]
         else:
             rows = np.arange(len(sets))
             values = first.at(rows)
@@ -134,6 +140,21 @@ class _Values:
 
         rows = parent_sets.unbeaten(self._sets, gain_of, loose, margin, pinned)[0]
         return rows, values[rows]
+
+
+def _idle_arcs(builder: Builder) -> Array:
+    """Mark the arcs to and from constant columns. A listing takes one only if it is priced."""
+    return builder.is_constant | builder.is_constant[:, None]
+
+
+def _tie_without(
+    idle: Array, sets: Array, gains: Array, pinned: Array | None, rows: Array
+) -> Array:
+    """Mark the sets that hold an `idle` parent, and gain just as much without those."""
+    is_free = np.ones(len(sets), dtype=bool) if pinned is None else ~pinned[rows]
+    twins = SetIndex(sets).find(np.sort(np.where(np.append(idle, False)[sets], NONE, sets), axis=1))
+    has_twin = (twins != NONE) & (twins != np.arange(len(sets))) & is_free & is_free[twins]
+    return has_twin & np.isclose(gains, gains[twins], rtol=_TIE, atol=0)
 
 
 def loose_arcs(
@@ -185,7 +206,8 @@ def useless_arcs(
     first, last = costs[0][builder.arc], costs[-1][builder.arc]
     unwanted = (first < 0) | ((first == 0) & (last <= 0))
     if margin is not None:
-        unwanted = first < -margin - _TIE * np.abs(first).max()
+        is_idle = _idle_arcs(builder) & (first == 0) & unwanted
+        unwanted = is_idle | (first < -margin - _TIE * np.abs(first).max())
     return unwanted & loose_arcs(builder, constraints, facts, costs)
 
 

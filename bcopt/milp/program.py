@@ -166,6 +166,13 @@ class FamilyColumns(NamedTuple):
     is_listed: Array  # whether a node has a variable for every parent set that it may take
 
 
+class DepthLimit(NamedTuple):
+    """No path `among` the marked nodes has more than `k` arcs."""
+
+    among: Array
+    k: int
+
+
 @dataclass
 class Program:
     """Columns and constraints, and where the graph is among the columns.
@@ -180,7 +187,9 @@ class Program:
     units: Array  # a column's value in the user's units is this times its value here
     constraints: Constraints  # those that every answer is rechecked against
     implied: list[Constraints]  # the encoding and the cuts, which any acyclic solution can meet
-    model_columns: int  # the later ones belong to the implied constraints
+    is_stated: Array  # whether a column is the model's own, and not of the implied constraints
+    links: slice  # the constraints that tie the arcs of the listed children to their parent sets
+    depth_limits: list[DepthLimit]
     parts: list[Part]  # the constraints as their components wrote them
     arc: Array  # the column of each arc
     max_parents: Array  # of each attribute, the class not counted
@@ -193,8 +202,15 @@ class Program:
         return len(self.lower)
 
     @property
+    def unlinked(self) -> Constraints:
+        """The constraints without the `links`."""
+        kept = np.ones(self.constraints.height, dtype=bool)
+        kept[self.links] = False
+        return self.constraints.take(kept)
+
+    @property
     def own_columns(self) -> Array:
         """Mark the model's columns that are neither arcs nor families."""
-        marks = np.arange(self.width) < self.model_columns
+        marks = self.is_stated.copy()
         marks[self.arc] = marks[self.families.columns] = False
         return marks

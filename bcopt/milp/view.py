@@ -15,12 +15,14 @@ import pandas as pd
 from bcopt import limits
 from bcopt import parent_sets as set_arrays
 from bcopt.aliases import Arc, Array, Name
+from bcopt.arguments import whole_number
 from bcopt.data.dataset import Dataset
 from bcopt.milp.builder import Builder, UserFunction
 from bcopt.milp.columns import too_late
 from bcopt.milp.expressions import ColumnSum, is_relation
 from bcopt.milp.families import FamilySum, one_value_each
 from bcopt.milp.paths import ANY_LENGTH
+from bcopt.milp.program import DepthLimit
 
 
 class LookUp:
@@ -102,7 +104,8 @@ class View:
     @property
     def allowed(self) -> Array:
         """A square Boolean array: the arcs that the constraints so far leave open."""
-        return self._builder.facts().allowed.copy()
+        builder = self._builder
+        return (builder.stated if builder.register.closed else builder.facts()).allowed.copy()
 
     @property
     def coefficients(self) -> Array:
@@ -241,12 +244,26 @@ class View:
         self._builder.families.restrict(self._position(child), self._as_array(parent_sets))
         self._builder.families.pruned_lists |= pruned
 
+    def limit_depth(self, k: int, among: Iterable[Name]) -> None:
+        """Allow no path of more than `k` arcs that stays among some nodes.
+
+        Parameters
+        ----------
+        k : int
+        among : list of names
+        """
+        self._refuse_once_solving()
+        marks = np.isin(np.arange(len(self.nodes)), self._positions(among))
+        if whole_number("k", k) < marks.sum() - 1:
+            self._builder.depth_limits.append(DepthLimit(marks, int(k)))
+
     def lazy(
         self,
         rule: Callable[[Any], Iterator[Any]],
         *,
         fractional: bool = False,
         monotone: bool = False,
+        test: Callable[[Array], Any] | None = None,
     ) -> None:
         """Add constraints on demand: no structure is accepted that breaks one which `rule` yields.
 
@@ -263,6 +280,10 @@ class View:
             arcs above zero, each with its ``value``, and may have cycles.
         monotone : bool
             A promise that removing an arc never breaks the rule, which keeps pruning on.
+        test : callable, optional
+            For a monotone rule, ``test(adjacency)`` says quickly whether a graph meets it. It gets
+            a square Boolean array. The annealing heuristic calls it at each step, and so finds far
+            better structures. No proof rests on it, and it may refuse a graph that the rule allows.
 
         Raises
         ------
@@ -274,7 +295,9 @@ class View:
             raise ValueError(
                 "it states constraints with m.lazy, so no model of it can be complete."
             )
-        self._builder.rules.append(UserFunction(rule, self.block, fractional, monotone))
+        if test is not None and not (monotone and callable(test)):
+            raise ValueError("test is a function of an adjacency matrix, and needs monotone=True.")
+        self._builder.rules.append(UserFunction(rule, self.block, fractional, monotone, test))
 
     def separator(self, function: Callable[[Any], Iterable[Any]]) -> None:
         """Add cuts of your own. They speed a proof up, and are no part of the model.

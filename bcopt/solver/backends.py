@@ -139,7 +139,7 @@ class Request(NamedTuple):
     """How to run. A solver may ignore all but `seconds`."""
 
     seconds: float
-    start: Array | None = None  # values of the first columns
+    start: Array | None = None  # values of the first columns, or NaN
     gap: float = 0.0  # absolute
     target: float = -np.inf  # a value at which to stop, if it is finite
     effort: Literal["proof", "quick", "first"] = "proof"
@@ -344,8 +344,8 @@ class HighsSession:
             options |= self._options | _EFFORT[request.effort]
         _set(self._highs, options)
         if request.start is not None and self._integer:
-            columns = np.arange(len(request.start), dtype=np.int32)
-            self._highs.setSolution(len(columns), columns, request.start)
+            columns = np.flatnonzero(~np.isnan(request.start)).astype(np.int32)
+            self._highs.setSolution(len(columns), columns, request.start[columns])
 
     def _integer_answer(self, info: Any) -> tuple[Array | None, float, None]:
         highs = self._highs
@@ -410,10 +410,10 @@ class HighsSession:
             if _IDLE_WARNING not in event.message:
                 write(event.message)
 
-        def call(function: Callable[[Any], None], argument: Any) -> None:
+        def call(function: Callable[..., None], *arguments: Any) -> None:
             try:
                 if not errors:
-                    function(argument)
+                    function(*arguments)
             except BaseException as error:
                 errors.append(error)
                 stop.set()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bcopt.aliases import Array
+from bcopt.milp.depth import families_by_layer
 from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Outcome, Request
 from bcopt.solver.engine import Engine
@@ -22,7 +23,6 @@ from bcopt.solver.solution import Stop
 
 _PATIENCE = 12  # rounds of cuts
 _PROGRESS = 0.01  # of the gap, which so many rounds must close for another to follow
-_ROOT_EFFORT = 20  # for the heuristics, once the relaxations have left a gap
 _ROOM = 0.3  # a cut with more slack than this only slows the integer program
 
 # With fewer parent sets than the first left after fixing, the solver's own search is the faster.
@@ -31,10 +31,11 @@ _FEW_FAMILIES, _MANY_FAMILIES = 400, 2_500
 _LONG_SEARCH = 500  # nodes
 _STILL_GROWING = 0.5  # open nodes for each one explored; with fewer, the end is in sight
 _CUT_ROUNDS = 1  # at a node whose answer is fractional; more cost more than the nodes they save
-_NODES_PER_START, _NODE_EFFORT = 10, 3  # this gives the heuristics about a tenth of the time
+_NODES_PER_START = 10
 _FRACTIONAL = 1e-5
 _LEAST_LOSS = 1e-6  # so that a side which loses nothing does not hide what the other loses
 
+_ITERATION_WORK = 20_000  # of the simplex, in the steps by which the annealing counts its work
 _EARLIER_ANSWERS = 5  # that an integer run passed on its way, and that are also cut off
 # In the solver's units, where a typical cost is at least 1: what rounding an answer may take off.
 _ROUNDING_LOSS = 1e-4
@@ -88,7 +89,7 @@ class CuttingPlanes:
                 return
         assert x is not None
         log.end_round()
-        engine.run_heuristics(x, _ROOT_EFFORT)
+        engine.run_heuristics(x)
         if (kept := root.cuts()).height:
             engine.cuts.append(kept.take(kept.upper - kept.activity(x) < _ROOM))
 
@@ -261,7 +262,7 @@ class SearchTree:
         if x is None or not sides:
             return self.is_exhaustive and self._split_blindly(node, bound, lower, upper, x)
         if self.margin is None and self.explored % _NODES_PER_START == 0:
-            engine.run_heuristics(x, _NODE_EFFORT)
+            engine.run_heuristics(x)
         for decision in sides:
             self.push(bound, (*node.decisions, decision))
         return True
@@ -314,7 +315,7 @@ class SearchTree:
         program, cost = self.engine.program, self.state.objective.cost
         x = (np.zeros(program.width) if x is None else x).clip(lower, upper)
         nearest = np.where(program.integer, np.rint(x), x)
-        columns = np.flatnonzero((program.integer & (lower < upper))[: program.model_columns])
+        columns = np.flatnonzero(program.integer & (lower < upper) & program.is_stated)
         if not len(columns):
             if (structure := self.state.offer(nearest, "branching")) is not None:
                 self.closes(node, self.state.objective.value(structure), structure)
@@ -358,7 +359,8 @@ class IntegerProgram:
 
     def close(self, engine: Engine) -> None:
         state = engine.state
-        while True:
+        engine.run_heuristics(engine.duals.x if engine.duals else state.x, is_thorough=True)
+        while not state.closed:
             for outcome, _ in engine.rounds(lambda: self._run(engine), engine.keep, "integer"):
                 _take_bound(engine, outcome, "integer")
                 if outcome.status == "unbounded":
@@ -392,6 +394,10 @@ class IntegerProgram:
             and not rivals.written_out
         ):
             blocks.append(level_constraints(rivals, state.context.builder.register.count))
+        for limit in rivals.depth_limits if state.settings.uses("layers") else ():
+            if limit.k and rivals.families.is_listed[limit.among].all():
+                first_column = max(state.context.builder.register.count, *(x.width for x in blocks))
+                blocks.append(families_by_layer(rivals, limit, first_column))
 
         def on_solution(x: Array) -> None:
             if not state.recheck.is_quick or state.offer(x, "integer") is None:
@@ -406,7 +412,7 @@ class IntegerProgram:
 
         request = Request(
             engine.time_left(),
-            start=None if state.x is None else state.x[: rivals.model_columns],
+            start=None if state.x is None else np.where(rivals.is_stated, state.x, np.nan),
             gap=state.allowed_gap,
             target=-np.inf if engine.target is None else engine.target,
             on_solution=on_solution,
@@ -419,6 +425,7 @@ class IntegerProgram:
         # Without a start HiGHS presolves, which mends most of what made it fail.
         for attempt in (request, request._replace(start=None)):
             outcome = subproblem.run_once(attempt, rivals.integer)
+            state.context.work += _ITERATION_WORK * np.nan_to_num(outcome.iterations)
             is_empty = outcome.status == "optimal" and outcome.x is None
             if outcome.status not in failures and not is_empty:
                 self._passed = refused[-_EARLIER_ANSWERS - 1 : -1]

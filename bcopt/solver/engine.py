@@ -21,6 +21,7 @@ from bcopt.graphs import is_acyclic
 from bcopt.limits import clock
 from bcopt.milp.presolve import pruned_arcs
 from bcopt.milp.program import Constraints, Program
+from bcopt.parent_sets import NONE
 from bcopt.solver.backends import Backend, Outcome, Request
 from bcopt.solver.numerics import ScaledObjective, continuous_columns
 from bcopt.solver.recheck import as_structure, rounded, support
@@ -29,6 +30,8 @@ from bcopt.solver.solution import Stop
 from bcopt.solver.state import State
 
 _RETRIES = 30  # of one start, while lazy rules or paths keep adding constraints
+# What a round takes, and each of its columns, in the steps by which the annealing counts its work.
+_ROUND_WORK, _COLUMN_WORK = 2_000_000, 200
 _ROUNDING = 1e-13  # of a bound, or of the largest cost: a loss so small fixes no column
 _FINER = 100  # a fresh start pays if its scale is so many times finer
 
@@ -61,10 +64,10 @@ class Separator(Protocol):
 
 
 class Heuristic(Protocol):
-    def propose(self, x: Array | None, effort: int) -> Iterable[Proposal]:
+    def propose(self, x: Array | None, is_thorough: bool) -> Iterable[Proposal]:
         """Yield proposals near an answer, or before any if `x` is None.
 
-        `effort` is how many random restarts the engine can afford.
+        The engine asks for a thorough search once, before a long proof begins.
         """
 
 
@@ -105,6 +108,7 @@ class Engine:
         """
         while True:
             known, outcome = len(self._generated), solve()
+            self.state.context.work += _ROUND_WORK + _COLUMN_WORK * self.program.width
             yield outcome, self.state.offer(outcome.x, source)
             if outcome.x is None:
                 return
@@ -131,10 +135,10 @@ class Engine:
         """Keep cuts for the integer programs to come."""
         self.cuts += [each.constraints for each in cuts]
 
-    def run_heuristics(self, x: Array | None = None, effort: int = 0) -> None:
+    def run_heuristics(self, x: Array | None = None, is_thorough: bool = False) -> None:
         with self.log.stopwatch.phase("starts"):
             for heuristic in self.parts.heuristics:
-                for proposal in () if self.state.closed else heuristic.propose(x, effort):
+                for proposal in () if self.state.closed else heuristic.propose(x, is_thorough):
                     self.try_out(proposal)
 
     def try_out(self, proposal: Proposal) -> None:
@@ -165,6 +169,8 @@ class Engine:
         program, state = self.program, self.state
         if proposal.exactly and not is_acyclic(proposal.arcs):
             return "infeasible"
+        if proposal.exactly and (x := self._decided_by(proposal.arcs)) is not None:
+            return "infeasible" if state.offer(x, proposal.source) is None else "optimal"
         blocks = [program.constraints, state.context.user.constraints]
         relaxation = self.relaxation(_restricted(state, proposal), blocks, backend=backend)
 
@@ -178,7 +184,9 @@ class Engine:
             return outcome if state.is_promising(outcome.bound) else outcome._replace(x=None)
 
         rounds = self.rounds(solve, relaxation.add_cuts, proposal.source)
-        for outcome, accepted in islice(rounds, _RETRIES):
+        # Where generated constraints would have to steer the choice of arcs, annealing does better.
+        is_guess = effort == "quick" and not proposal.exactly
+        for outcome, accepted in islice(rounds, 1 if is_guess else _RETRIES):
             if outcome.status == "interrupted":
                 raise Stop("interrupted")
             if accepted is not None or clock() > deadline:
@@ -254,6 +262,27 @@ class Engine:
         fresh.bound_source = state.bound_source
         return fresh
 
+    def _decided_by(self, arcs: Array) -> Array | None:
+        """Return the solution with these arcs, if that takes no solver. The recheck adds paths."""
+        program, builder = self.program, self.state.context.builder
+        undecided = program.own_columns & (program.lower < program.upper)
+        undecided[list(builder.paths.read.values())] = False
+        columns, children, sets, _ = program.families
+        inside = np.vstack([arcs, np.zeros(len(arcs), dtype=bool)])[sets, children[:, None]]
+        is_taken = (inside | (sets == NONE)).all(axis=1) & (
+            inside.sum(axis=1) == arcs.sum(axis=0)[children]
+        )
+        lacks_a_column = (
+            program.families.is_listed.sum() > program.families.is_listed[children[is_taken]].sum()
+        )
+        if undecided.any() or lacks_a_column or (program.upper[program.arc[arcs]] == 0).any():
+            return None
+        x = np.where(program.own_columns, program.lower, 0)
+        x[program.arc[arcs]] = x[columns[is_taken]] = 1
+        return (
+            None if (x < program.lower)[program.is_stated].any() or (x > program.upper).any() else x
+        )
+
     @cached_property
     def _substitution(self) -> Substitution:
         return Substitution(self.program)
@@ -277,7 +306,7 @@ def _restricted(state: State, proposal: Proposal) -> tuple[Array, Array]:
     columns, children, sets, _ = program.families
     is_closed = np.vstack([~allowed, np.zeros(len(allowed), dtype=bool)])  # the last is for padding
     upper[columns[is_closed[sets, children[:, None]].any(axis=1)]] = 0
-    lower[program.model_columns :] = upper[program.model_columns :] = 0
+    lower[~program.is_stated] = upper[~program.is_stated] = 0
     return lower, upper
 
 

@@ -5,14 +5,11 @@ the model's own constraints there, so a start respects whatever the user has ask
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
-from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.graphs import strong_components
-from bcopt.limits import clock
 from bcopt.milp.builder import UserFunction
 from bcopt.milp.model import short_name
 from bcopt.milp.program import Program
@@ -25,8 +22,7 @@ from bcopt.solver.user_parts import UserParts
 
 _FEW_PARENTS = 3  # to choose from, so that even the largest model is solved in a few seconds
 _TIE_BREAK = 1e-3  # of a node's outgoing weight, among nodes that give up as little
-_IMPROVEMENT = 1e-6  # in the solver's units; less is rounding
-_KICK = 3  # nodes that are moved at random to leave a local optimum
+_MOST_FAILURES = 2
 
 
 class Suggestions:
@@ -35,7 +31,7 @@ class Suggestions:
     def __init__(self, proposals: Sequence[Proposal]) -> None:
         self._proposals = proposals
 
-    def propose(self, x: Array | None, effort: int) -> Iterator[Proposal]:
+    def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
         yield from self._proposals if x is None else ()
 
 
@@ -45,53 +41,29 @@ class UserHeuristic:
     def __init__(self, parts: UserParts, heuristic: UserFunction) -> None:
         self._parts, self._heuristic = parts, heuristic
 
-    def propose(self, x: Array | None, effort: int) -> Iterator[Proposal]:
+    def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
         for arcs in () if x is None else self._parts.structures(self._heuristic, x):
             yield Proposal(short_name(self._heuristic.function), arcs, exactly=True)
 
 
-class RequiredPaths:
-    """An order that begins where required paths do, which a relaxation is slow to find."""
-
-    def __init__(self, state: State) -> None:
-        self._state = state
-
-    def propose(self, x: Array | None, effort: int) -> Iterator[Proposal]:
-        program, read = self._state.program, self._state.context.builder.paths.read
-        roots = sorted({u for (_, u, _), column in read.items() if program.lower[column] > 0})
-        if x is None and roots:
-            order = _order_by_gain(program, self._state.objective.cost, roots)
-            yield Proposal("one_order", arcs_along(program, order))
-
-
 class OneOrder:
-    """The order that an answer suggests, or the best that a search by insertions finds near it."""
+    """The order that an answer suggests. It gives up once a few in a row have brought nothing."""
 
     def __init__(self, state: State) -> None:
-        self._state = state
+        self._state, self._failures = state, 0
 
-    def propose(self, x: Array | None, effort: int) -> Iterator[Proposal]:
-        if x is None:
+    def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
+        state, program, value = self._state, self._state.program, self._state.value
+        if x is None or self._failures == _MOST_FAILURES:
             return
-        state, program, search = self._state, self._state.program, self._search
-        order = _order_by_solution(program, x)
-        if search is not None:
-            order, worth = search.improve(order, effort, state.log.stopwatch.deadline)
-            if search.is_exact and not state.is_promising(worth):
-                return
-        allowed, arcs = arcs_along(program, order), support(program, x)
+        allowed, arcs = arcs_along(program, order_by_solution(program, x)), support(program, x)
         # Where a budget has dropped most nodes, the start is far smaller without them.
         linked = (arcs + arcs.T).sum(axis=0) > 0
-        if search is None and state.context.builder.droppable and not linked.all():
+        if state.context.builder.droppable and not linked.all():
             yield Proposal("one_order", allowed & linked & linked[:, None])
-            if state.x is not None:
-                return
-        if (allowed != (program.upper[program.arc] > 0)).any():
+        if state.value == value and (allowed != (program.upper[program.arc] > 0)).any():
             yield Proposal("one_order", allowed)
-
-    @cached_property
-    def _search(self) -> "InsertionSearch | None":
-        return InsertionSearch.of(self._state.program, self._state.objective.cost)
+        self._failures = 0 if state.value > value else self._failures + 1
 
 
 def last_resorts(engine: Engine, suggestions: Sequence[Proposal]) -> Iterator[Proposal]:
@@ -105,105 +77,8 @@ def last_resorts(engine: Engine, suggestions: Sequence[Proposal]) -> Iterator[Pr
         yield Proposal("last_resort", _heaviest(program, cost, by_gain, _FEW_PARENTS))
     yield Proposal("last_resort", by_gain)
     if engine.duals is not None:
-        order = _order_by_solution(program, engine.duals.x)
+        order = order_by_solution(program, engine.duals.x)
         yield Proposal("last_resort", arcs_along(program, order))
-
-
-class InsertionSearch:
-    """A local search over orders, for models in which every node chooses a parent set.
-
-    Given an order, each node takes its best set among the nodes before it (Teyssier and Koller,
-    2005). A move takes one node out and puts it back where the total is highest. The search
-    ignores every other constraint.
-    """
-
-    def __init__(self, program: Program, cost: Array, is_exact: bool) -> None:
-        columns, children, sets, is_listed = program.families
-        arc_costs = np.vstack([cost[program.arc], np.zeros(len(is_listed))])  # the last for padding
-        worth = cost[columns] + arc_costs[sets, children[:, None]].sum(axis=1)
-        rows = np.flatnonzero(program.upper[columns] > 0)
-        rows = rows[np.lexsort([-worth[rows], children[rows]])]
-        self.is_exact = is_exact  # whether an order's worth bounds that of a start along it
-        self._nodes, self._children, self._worth = len(is_listed), children[rows], worth[rows]
-        self._parents = np.ascontiguousarray(sets[rows].T).astype(np.intp)
-        self._starts = np.searchsorted(self._children, np.arange(self._nodes + 1))
-        # An order may leave a node no set, and then loses more than any other can gain.
-        self._stranded = -2 * self._nodes * float(np.abs(worth).max()) - 1
-        self._holding = parent_sets.holding(sets[rows], self._nodes)
-        self._random = np.random.default_rng(0)
-
-    @classmethod
-    def of(cls, program: Program, cost: Array) -> "InsertionSearch | None":
-        families = program.families
-        if not (families.is_listed.all() and (program.upper[families.columns] > 0).any()):
-            return None
-        others = cost.copy()
-        others[families.columns] = others[program.arc] = 0
-        return cls(program, cost, is_exact=not others.any())
-
-    def improve(self, order: Array, kicks: int, deadline: float) -> tuple[Array, float]:
-        """Climb from an order, and again after each of some random kicks. Return the best."""
-        best, worth = self._climb(order, deadline)
-        for _ in range(kicks):
-            kicked = best.tolist()
-            for v in self._random.choice(self._nodes, min(_KICK, self._nodes), replace=False):
-                kicked.remove(v)
-                kicked.insert(self._random.integers(self._nodes), v)
-            rival, rival_worth = self._climb(np.array(kicked), deadline)
-            if rival_worth >= worth:
-                best, worth = rival, rival_worth
-        return best, worth
-
-    def _climb(self, order: Array, deadline: float) -> tuple[Array, float]:
-        place = np.append(np.argsort(order), NONE)  # the last is for padding
-        late = self._late_parents(place, slice(None))
-        worth, unmoved, v = float(self._best(late == 0).sum()), 0, 0
-        while unmoved < self._nodes and clock() < deadline:
-            totals = self._totals_by_place(v, place, late)
-            target, unmoved = int(totals.argmax()), unmoved + 1
-            if totals[target] > worth + _IMPROVEMENT:
-                place[place > place[v]] -= 1
-                place[place >= target] += 1
-                place[v], worth, unmoved = target, float(totals[target]), 1
-                for rows in (self._holding[v], self._own(v)):
-                    late[rows] = self._late_parents(place, rows)
-            v = (v + 1) % self._nodes
-        return np.argsort(place[:-1]), worth
-
-    def _totals_by_place(self, v: int, place: Array, late: Array) -> Array:
-        """Return the order's worth with `v` at each place, and the others in their order."""
-        holding, own = self._holding[v], self._own(v)
-        usable = late == 0
-        usable[holding] = late[holding] == (place[v] > place[self._children[holding]])
-        after_v = self._best(usable)
-        usable[holding] = False
-        before_v = self._best(usable)
-        others = np.argsort(place[:-1])
-        others = others[others != v]
-        totals = after_v[others].sum() + np.append(0, np.cumsum((before_v - after_v)[others]))
-
-        without_v = place - (place > place[v])
-        earliest = without_v[self._parents[:, own]].max(axis=0, initial=NONE) + 1
-        own_best = np.full(self._nodes, self._stranded)
-        np.maximum.at(own_best, earliest, self._worth[own])
-        return totals + np.maximum.accumulate(own_best)
-
-    def _best(self, usable: Array) -> Array:
-        """Return the worth of each child's first usable set."""
-        rows = np.append(np.flatnonzero(usable), len(usable))
-        first = rows[np.searchsorted(rows, self._starts[:-1])]
-        return np.where(
-            first < self._starts[1:], self._worth.take(first, mode="clip"), self._stranded
-        )
-
-    def _late_parents(self, place: Array, rows: Array | slice) -> Array:
-        """Count, for some sets, the parents that come after their child."""
-        return (place[self._parents[:, rows]] > place[self._children[rows]]).sum(
-            axis=0, dtype=np.int8
-        )
-
-    def _own(self, v: int) -> slice:
-        return slice(*self._starts[v : v + 2])
 
 
 def _heaviest(program: Program, cost: Array, allowed: Array, count: int) -> Array:
@@ -215,8 +90,8 @@ def _heaviest(program: Program, cost: Array, allowed: Array, count: int) -> Arra
     return kept & allowed
 
 
-def _order_by_gain(program: Program, cost: Array, roots: Sequence[int] = ()) -> Array:
-    """Return Prim's order, which holds the heaviest tree, grown from `roots` if there are any."""
+def _order_by_gain(program: Program, cost: Array) -> Array:
+    """Return Prim's order, which holds the heaviest tree."""
     gain = cost[program.arc]
     columns, children, sets, _ = program.families
     if len(columns):
@@ -226,10 +101,10 @@ def _order_by_gain(program: Program, cost: Array, roots: Sequence[int] = ()) -> 
         worth = (cost[columns] - poorest[children])[family]
         np.maximum.at(gain, (sets[family, place], children[family]), worth)
     is_open = program.upper[program.arc] > 0
-    return _greedy(program, np.where(is_open, gain - gain.min() + 1, 0), grow=True, roots=roots)
+    return _greedy(program, np.where(is_open, gain - gain.min() + 1, 0), grow=True)
 
 
-def _order_by_solution(program: Program, x: Array) -> Array:
+def order_by_solution(program: Program, x: Array) -> Array:
     """Return an order that gives up little of a fractional or cyclic solution."""
     return _greedy(program, x[program.arc], grow=False)
 
@@ -246,7 +121,7 @@ def _on_a_cycle(program: Program) -> Array:
     return labels[:, None] == labels
 
 
-def _greedy(program: Program, weight: Array, grow: bool, roots: Sequence[int] = ()) -> Array:
+def _greedy(program: Program, weight: Array, grow: bool) -> Array:
     """Place next, among the nodes whose required parents are placed, the best by one of two rules.
 
     To `grow` is to take the node with the heaviest arc from those placed. Otherwise it is the one
@@ -256,7 +131,6 @@ def _greedy(program: Program, weight: Array, grow: bool, roots: Sequence[int] = 
     waiting, into, out = required.sum(axis=0), weight.sum(axis=0), weight.sum(axis=1)
     attraction = np.zeros(len(weight))
     attraction[np.flatnonzero(program.max_parents == 0)] = np.inf  # such a node must be a root
-    attraction[list(roots)] = np.inf
     order, left = [], np.ones(len(weight), dtype=bool)
     while left.any():
         ready = np.flatnonzero(left & (waiting == waiting[left].min()))

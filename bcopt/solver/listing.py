@@ -17,7 +17,7 @@ from bcopt.aliases import Array
 from bcopt.milp.equivalence import Equivalence
 from bcopt.milp.finish import equivalence
 from bcopt.milp.program import Constraints, Inequality, Program
-from bcopt.solver.closers import CuttingPlanes, Node, SearchTree
+from bcopt.solver.closers import CuttingPlanes, Decision, Node, SearchTree
 from bcopt.solver.dynamic_program import BeamSearch, TooLarge
 from bcopt.solver.engine import Answer, Engine
 from bcopt.solver.numerics import ScaledObjective
@@ -112,7 +112,8 @@ class _Listing:
         self.solve, self.log, self.status = solve, solve.log, "optimal"
         self.frontier = 0.0  # of the branching
         self._problem: OrderProblem | None = None
-        self._listed = _ListedCuts(solve.program, None)
+        self._idle_arcs = _idle_arcs(solve)
+        self._listed = _ListedCuts(solve.program, None, self._idle_arcs)
         # Narrowing, and a second objective, keep only what an optimum needs.
         self.engine = engine = solve.engines[0]
         x = engine.state.x
@@ -150,7 +151,7 @@ class _Listing:
             return
         with log.stopwatch.phase("orders"):
             problem = self._problem = OrderProblem(program, cost, margin + 4 * tolerance)
-        if problem.is_coupled:
+        if problem.is_coupled or self._idle_arcs.any():
             return
         log.begin_round("listing")
         log.note("listing by the search over orders")
@@ -227,9 +228,15 @@ class _Listing:
                 CuttingPlanes().close(engine)
         log.begin_round("listing")
         log.note("listing by branching on the relaxation")
-        self._listed = listed = _ListedCuts(engine.program, same)
+        self._listed = listed = _ListedCuts(engine.program, same, self._idle_arcs)
         engine.parts = engine.parts._replace(separators=[listed, *engine.parts.separators])
         tree = _ListingTree(engine, within * self._scale, listed)
+        # Nor does a constant gain children, and so part its neighbours or stand in for another arc.
+        is_new = self._idle_arcs & (self.solve.x[engine.program.arc] == 0)
+        closed = engine.program.arc[is_new & state.context.builder.is_constant[:, None]]
+        tree.open[0] = tree.open[0]._replace(
+            decisions=tuple(Decision(x, False, 0) for x in closed.tolist())
+        )
         while tree.open:
             self.frontier = (state.value - tree.bound - state.tolerance) / self._scale
             if len(tree.open) > _MOST_OPEN:
@@ -292,13 +299,29 @@ class _Listing:
         return Engine(state, parts_for(state))
 
 
+def _idle_arcs(solve: Solve) -> Array:
+    """Mark the open arcs of constant columns that no cost falls on. They make no network new.
+
+    The best distinct structures need none of this, since `Equivalence` sees to it there.
+    """
+    program, cost, is_constant = (
+        solve.program,
+        solve.objectives[0].cost,
+        solve.model.builder.is_constant,
+    )
+    if solve.model.specification.margin == np.inf or not is_constant.any():
+        return np.zeros(program.arc.shape, dtype=bool)
+    is_counted = equivalence(solve.model, program.families, cost).counted
+    return ~is_counted & (program.lower < program.upper)[program.arc]
+
+
 class _ListedCuts:
     """The separator that cuts off a structure once it has been listed."""
 
     required = False
 
-    def __init__(self, program: Program, same: Equivalence | None) -> None:
-        self._program, self._same = program, same
+    def __init__(self, program: Program, same: Equivalence | None, idle_arcs: Array) -> None:
+        self._program, self._same, self._idle_arcs = program, same, idle_arcs
         self.keys: set[Hashable] = set()
 
     def add(self, x: Array) -> None:
@@ -313,17 +336,20 @@ class _ListedCuts:
 
     def _key(self, x: Array) -> Hashable:
         arcs = x[self._program.arc] > 0.5
-        return np.flatnonzero(arcs).tobytes() if self._same is None else self._same.key(arcs)
+        return (
+            np.flatnonzero(arcs & ~self._idle_arcs).tobytes()
+            if self._same is None
+            else self._same.key(arcs)
+        )
 
     def _cut(self, x: Array) -> Inequality:
         arc, families = self._program.arc, self._program.families
         if self._same is not None:
             return self._same.constraint(x[arc] > 0.5)
         # A listed child's one family says what all the arcs into it do.
-        chosen = families.columns[
-            families.is_listed[families.children] & (x[families.columns] > 0.5)
-        ]
-        columns = np.concatenate([chosen, arc[:, ~families.is_listed].ravel()])
+        by_family = families.is_listed & ~self._idle_arcs.any(axis=0)
+        chosen = families.columns[by_family[families.children] & (x[families.columns] > 0.5)]
+        columns = np.concatenate([chosen, arc[~by_family & ~self._idle_arcs]])
         is_set = x[columns] > 0.5
         return columns, np.where(is_set, 1.0, -1.0), is_set.sum() - 1.0
 

@@ -138,9 +138,7 @@ def to_ordinary_size(largest: Array) -> Array:
 
 def continuous_columns(program: Program) -> Array:
     """Mark the model's own continuous columns that are free to move."""
-    movable = ~program.integer & (program.lower < program.upper)
-    movable[program.model_columns :] = False
-    return movable
+    return ~program.integer & (program.lower < program.upper) & program.is_stated
 
 
 def _is_wide(cost: Array, program: Program) -> bool:

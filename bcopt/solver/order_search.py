@@ -28,13 +28,13 @@ from bcopt.solver.dynamic_program import (
     TooLarge,
 )
 from bcopt.solver.engine import Engine, Proposal
-from bcopt.solver.heuristics import arcs_along
 from bcopt.solver.recheck import SUM_ERROR
 from bcopt.solver.relaxation import Duals
 from bcopt.solver.solution import Stop
 
 _MOST_LISTED = 500_000  # parent sets that are listed for the children that have only arcs
 _MOST_CELLS = 20_000_000  # in one child's table of constraints by parent sets
+_STATE_WORK = 1_000  # in the steps by which the annealing counts its work
 _LEAST_DUAL = 1e-9  # in the solver's units
 # A group's table doubles with each node: 16 take 0.04 s, and 20 take a second and 170 MB.
 GROUP, LARGE_GROUP = 16, 20
@@ -133,7 +133,9 @@ class OrderProblem:
                 excess = np.maximum(own.lower[:, None] - activity, activity - own.upper[:, None])
                 allowed[rows] = (excess <= SUM_ERROR * own.largest()[:, None]).all(axis=0)
                 unsettled &= ~local
-        return allowed, bool(unsettled.any() or (free & program.own_columns).any())
+        return allowed, bool(
+            unsettled.any() or (free & program.own_columns).any() or program.depth_limits
+        )
 
 
 class Tables:
@@ -172,7 +174,6 @@ class OrderSearch:
 
     def __init__(self) -> None:
         self._problem: OrderProblem | None = None
-        self._has_met_all = True  # whether its best network meets the coupling constraints too
 
     def can_take_over(self, engine: Engine, bounds: list[float]) -> bool:
         """Say whether the cutting planes have done enough for this search."""
@@ -182,9 +183,11 @@ class OrderSearch:
         if not ((is_small or len(bounds) > _ROUNDS) and self.applies(engine)):
             return False
         problem = self._problem_of(engine)
-        if is_small or problem.is_coupled:
-            return not problem.is_coupled
-        return bounds[-_ROUNDS - 1] - bounds[-1] < _STALL * (problem.top - bounds[-1])
+        if is_small and not problem.is_coupled:
+            return True
+        return len(bounds) > _ROUNDS and bounds[-_ROUNDS - 1] - bounds[-1] < _STALL * (
+            problem.top - bounds[-1]
+        )
 
     def applies(self, engine: Engine) -> bool:
         state, program = engine.state, engine.program
@@ -234,6 +237,7 @@ class OrderSearch:
                 families, tables.bound, limit, width, engine.time_left, None, is_last
             )
             log.states += found.states
+            state.context.work += _STATE_WORK * found.states
             if found.cost < upper:
                 upper = found.cost
                 self._offer(engine, problem, families.rows[found.best()])
@@ -251,7 +255,7 @@ class OrderSearch:
             if width == BEAMS[-1]:
                 share = (least - tables.least) / (upper - tables.least)
                 is_dense = problem.families.nodes <= LARGE_GROUP
-                if not is_dense and (share < _HOPELESS or not self._has_met_all):
+                if not is_dense and share < _HOPELESS:
                     return
                 if is_dense or share < _DOUBTFUL:
                     tables = tables_of(LARGE_GROUP)
@@ -271,16 +275,11 @@ class OrderSearch:
             state.take_bound(float(gains[best].sum()), "orders")
 
     def _offer(self, engine: Engine, problem: OrderProblem, rows: Array) -> None:
-        """Offer a network, or if it breaks a constraint, the best along its order."""
-        state, program = engine.state, engine.program
-        if (program.own_columns & (program.lower < program.upper)).any():
-            value = state.value
-            engine.try_out(Proposal("orders", problem.arcs(rows), True))
-            self._has_met_all = state.value > value
-        else:
-            self._has_met_all = state.offer(problem.solution(rows), "orders") is not None
-        if not self._has_met_all:
-            engine.try_out(Proposal("orders", arcs_along(program, problem.children[rows])))
+        """Offer a network, or if it breaks a constraint, let the heuristics start from it."""
+        value = engine.state.value
+        engine.try_out(Proposal("orders", problem.arcs(rows), exactly=True))
+        if engine.state.value == value:
+            engine.run_heuristics(problem.solution(rows))
 
 
 def fits_one_table(program: Program) -> bool:

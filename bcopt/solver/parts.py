@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 PRESOLVE = ("pruning", "pricing", "fixing")
-CUTS = ("cycle", "subset", "cluster", "reach", "levels")
-HEURISTICS = ("suggestions", "one_order")
+CUTS = ("cycle", "subset", "cluster", "reach", "levels", "layers")
+HEURISTICS = ("suggestions", "one_order", "annealing")
 CLOSERS = ("orders", "branching")
 NAMES = (*PRESOLVE, *CUTS, *HEURISTICS, *CLOSERS)
 

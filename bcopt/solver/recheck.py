@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.graphs import is_acyclic
+from bcopt.graphs import has_path_longer_than, is_acyclic
 from bcopt.milp.program import Constraints, Program, padded
 from bcopt.solver.backends import Backend, Outcome, Problem, Request
 from bcopt.solver.numerics import (
@@ -79,6 +79,9 @@ class Recheck:
             x[list(paths.read.values())] = paths.true_values(x[program.arc] > 0)
         if ((x < program.lower) | (x > program.upper)).any():
             return None
+        for among, k in program.depth_limits:
+            if has_path_longer_than(x[program.arc[np.ix_(among, among)]] > 0, k):
+                return None
         for attempt in count(1):
             longer, blocks = rules.with_products(x), [program.constraints, rules.constraints]
             polish = polish or self._always_polishes or attempt > 1
@@ -226,8 +229,7 @@ def best_values(
 
 def exclusion(program: Program, x: Array) -> Constraints:
     """Return a cut against the binary values of an answer that only tolerances favour."""
-    deciding = program.integer & (program.lower < program.upper)
-    deciding[program.model_columns :] = False
+    deciding = program.integer & (program.lower < program.upper) & program.is_stated
     is_continuous = continuous_columns(program)
     # If a constraint on binary columns alone is broken, every answer that agrees on those goes too.
     for row in np.flatnonzero(broken(program.constraints, x)).tolist():

@@ -133,7 +133,7 @@ class PathConstraints:
         """Write the constraints along each path that is more present than its variable says."""
         paths, by_source = self._paths, defaultdict(list)
         for (k, u, v), column in paths.read.items():
-            if point.x[column] < 1 - VIOLATION:
+            if point.x[column] < 1 - VIOLATION and not self._is_held_by_layers(k, u, v, point):
                 by_source[u].append((k, v, point.x[column]))
         lengths = _arc_lengths(point.arcs)
         for u, wanted in by_source.items():
@@ -150,6 +150,11 @@ class PathConstraints:
                     for length in range(k, 0, -1):
                         walk.append(int(walks[length][1][walk[-1]]))
                     paths.follow(walk[::-1])
+
+    def _is_held_by_layers(self, k: int, u: int, v: int, point: Answer) -> bool:
+        """Say whether the layers hold a power at 0. They miss a walk through another node."""
+        limits = () if point.is_integer else self._builder.depth_limits
+        return any(k > most and among[u] and among[v] for among, most in limits)
 
     def _lower_what_is_invented(self, point: Answer) -> None:
         """Write the constraints that hold down each variable that a structure does not bear out."""

@@ -14,8 +14,9 @@ from bcopt.limits import clock
 from bcopt.milp.builder import UserFunction
 from bcopt.milp.finish import finish
 from bcopt.milp.model import Model, describe, short_name
-from bcopt.milp.program import Constraints, Objective, Program
+from bcopt.milp.program import Constraints, Objective, Program, padded
 from bcopt.solver import closers, heuristics, parts, separators
+from bcopt.solver.annealing import Annealing
 from bcopt.solver.backends import Backend
 from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Proposal, Separator
 from bcopt.solver.log import Log
@@ -83,7 +84,9 @@ def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
         *(heuristics.UserHeuristic(user, each) for each in switched_on(builder.heuristics)),
     ]
     if uses("one_order"):
-        proposing += [heuristics.RequiredPaths(state), heuristics.OneOrder(state)]
+        proposing.append(heuristics.OneOrder(state))
+    if uses("annealing") and not state.is_second:
+        proposing.append(Annealing(state))
 
     orders = OrderSearch()
     root = closers.CuttingPlanes(is_enough=orders.can_take_over)
@@ -339,9 +342,9 @@ def _as_constraint(kept: Lexicographic, program: Program, x: Array) -> Constrain
 
 def _lies_on(face: Program, equalities: Constraints, x: Array) -> bool:
     """Say whether rounding has left `x` on a face, as far as the model's own columns show."""
-    own = slice(face.model_columns)
+    own = face.is_stated
     within = (face.lower[own] <= x[own]).all() and (x[own] <= face.upper[own]).all()
-    known = equalities.per_row(equalities.matrix.indices >= face.model_columns) == 0
+    known = equalities.per_row(~padded(own, equalities.width)[equalities.matrix.indices]) == 0
     return bool(within and not (broken(equalities, x) & known).any())
 
 

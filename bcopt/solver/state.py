@@ -25,6 +25,7 @@ class Context:
         self.generated: list[Constraints] = []  # those of the model that answers have called for
         self.saw_cycle = False  # in an integer answer
         self.orders: Any = None  # the Optima, if the search over orders proved the first objective
+        self.work = 0.0  # of the proof so far, in the steps by which the annealing counts its own
         self.refused_start = False  # whether the model has no solution with just the start's arcs
         self.must_stop = False  # whether the callback has asked for that
 

@@ -7,7 +7,7 @@ from enumeration import all_graphs
 
 from bcopt import Formulation, Highs, InfeasibleError, solve
 from bcopt.objectives import ListedScores
-from bcopt.solver import backends, closers, heuristics, order_search, relaxation
+from bcopt.solver import backends, closers, order_search, relaxation
 
 SEED = 3  # of scores that leave a gap after the cuts
 
@@ -71,12 +71,11 @@ def test_eight_nodes_give_the_optimum_of_dynamic_programming(forced, monkeypatch
 
     for name in ("add_columns", "drop_columns", "drop_rows"):
         watch(backends.HighsSession, name)
-    watch(heuristics.InsertionSearch, "improve")
     table = random_scores(SEED)
     solution = solve(Formulation(ListedScores(table)), list(table))
     assert solution.objective == pytest.approx(best_by_dynamic_programming(table))
     assert solution.progress["bound"].min() >= solution.objective - 1e-9
-    assert called == {"add_columns", "drop_columns", "drop_rows", "improve"}
+    assert called == {"add_columns", "drop_columns", "drop_rows"}
     assert forced.split()[0] in set(solution.rounds["kind"])
 
 

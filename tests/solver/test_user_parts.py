@@ -83,7 +83,8 @@ def test_no_choice_of_parts_changes_the_optimum_or_the_list(seed):
 @pytest.mark.parametrize("name", ["cluster", "orders", "one_order"])
 def test_a_part_that_is_off_leaves_no_trace(name):
     def traces(**settings):
-        solution = solve_table(dense_table(21 if name == "cluster" else 9), solver=Highs(**settings))
+        table = dense_table(21 if name == "cluster" else 9)
+        solution = solve_table(table, solver=Highs(**settings))
         return {*solution.cuts.index, *solution.progress["source"]}
 
     assert name in traces() - traces(without=[name])

@@ -1,0 +1,465 @@
+"""The heuristic for any constraint: simulated annealing with ruin-and-recreate moves.
+
+A move clears the parents of a few related nodes. Each then takes its best choice given the rest,
+in a random order and now and then passing one over (Schrimpf and others, 2000; Christiaens and
+Vanden Berghe, 2020). A violation has a price. If the move has added any, the price rises and all
+nodes choose again, until it is mended. Metropolis's rule then accepts the move or takes it back.
+
+It knows the constraints only as `evaluation` reads them from the compiled model.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from itertools import repeat
+from operator import call
+from typing import NamedTuple
+
+import numpy as np
+
+from bcopt import parent_sets
+from bcopt.aliases import Array
+from bcopt.compiled import call_python, compiled, inner_loop, random_below, random_share, subroutine
+from bcopt.limits import clock
+from bcopt.milp.program import ZERO, Constraints, Program
+from bcopt.parent_sets import NONE, POSITION
+from bcopt.solver.engine import Proposal
+from bcopt.solver.evaluation import (
+    PATH_VIOLATION,
+    ROW_VIOLATION,
+    SLIGHT,
+    UNCHOSEN,
+    VALUE,
+    WORK,
+    Choices,
+    Graph,
+    Rows,
+    Variables,
+    Walks,
+    change,
+    new_graph,
+    propagate,
+    put_descendants_last,
+    rows_of,
+    update_walks,
+    walks_of,
+)
+from bcopt.solver.heuristics import order_by_solution
+from bcopt.solver.recheck import PRESENT
+from bcopt.solver.state import State
+
+# Work is counted in the steps of an evaluation, so that a solve repeats itself on any machine. The
+# first run has so many for each pair of a node and one of its nearby nodes: 20 milliseconds on 40.
+_FIRST_RUN, _NEARBY = 2_500, 40
+_LONGEST_RUN = 32  # times the first. Past that, several runs do better than one.
+_SLICE = 5_000_000  # between two looks at the clock
+_TEST_WORK, _OFFER_WORK = 1_000, 500_000  # of a lazy rule's quick test, and of a recheck
+_PATIENCE = 4  # failed runs in a row that end a thorough search
+_BACK_OFF = 1.5  # by which each failed run lengthens the proof's next turn
+
+# These are multiples of the typical gain of a node by its parents. The results hardly change within
+# a factor of three, on 22 cases of nine kinds of constraint.
+_HOT, _COLD = 0.1, 0.003
+_LOW_PRICE, _HIGH_PRICE, _PROHIBITIVE = 0.02, 20.0, 1e7  # of a unit of violation
+_PRECISION = 1e-3  # to which the value of a graph is known before its recheck
+_RISE = 4.0  # of the price, in each sweep that mends a violation
+_MOST_RUINED = 10  # nodes
+# The shares of the choices that are passed over, of the moves that start at a price that is not
+# prohibitive, and of those that ruin all the children of one node.
+_PASSED_OVER, _SOFT_SHARE, _STAR_SHARE = 0.1, 0.3, 0.2
+_MOST_CHOICES = 300  # single arcs, of a node without listed parent sets
+
+
+class _Model(NamedTuple):
+    choices: Choices
+    graph: Graph
+    rows: Rows
+    own: Variables
+    walks: Walks
+
+
+class _Search(NamedTuple):
+    """The settings of a run, and its scratch arrays."""
+
+    unit: float  # the typical gain of a node by its parents
+    rows_are_monotone: bool  # whether a further arc never mends a row
+    worth_is_all: bool  # whether only the choices have costs
+    labels: bool  # as for `propagate`
+    test: int  # for `call_python`: the lazy rules' quick tests, or 0
+    seed: Array
+    nodes: Array  # two lists of nodes
+    is_saved: Array  # of each node: whether `saved` has its choices from before the move
+    saved: Graph
+    best: Graph  # without a violation; its totals hold its value
+
+
+class Annealing:
+    """Runs of growing length, whose share of the solve's work falls while they fail."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        nodes = len(state.program.arc)
+        self._length = self._first_length = _FIRST_RUN * nodes * min(nodes, _NEARBY)
+        self._runs = self._failures = 0
+        self._due = state.context.work + self._length  # the proof's work at which a run is due
+        self._labels = False
+        self._seconds_left = state.log.stopwatch.remaining / 2  # the proof has the other half
+        self._seed = np.zeros(1, dtype=np.uint64)
+
+    def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
+        state, context = self._state, self._state.context
+        while x is not None and self._seconds_left > 0 and not state.closed:
+            is_urgent = (state.x is None or is_thorough) and self._failures < _PATIENCE
+            if context.work < self._due and not is_urgent:
+                return
+            value, started = state.value, clock()
+            start = state.x if self._runs % 2 and state.x is not None else x
+            yield from self._run(start, started + self._seconds_left)
+            self._seconds_left -= clock() - started
+            self._runs += 1
+            self._failures = 0 if state.value > value + state.tolerance else self._failures + 1
+            self._length = min(2 * self._length, _LONGEST_RUN * self._first_length)
+            self._due = max(self._due, context.work) + self._length * _BACK_OFF**self._failures / 2
+
+    def _run(self, start: Array | None, deadline: float) -> Iterator[Proposal]:
+        """Cool once, from the rounding of `start`."""
+        state, user = self._state, self._state.context.user
+        # A lazy rule without a quick test sees each better graph. If it objects, the run goes back
+        # to the incumbent, with the constraints that the rule has yielded.
+        asks_rules = any(rule.test is None for rule in user.builder.rules)
+        start, best, done, known = state.x if asks_rules else start, -np.inf, 0.0, None
+        while done < self._length and clock() < deadline and not state.closed:
+            state.context.time_left()
+            if known != user.constraints.height:
+                model, known = self._model_of(state.program, self._choices), user.constraints.height
+                test = self._quick_tests(model.graph.adjacency)
+                search = self._search_of(model, id(test) if test else 0)
+                first, best = _rounded(state.program, self._choices, start), -np.inf
+            best, work = max(best, state.value + state.tolerance), min(_SLICE, self._length - done)
+            shares = np.array([done, done + work]) / self._length
+            heats = search.unit * _HOT * (_COLD / _HOT) ** shares
+            _make_moves(model, search, first, float(work), heats, best, asks_rules)
+            first, done = first[:0], done + model.graph.totals[WORK]
+            if search.best.totals[VALUE] > best:
+                best, done = search.best.totals[VALUE], done + _OFFER_WORK
+                yield Proposal("annealing", search.best.adjacency.copy(), exactly=True)
+                start = state.x
+                is_overrated = best > state.value + _PRECISION * search.unit
+                self._labels |= is_overrated and known == user.constraints.height
+
+    @cached_property
+    def _choices(self) -> Choices:
+        return _choices_of(self._state.program, self._state.objective.cost)
+
+    def _model_of(self, program: Program, choices: Choices) -> _Model:
+        context, cost = self._state.context, self._state.objective.cost
+        read, families = context.builder.paths.read, program.families
+        by_graph = np.zeros(program.width, dtype=bool)
+        by_graph[program.arc] = by_graph[list(read.values())] = True
+        by_graph[families.columns[families.is_listed[families.children]]] = True
+        rows, own = rows_of(
+            program, Constraints.stack([program.unlinked, context.user.constraints]), cost, by_graph
+        )
+        graph = new_graph(choices, order_by_solution(program, np.zeros(program.width)))
+        graph.totals[ROW_VIOLATION] = np.maximum(-rows.limit, 0)[np.isnan(rows.threshold)].sum()
+        is_constant = program.lower == program.upper
+        is_constant[choices.column] = False
+        graph.totals[VALUE] = cost[is_constant] @ program.lower[is_constant]
+        return _Model(choices, graph, rows, own, walks_of(program, read, cost))
+
+    def _search_of(self, model: _Model, test: int) -> _Search:
+        choices, graph, rows, own, walks = model
+        nodes = len(graph.order)
+        best = Graph(*(each.copy() for each in graph))
+        best.totals[VALUE] = -np.inf
+        costs = np.append(own.cost, walks.cost[walks.column[walks.column != NONE]])
+        return _Search(
+            _typical_gain(choices, costs),
+            bool((rows.coefficients >= 0).all()),
+            not costs.any(),
+            self._labels,
+            test,
+            self._seed,
+            np.zeros((2, nodes), dtype=np.int64),
+            np.zeros(nodes, dtype=bool),
+            Graph(*(each.copy() for each in graph)),
+            best,
+        )
+
+    def _quick_tests(self, adjacency: Array) -> Callable[[], bool] | None:
+        tests = [rule.test for rule in self._state.context.builder.rules if rule.test is not None]
+        shown = adjacency.view()
+        shown.flags.writeable = False
+
+        def pass_all() -> bool:
+            return all(map(call, tests, repeat(shown)))
+
+        return pass_all if tests else None
+
+
+def _choices_of(program: Program, cost: Array) -> Choices:
+    columns, children, sets, is_listed = program.families
+    nodes, is_free = len(is_listed), (program.lower < program.upper)[program.arc]
+    arc_costs = np.vstack([np.where(is_free, cost[program.arc], 0), np.zeros(nodes)])  # for padding
+    is_closed = np.vstack([program.upper[program.arc] == 0, np.zeros(nodes, dtype=bool)])
+    is_open = is_listed[children] & (program.upper[columns] > 0)
+    is_open &= ~is_closed[sets, children[:, None]].any(axis=1)
+    rank = np.argsort(np.argsort(np.where(is_free, -arc_costs[:-1], np.inf), axis=0), axis=0)
+    tails, heads = np.nonzero(is_free & ~is_listed & (rank < _MOST_CHOICES))
+    required = program.lower[program.arc] > 0
+    parents = parent_sets.joined([sets[is_open], tails.astype(POSITION)[:, None]])
+    owners = np.append(children[is_open], heads)
+    column = np.append(columns[is_open], np.full(len(heads), ZERO))
+    worth = np.where(column == ZERO, 0, cost[column]) + arc_costs[parents, owners[:, None]].sum(
+        axis=1
+    )
+    order = np.lexsort([-worth, owners])
+    return Choices(
+        np.searchsorted(owners[order], np.arange(nodes + 1)),
+        parent_sets.joined([parents[order], parent_sets.of_graph(required)]),
+        np.append(worth[order], np.zeros(nodes)),
+        np.append(column[order], np.full(nodes, ZERO)),
+        is_listed,
+        1 + np.where(is_listed, 1, np.maximum(program.max_family - required.sum(axis=0), 0)),
+        np.where(is_free, program.arc, ZERO).astype(np.int64),
+    )
+
+
+def _typical_gain(choices: Choices, other_costs: Array) -> float:
+    """Return the mean of what a node's best choice gains over its smallest."""
+    gains, sizes = [], parent_sets.sizes(choices.parents)
+    for v, is_listed in enumerate(choices.is_listed):
+        if len(worth := choices.worth[own := slice(*choices.first[v : v + 2])]):
+            gains.append(abs(worth[0] - is_listed * worth[sizes[own].argmin()]))
+    return float(np.mean(gains or [0]) or np.abs(other_costs).max(initial=0) or 1)
+
+
+def _rounded(program: Program, choices: Choices, x: Array | None) -> Array:
+    """Return pairs of a node and a choice, from the one that is most present in `x` down."""
+    if x is None:
+        return np.empty((0, 2), dtype=np.int64)
+    owners = np.repeat(np.arange(len(program.arc)), np.diff(choices.first))
+    own = slice(len(owners))
+    arcs = program.arc[choices.parents[own, -1], owners]
+    present = x[np.where(choices.is_listed[owners], choices.column[own], arcs)]
+    chosen = np.flatnonzero(present > PRESENT)
+    chosen = chosen[np.argsort(-present[chosen], kind="stable")]
+    return np.column_stack([owners[chosen], chosen])
+
+
+@compiled
+def _make_moves(
+    model: _Model,
+    search: _Search,
+    first: Array,
+    work: float,
+    heats: Array,
+    best: float,
+    stops: bool,
+) -> None:
+    """Take the `first` choices, as far as they fit, and then make moves until the work is done.
+
+    A graph that passes `best` is kept. With `stops`, that also ends the moves.
+    """
+    _anneal(model, search, first, work, heats, best, stops)
+
+
+@subroutine
+def _anneal(
+    model: _Model,
+    search: _Search,
+    first: Array,
+    work: float,
+    heats: Array,
+    best: float,
+    stops: bool,
+) -> None:
+    choices, graph, rows, _, walks = model
+    graph.totals[WORK] = 0
+    for i in range(len(first)):
+        v, choice = first[i, 0], first[i, 1]
+        put_descendants_last(choices, graph, v, search.nodes[0])
+        if graph.count[v] < choices.room[v] and _fits(choices, graph, v, choice):
+            change(choices, graph, rows, v, choice)
+            if search.test and not call_python(search.test):
+                change(choices, graph, rows, v, NONE)
+    update_walks(choices, graph, rows, walks, 0)
+    for v in range(len(graph.order)):
+        if choices.is_listed[v] and graph.count[v] == 1:
+            _choose(model, search, v, _PROHIBITIVE * search.unit, 0.0)
+
+    value, violation = _standing(model, search)
+    violation += graph.totals[UNCHOSEN]
+    while True:
+        if violation < SLIGHT and value > max(best, search.best.totals[VALUE]):
+            for u in range(len(graph.order)):
+                for v in range(len(graph.order)):
+                    search.best.adjacency[u, v] = graph.adjacency[u, v]
+            search.best.totals[VALUE] = value
+            if stops:
+                return
+        if graph.totals[WORK] >= work:
+            return
+        heat = heats[0] * (heats[1] / heats[0]) ** (graph.totals[WORK] / work)
+        least = value + heat * math.log(random_share(search.seed))  # Metropolis's threshold
+        least = least if violation < SLIGHT else -np.inf  # feasibility comes first
+        new_value, new_violation = _move(model, search, violation, least)
+        is_level = new_violation < violation + SLIGHT
+        if new_violation < violation - SLIGHT or (is_level and new_value >= least):
+            value, violation = new_value, new_violation
+        else:
+            _take_back(model, search)
+
+
+@subroutine
+def _move(model: _Model, search: _Search, allowed: float, least: float) -> tuple[float, float]:
+    """Ruin and recreate, and mend any violation past the `allowed`. Return the new standing."""
+    choices, graph, rows, _, walks = model
+    nodes, seed, listed = len(graph.order), search.seed, search.nodes[1]
+    for v in range(nodes):
+        search.saved.order[v], search.is_saved[v] = graph.order[v], False
+    graph.totals[WORK] += 3 * nodes
+    count = _related_nodes(choices, graph, seed, listed)
+    for i in range(count):
+        _clear(model, search, listed[i])
+    update_walks(choices, graph, rows, walks, 0)
+
+    price = _PROHIBITIVE
+    if random_share(seed) < _SOFT_SHARE:
+        price = _LOW_PRICE * (_HIGH_PRICE / _LOW_PRICE) ** random_share(seed)
+    for i in range(count):
+        _choose(model, search, _drawn(listed, i, count, seed), price * search.unit, _PASSED_OVER)
+    value, violation = _standing(model, search)
+    while violation > allowed + SLIGHT and value >= least and price < _PROHIBITIVE:
+        price = price * _RISE if price < _HIGH_PRICE else _PROHIBITIVE
+        for v in range(nodes):
+            listed[v] = v
+        for i in range(nodes):
+            v = _drawn(listed, i, nodes, seed)
+            _clear(model, search, v)
+            _choose(model, search, v, price * search.unit, 0.0)
+            value, violation = _standing(model, search)
+            if violation < allowed + SLIGHT:
+                break
+    return value, violation + graph.totals[UNCHOSEN]
+
+
+@inner_loop
+def _drawn(listed: Array, done: int, count: int, seed: Array) -> int:
+    """Take one step of a Fisher–Yates shuffle."""
+    other = done + random_below(seed, count - done)
+    listed[done], listed[other] = listed[other], listed[done]
+    return int(listed[done])
+
+
+@subroutine
+def _related_nodes(choices: Choices, graph: Graph, seed: Array, listed: Array) -> int:
+    """List a random node with its children, or with some of its neighbours. Return how many."""
+    nodes, count = len(graph.order), 1
+    listed[0] = random_below(seed, nodes)
+    if random_share(seed) < _STAR_SHARE:
+        for v in range(nodes):
+            if choices.arc[listed[0], v] != ZERO and graph.adjacency[listed[0], v]:
+                listed[count], count = v, count + 1
+    for _ in range(random_below(seed, _MOST_RUINED)):
+        v, other, neighbours = listed[random_below(seed, count)], NONE, 0
+        for u in range(nodes):
+            is_child = graph.adjacency[v, u] and choices.arc[v, u] != ZERO
+            if is_child or (graph.adjacency[u, v] and choices.arc[u, v] != ZERO):
+                neighbours += 1
+                other = u if random_below(seed, neighbours) == 0 else other
+        if random_below(seed, neighbours + 1) == 0:  # or a parent that it would like
+            number = choices.first[v + 1] - choices.first[v]
+            choice = choices.first[v] + int(number * random_share(seed) ** 3)
+            other = choices.parents[choice, random_below(seed, choices.parents.shape[1])]
+            other = random_below(seed, nodes) if other == NONE else other
+        is_new = True
+        for i in range(count):
+            is_new &= listed[i] != other
+        if is_new:
+            listed[count], count = other, count + 1
+        graph.totals[WORK] += nodes
+    return count
+
+
+@subroutine
+def _clear(model: _Model, search: _Search, v: int) -> None:
+    graph = model.graph
+    if not search.is_saved[v]:
+        search.is_saved[v], search.saved.count[v] = True, graph.count[v]
+        for i in range(graph.count[v]):
+            search.saved.taken[v, i] = graph.taken[v, i]
+    while graph.count[v] > 1:
+        change(model.choices, graph, model.rows, v, NONE)
+
+
+@subroutine
+def _take_back(model: _Model, search: _Search) -> None:
+    choices, graph, rows, _, walks = model
+    for place in range(len(graph.order)):
+        v = graph.order[place] = search.saved.order[place]
+        graph.place[v] = place
+        if search.is_saved[v]:
+            _clear(model, search, v)
+            for i in range(1, search.saved.count[v]):
+                change(choices, graph, rows, v, search.saved.taken[v, i])
+    update_walks(choices, graph, rows, walks, 0)
+
+
+@subroutine
+def _choose(model: _Model, search: _Search, v: int, price: float, passed_over: float) -> None:
+    """Let a node take its best choices, at a `price` for each unit of violation."""
+    choices, graph, rows, _, walks = model
+    put_descendants_last(choices, graph, v, search.nodes[0])
+    update_walks(choices, graph, rows, walks, graph.place[v])
+    while graph.count[v] < choices.room[v]:
+        value, violation = _standing(model, search)
+        # No choice can mend more than this.
+        mendable = 0.0 if search.rows_are_monotone else violation - graph.totals[PATH_VIOLATION]
+        for place in range(graph.place[v], len(graph.order)):
+            mendable += walks.missing[graph.order[place]]
+        best, best_gain = NONE, -np.inf if choices.is_listed[v] else 0.0
+        for choice in range(choices.first[v], choices.first[v + 1]):
+            graph.totals[WORK] += 3
+            if search.worth_is_all and choices.worth[choice] + price * mendable <= best_gain:
+                break
+            if not _fits(choices, graph, v, choice):
+                continue
+            change(choices, graph, rows, v, choice)
+            update_walks(choices, graph, rows, walks, graph.place[v])
+            new_value, new_violation = _standing(model, search)
+            added = new_violation - violation
+            gain = new_value - value - (price * added if abs(added) > SLIGHT else 0.0)
+            if gain > best_gain:
+                is_last = choice + 1 == choices.first[v + 1]
+                if is_last or random_share(search.seed) > passed_over:
+                    graph.totals[WORK] += _TEST_WORK if search.test else 0
+                    if not search.test or call_python(search.test):
+                        best, best_gain = choice, gain
+            change(choices, graph, rows, v, NONE)
+        if best != NONE:
+            change(choices, graph, rows, v, best)
+        update_walks(choices, graph, rows, walks, graph.place[v])
+        if best == NONE:
+            return
+
+
+@inner_loop
+def _fits(choices: Choices, graph: Graph, v: int, choice: int) -> bool:
+    """Say whether a choice is new and closes no cycle. The descendants of v must be last."""
+    for member in range(choices.parents.shape[1]):
+        u = choices.parents[choice, member]
+        if u != NONE and (
+            graph.place[u] > graph.place[v] or (graph.adjacency[u, v] and choices.arc[u, v] != ZERO)
+        ):
+            return False
+    return True
+
+
+@inner_loop
+def _standing(model: _Model, search: _Search) -> tuple[float, float]:
+    """Return the graph's value, and its violation of the constraints."""
+    totals, value, violation = model.graph.totals, 0.0, 0.0
+    if len(model.own.cost):
+        value, violation = propagate(model.rows, model.own, totals, search.labels)
+    return value + totals[VALUE], violation + totals[ROW_VIOLATION] + totals[PATH_VIOLATION]
