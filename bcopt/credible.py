@@ -239,7 +239,7 @@ def near_optimal(
         raise task._conflict() from None
     task._note_refusal(solve)
     task._warn_of_a_refused_start(formulation)
-    is_proved = solve.engines[0].state.closed
+    is_proved = solve.engines[0].state.is_proved
     solution = solve.solution("optimal" if is_proved else status)
     if task._completed is not None:
         solution.caveats += (

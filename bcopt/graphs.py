@@ -93,10 +93,10 @@ def _from_frame(frame: pd.DataFrame) -> nx.DiGraph:
 
 def reach(adjacency: Array) -> Array:
     """Return A + A² + … + Aⁿ as Booleans. Each squaring doubles the powers that it covers."""
-    covered = adjacency
-    while ((wider := covered | _product(covered, covered)) != covered).any():
-        covered = wider
-    return covered
+    reached = adjacency
+    while ((wider := reached | product(reached, reached)) != reached).any():
+        reached = wider
+    return reached
 
 
 def has_path_longer_than(adjacency: Array, k: int) -> bool:
@@ -149,7 +149,7 @@ def are_equivalent(first: Array, second: Array) -> bool:
         return False
     apart = ~edges & ~np.eye(len(edges), dtype=bool)
     # Such a collider's arcs are those from a node that is apart from another parent of their head.
-    colliding = [adjacency & _product(apart, adjacency) for adjacency in (first, second)]
+    colliding = [adjacency & product(apart, adjacency) for adjacency in (first, second)]
     return bool((colliding[0] == colliding[1]).all())
 
 
@@ -162,5 +162,6 @@ def class_families(adjacency: Array) -> list[tuple[int, tuple[int, ...]]]:
     ]
 
 
-def _product(left: Array, right: Array) -> Array:
+def product(left: Array, right: Array) -> Array:
+    """Multiply two Boolean matrices."""
     return left.astype(np.float32) @ right.astype(np.float32) > 0

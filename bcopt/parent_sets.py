@@ -10,6 +10,7 @@ import numpy as np
 
 from bcopt import limits
 from bcopt.aliases import Array
+from bcopt.compiled import compiled
 
 NONE = -1
 POSITION = np.int16  # holds any node, and keeps millions of sets small
@@ -171,10 +172,10 @@ def unbeaten(
 ) -> tuple[Array, Array]:
     """Prune each of a child's sets for which a subset gains as much, or over `margin` more.
 
-    Returns the rows and gains of the others. The subset may lack only nodes that `may_leave`. A
-    `pinned` set neither goes nor replaces one. `gain_of(rows, floor)` is asked about the sets of
-    each size in turn, from the smallest. A set that gains no more than its floor is pruned, so for
-    that it may answer minus infinity.
+    Returns the rows of the others, and how far their best subsets are ahead of them. The subset may
+    lack only nodes that `may_leave`. A `pinned` set neither goes nor replaces one. `gain_of(rows,
+    floor)` is asked about the sets of each size in turn, from the smallest. A set that gains no
+    more than its floor is pruned, so for that it may answer minus infinity.
     """
     gain, floor = np.empty((2, len(sets)))
     # The highest gain of a set or of one that can replace it. The last entry is for absent sets.
@@ -197,7 +198,7 @@ def unbeaten(
             largest = np.abs(own[own > -np.inf]).max(initial=largest)
             lead = margin + _TIE * largest + np.finfo(float).tiny
     kept = np.flatnonzero(gain > floor - lead)
-    return kept, gain[kept]
+    return kept, floor[kept] - gain[kept]
 
 
 def _subset_rows(sets: Array) -> list[tuple[Array | slice, Array]]:
@@ -216,17 +217,41 @@ _latest: list[tuple[Array, list[tuple[Array | slice, Array]]]] = []  # the last 
 
 
 def _rows_by_size(sets: Array) -> list[tuple[Array | slice, Array]]:
-    index, result = SetIndex(sets), []
+    tags = np.append(
+        random_tags(int(sets.max(initial=0)) + 1), np.uint64(0)
+    )  # the last for padding
+    slots = np.full(4 << len(sets).bit_length(), NONE, dtype=np.int32)
+    smaller, result = _rows_without_each(np.require(sets, POSITION, ["C", "W"]), tags, slots), []
     for size, rows in by_size(sets):
-        own = sets[rows, sets.shape[1] - size :]
-        smaller = np.array(
-            [index.find(without(own, place)) for place in range(size)], dtype=np.intp
-        )
         is_run = rows[-1] - rows[0] == len(rows) - 1  # a slice is several times faster
-        result.append(
-            (slice(rows[0], rows[-1] + 1) if is_run else rows, smaller.reshape(size, len(rows)))
-        )
+        own: Array | slice = slice(rows[0], rows[-1] + 1) if is_run else rows
+        result.append((own, smaller[sets.shape[1] - size :, own]))
     return result
+
+
+@compiled
+def _rows_without_each(sets: Array, tags: Array, slots: Array) -> Array:
+    """Return, for each place and set, the row of the set without that member, or NONE.
+
+    Sets are hashed by the XOR of their members' random tags (Zobrist, 1970), in empty `slots`.
+    """
+    (count, width), last = sets.shape, len(slots) - 1
+    keys, found = np.zeros(count, np.uint64), np.empty((width, count), np.int64)
+    for row in range(count):
+        for place in range(width):
+            keys[row] ^= tags[sets[row, place]]
+        slot = np.int64(keys[row] >> np.uint64(1)) & last
+        while slots[slot] != NONE:
+            slot = (slot + 1) & last
+        slots[slot] = row
+    for row in range(count):
+        for place in range(width):
+            key = keys[row] ^ tags[sets[row, place]]
+            slot = np.int64(key >> np.uint64(1)) & last
+            while slots[slot] != NONE and keys[slots[slot]] != key:
+                slot = (slot + 1) & last
+            found[place, row] = slots[slot]
+    return found
 
 
 def markov_tags(children: Array, sets: Array, tags: Array, together: Array) -> Array:

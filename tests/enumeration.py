@@ -67,6 +67,9 @@ class AllGraphs:
         """Mark the graphs that a function of a networkx graph accepts."""
         return np.array([bool(holds(graph)) for graph in self.graphs])
 
+    def arcs_of(self, number):
+        return [(self.nodes[u], self.nodes[v]) for u, v in np.argwhere(self.adjacency[number])]
+
     def index(self, arcs):
         """Return the number of the graph with these arcs. There is none if they have a cycle."""
         wanted = [[(u, v) in arcs for v in self.nodes] for u in self.nodes]

@@ -232,6 +232,36 @@ def counting(rng, every):
     return some(rng, options, 1)[0]
 
 
+def valid_cuts(rng, every, allowed, on_families):
+    """Return a component whose separator yields random sums, each at most its true maximum."""
+    terms = []
+    for _ in range(12):
+        weights = rng.integers(-1, 3, (len(every.nodes),) * 2)
+        families = [(v, some(rng, every.parent_sets(v), 3)) for v in every.nodes]
+
+        def term(m, weights=weights, families=families if on_families else ()):
+            sums = (
+                m.family_sum(v, sets[1:], [1, 2]) + m.family[v, sets[0]] for v, sets in families
+            )
+            a, b, *_ = m.nodes
+            return m.arc_sum(weights) + sum(sums) + m.arc[a, b] * m.arc[b, m.nodes[-1]]
+
+        terms.append((term, term(every)[allowed].max(initial=-99)))
+
+    def parts(m):
+        def random_sums(point):
+            return (term(m) <= most for term, most in terms)
+
+        def guesses(point):
+            yield point.graph  # which may have cycles
+            yield from (every.arcs_of(i) for i in rng.integers(len(every), size=2))
+
+        m.separator(random_sums)
+        m.heuristic(guesses)
+
+    return parts
+
+
 OBJECTIVES = [
     *(arc_weights, tied_weights, symmetric_weights, set_scores, tied_set_scores),
     *(with_products, with_variables, lazy_minimum),

@@ -12,7 +12,12 @@ from bcopt import Formulation, constraints, formulations, objectives, scores, se
 
 ROOT = Path(__file__).parents[1]
 TABLE = chain_table(3, rows=300, names="abcde")
-PLAIN_MODULES = ("bcopt.aliases", "bcopt.arguments", "bcopt.limits")  # they grant no power
+PLAIN_MODULES = (
+    "bcopt.compiled.",
+    "bcopt.aliases",
+    "bcopt.arguments",
+    "bcopt.limits",
+)  # they grant no power
 ENGINE = ("task",)  # what runs a search, as against the searches themselves
 BUILT_IN = [
     *ROOT.glob("bcopt/constraints/[!_]*.py"),

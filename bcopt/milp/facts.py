@@ -11,8 +11,9 @@ import numpy as np
 from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.columns import Domains
-from bcopt.milp.program import Constraints
+from bcopt.milp.program import Constraints, Program
 
+COUPLING, SETTLED = -1, -2
 _PASSES = 3  # enough to follow a fixed `used` through to its arcs and their parent sets
 _MARGIN = 1e-6  # of a coefficient: a constraint that misses by less is left to the solver
 _ROUNDING = 1e-9  # of a constraint's coefficients, in a sum of them
@@ -129,3 +130,19 @@ def removable(constraints: Constraints, width: int) -> Array:
         constraints.matrix.indices[np.where(constraints.matrix.data > 0, has_lower, has_upper)]
     ] = False
     return result
+
+
+def children_of_rows(program: Program, constraints: Constraints) -> Array:
+    """Return the one child whose arcs and parent sets are all that is free in each constraint.
+
+    That is COUPLING if it has other free columns, and SETTLED if it cannot be violated.
+    """
+    free, columns = program.lower < program.upper, constraints.matrix.indices
+    owner = np.full(program.width, float(COUPLING))
+    owner[program.arc] = np.arange(len(program.arc))
+    owner[program.families.columns] = program.families.children
+    owners = np.where(free[columns], owner[columns], np.nan)
+    lowest, highest = (constraints.per_row(owners, end, np.nan) for end in (np.fmin, np.fmax))
+    least, most = activity_range(constraints, program.lower, program.upper)
+    is_settled = (least >= constraints.lower) & (most <= constraints.upper)
+    return np.where(is_settled, SETTLED, np.where(lowest == highest, lowest, COUPLING)).astype(int)

@@ -79,7 +79,7 @@ class FamilyBook:
         self._summed: dict[int, list[Array]] = defaultdict(list)
         self._summed_over_all: dict[int, Facts] = {}  # with what was known at the time
         self._listed: dict[int, int] = {}  # how many sets were last listed for each child
-        self._settled: dict[int, tuple[Array, Array]] = {}  # the sets that remain, with columns
+        self.settled: dict[int, tuple[Array, Array]] = {}  # the sets that remain, with columns
         self._by_parents: dict[int, dict[tuple[int, ...], int]] = {}
         self.listed_children: set[int] = set()  # those that take one of their settled sets
 
@@ -104,13 +104,21 @@ class FamilyBook:
         columns = self.columns(child, sets) if self._columns.eager else self.existing(child, sets)
         new = np.flatnonzero(columns == ZERO)
         columns[new] = self._columns.register.add(len(new)) + np.arange(len(new))
-        self._settled[child] = sets, columns
+        self.settled[child] = sets, columns
         return columns
+
+    def extend(self, child: int, sets: Array) -> Array:
+        """Give columns to more sets of a child that is settled."""
+        known, columns = self.settled[child]
+        new = self._columns.register.add(len(sets)) + np.arange(len(sets))
+        self.settled[child] = parent_sets.joined([known, sets]), np.append(columns, new)
+        self._by_parents.pop(child, None)
+        return new
 
     def existing(self, child: int, sets: Array) -> Array:
         """Return each set's column, or ZERO where it has none."""
-        if child in self._settled:
-            known, columns = self._settled[child]
+        if child in self.settled:
+            known, columns = self.settled[child]
         else:
             known = self.named(child)
             columns = self.columns(child, known)
@@ -119,7 +127,7 @@ class FamilyBook:
     def settled_column(self, child: int, parents: tuple[int, ...]) -> int:
         """Return what `existing` does for one set, in far less time."""
         if child not in self._by_parents:
-            sets, columns = self._settled[child]
+            sets, columns = self.settled[child]
             self._by_parents[child] = dict(
                 zip(parent_sets.to_tuples(sets), columns.tolist(), strict=True)
             )
@@ -138,8 +146,8 @@ class FamilyBook:
 
     def every_set(self, child: int) -> Array:
         """Return the sets of a sum over all that are open."""
-        if child in self._settled:
-            return self._settled[child][0]
+        if child in self.settled:
+            return self.settled[child][0]
         return self.listed(self._summed_over_all[child], child, None)
 
     def mentioned(self, child: int) -> Array:
@@ -160,6 +168,10 @@ class FamilyBook:
         children = self._summed_over_all.keys() - self.restricted.keys()
         total = sum(count(facts, child) for child in children)
         limits.check(total, limits.ALL_SCORED_SETS, "parent sets", _FEWER)
+
+    def open_count(self, facts: Facts, child: int) -> int:
+        """Return how many sets a child may take, or a little more."""
+        return len(self.restricted[child]) if child in self.restricted else count(facts, child)
 
     def listed(self, facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
         """Return the sets that are open to a child, after screening its parents to `candidates`.
@@ -183,6 +195,10 @@ class FamilyBook:
         if child in self.restricted:
             is_open &= SetIndex(self.restricted[child]).find(sets) != NONE
         return is_open
+
+    def is_listed(self, facts: Facts, child: int) -> bool:
+        is_known = child in self.restricted or child in self._summed_over_all
+        return is_known or self.open_sets(facts, child)[1]
 
     def open_sets(self, facts: Facts, child: int) -> tuple[Array, bool]:
         """Return the sets that may need a variable, and whether the child can take no other."""

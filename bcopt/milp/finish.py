@@ -4,45 +4,68 @@
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyomo.core as pyo
 
 from bcopt import graphs
 from bcopt.aliases import Array
-from bcopt.milp import acyclicity, depth, presolve
+from bcopt.milp import acyclicity, ancestry, depth, presolve
 from bcopt.milp.builder import Builder
 from bcopt.milp.equivalence import Equivalence
 from bcopt.milp.facts import Facts
 from bcopt.milp.model import Model
 from bcopt.milp.paths import ACYCLIC
-from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Objective, Program, padded
+from bcopt.milp.program import (
+    ZERO,
+    Ancestry,
+    Constraints,
+    FamilyColumns,
+    Objective,
+    Program,
+    padded,
+)
+from bcopt.milp.reserve import Reserve
 from bcopt.milp.to_pyomo import free_name, write_constraints
 
 
-def finish(
-    model: Model, without: Collection[str], unlike: Sequence[Array] = ()
-) -> tuple[Program, list[Objective]]:
+class Finished(NamedTuple):
+    program: Program
+    objectives: list[Objective]
+    reserve: Reserve | None
+
+
+def finish(model: Model, without: Collection[str], unlike: Sequence[Array] = ()) -> Finished:
     """Return the model's arrays, less what no optimum needs.
 
     `without` names the parts that are off. `unlike` holds the adjacency matrices of structures to
     differ from.
     """
-    builder = model.builder
+    builder, start = model.builder, model.specification.start
     # To differ from a structure may take any arc and any parent set.
     margin = np.inf if unlike else model.specification.margin
     prune = "pruning" not in without and margin != np.inf
     _add_caveats(model, wants_several=margin is not None)
     builder.stated = builder.facts()
-    families, links = _link(model, prune, margin)
+    relations = _close_arcs_by_ancestry(model, "ancestry" not in without)
+    starts = [*builder.suggestions, *([] if start is None else [builder.nodes.adjacency(start)])]
+    reductions = presolve.Reductions(prune, prune and "pricing" not in without, margin, starts)
+    families, links, reserve, unlinked = _link(model, reductions)
     if margin == np.inf:
         same = equivalence(model, families, model.objectives[0].dense(builder.register.count))
         others = Constraints.at_most([same.constraint(x) for x in unlike])
         _add(builder, "distinct", others if unlike else same.edges(builder))
     model_columns, constraints = builder.register.count, builder.constraints()
     costs = [objective.dense(model_columns) for objective in model.objectives]
+    # What the links imply holds only for the sets that have a variable so far.
     facts = _with_family_limits(builder.facts(), families)
+    if reserve is not None:
+        lower, upper = (
+            padded(unlinked.lower, model_columns),
+            padded(unlinked.upper, model_columns, 1),
+        )
+        facts = unlinked._replace(lower=lower, upper=upper)
     if prune:
         useless = presolve.useless_arcs(builder, constraints, facts, costs, margin)
         builder.useless, upper = useless & facts.allowed, facts.upper.copy()
@@ -67,6 +90,7 @@ def finish(
         is_stated=np.arange(len(lower)) < model_columns,
         links=links,
         depth_limits=builder.depth_limits,
+        ancestry=relations,
         parts=builder.parts,
         arc=builder.arc,
         max_parents=facts.max_parents[: builder.attributes],
@@ -74,10 +98,32 @@ def finish(
         families=families,
         written_out=model.specification.acyclicity not in ("auto", "cuts", "powers"),
     )
-    return program, [
+    objectives = [
         Objective(padded(cost, len(lower)), linear.constant, linear.owner)
         for cost, linear in zip(costs, model.objectives, strict=True)
     ]
+    return Finished(program, objectives, reserve)
+
+
+def _close_arcs_by_ancestry(model: Model, infers: bool) -> Ancestry:
+    """Close the arcs through constants, and if it `infers`, those that the relations forbid."""
+    builder, none = model.builder, np.zeros(model.builder.arc.shape, dtype=bool)
+    relations = Ancestry(none, none, np.empty(0, dtype=int))
+    if not builder.paths.read:
+        return relations
+    costs = [objective.dense(builder.register.count) for objective in model.objectives]
+    wanted = ancestry.wanted_paths(builder, builder.constraints(), costs)
+    closed = ancestry.arcs_through_constants(builder, wanted)
+    if infers:
+        relations = ancestry.closed_relations(builder)
+    closed = (closed | relations.forbidden) & builder.facts().allowed
+    if closed.any():
+        _add(
+            builder,
+            "ancestry",
+            Constraints.of([closed.sum()], builder.arc[closed], 1.0, -np.inf, 0),
+        )
+    return relations._replace(has_wanted_paths=bool(wanted.any()))
 
 
 def equivalence(model: Model, families: FamilyColumns, cost: Array) -> Equivalence:
@@ -90,7 +136,8 @@ def complete(model: Model, without: Collection[str]) -> Any:
     """Return the Pyomo model with every constraint written, and every arc and parent set kept."""
     builder = model.builder
     encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
-    families, _ = _link(model, prune=False)
+    _close_arcs_by_ancestry(model, infers=False)
+    families, *_ = _link(model, presolve.Reductions())
     facts = _with_family_limits(builder.facts(), families)
     _implied_constraints(builder, encoding, facts, families, without)
     builder.paths.write_what_was_read()
@@ -146,18 +193,26 @@ def _has_scores_alone(model: Model) -> bool:
     return one_list_each and maximised and not other_terms and not narrowed
 
 
-def _link(model: Model, prune: bool, margin: float | None = None) -> tuple[FamilyColumns, slice]:
-    """Tie the products, the used attributes and the parent sets to the arcs."""
+def _link(
+    model: Model, reductions: presolve.Reductions
+) -> tuple[FamilyColumns, slice, Reserve | None, Facts]:
+    """Tie the products, the used attributes and the parent sets to the arcs.
+
+    It also returns the rows of `Program.links`, and the facts before those.
+    """
     builder = model.builder
     if (constraints := builder.products.take_constraints()) is not None:
         _add(builder, "products", constraints)
     if builder.droppable:
         _add(builder, "used_links", _used_links(builder))
-    families, partial, listed = presolve.settle_families(builder, model.objectives, prune, margin)
+    facts = builder.facts()
+    families, partial, listed, reserve = presolve.settle_families(
+        builder, model.objectives, reductions
+    )
     if partial.height or listed.height:
         _add(builder, "family_links", Constraints.stack([partial, listed]))
     end = sum(part.constraints.height for part in builder.parts)
-    return families, slice(end - listed.height, end)
+    return families, slice(end - listed.height, end), reserve, facts
 
 
 def _used_links(builder: Builder) -> Constraints:

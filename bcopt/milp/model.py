@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from inspect import isgeneratorfunction
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -112,7 +113,9 @@ class Model:
 
     def _add_constraint(self, constraint: Component) -> None:
         with self._component(constraint, "constraint") as relations:
-            before, settled = self._other_statements(), self._settled()
+            # A generator is never None, and looking at every variable is slow where many are read.
+            yields = any(map(isgeneratorfunction, (constraint, type(constraint).__call__)))
+            before, settled = self._other_statements(), set() if yields else self._settled()
             result = constraint(self.view)
             if result is None and self._other_statements() == before:
                 self._check_that_it_fixed_some(constraint, settled)

@@ -3,41 +3,58 @@
 Values that a component has deferred are computed here, once it is known which sets can matter.
 """
 
+from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
 
 from bcopt import limits, parent_sets
 from bcopt.aliases import Array
+from bcopt.milp.ancestry import about_leaving, wanted_paths
 from bcopt.milp.builder import Builder, blamed_on
 from bcopt.milp.expressions import ColumnSum, Linear
 from bcopt.milp.facts import Facts, removable
 from bcopt.milp.families import SetCoefficients, check_kept, links
-from bcopt.milp.paths import ANY_LENGTH
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns
+from bcopt.milp.reserve import Reserve, Scored
 from bcopt.parent_sets import NONE, SetIndex
 
 _TIE = 1e-9  # under a margin, an arc must lose by this share of the largest weight too
 
 
-class _Kept(NamedTuple):
-    """One child's remaining sets, and what each objective's family sums give them."""
-
-    sets: Array
-    values: list[Array]
-    is_listed: bool
+_RESERVE_FROM = 3_000  # parent sets; with fewer, all that cannot be pruned get a variable at once
 
 
-def settle_families(
-    builder: Builder, objectives: list[Linear], prune: bool, margin: float | None
-) -> tuple[FamilyColumns, Constraints, Constraints]:
+class Reductions(NamedTuple):
+    """What may be left out of a model."""
+
+    prunes: bool = False
+    reserves: bool = False
+    margin: float | None = None  # keep every structure so near the optimum, and not just an optimum
+    starts: Sequence[Array] = ()  # adjacency matrices, whose sets never wait in the reserve
+
+
+class Settled(NamedTuple):
+    families: FamilyColumns
+    partial_links: Constraints
+    links: Constraints  # of the listed children
+    reserve: Reserve | None
+
+
+def settle_families(builder: Builder, objectives: list[Linear], reductions: Reductions) -> Settled:
     """Give columns to the sets that remain, and return them with the constraints that link them.
 
-    The links of the listed children come last, by themselves. The objectives' family sums become
-    ordinary terms.
+    The objectives' family sums become ordinary terms.
     """
-    book, kept = builder.families, _remaining_sets(builder, objectives, prune, margin)
+    book, kept, reserve = builder.families, dict[int, Scored](), None
     is_listed = np.zeros(len(builder.nodes), dtype=bool)
+    if book.children:
+        scoring = _Scoring(builder, objectives, reductions)
+        for v in book.children:
+            kept[v], is_listed[v] = scoring.kept(v)
+            check_kept(sum(len(own.sets) for own in kept.values()))
+
     columns, blocks, of_listed = [np.empty(0, dtype=int)], [], []
     for v, own in kept.items():
         named = book.named(v)
@@ -45,10 +62,8 @@ def settle_families(
         if len(dropped):
             blocks.append(Constraints.of([len(dropped)], dropped, 1.0, 0, 0))
         columns.append(book.settle(v, own.sets))
-        (of_listed if own.is_listed else blocks).append(
-            links(columns[-1], own.sets, builder.arc[:, v], own.is_listed)
-        )
-        is_listed[v] = own.is_listed
+        linking = links(columns[-1], own.sets, builder.arc[:, v], is_listed[v])
+        (of_listed if is_listed[v] else blocks).append(linking)
         for objective, values in zip(objectives, own.values, strict=True):
             objective.sums.append(ColumnSum(columns[-1], values))
     book.listed_children = set(np.flatnonzero(is_listed).tolist())
@@ -57,51 +72,90 @@ def settle_families(
     children = np.repeat(list(kept), [len(own.sets) for own in kept.values()]).astype(int)
     sets = parent_sets.joined([own.sets for own in kept.values()])
     families = FamilyColumns(np.concatenate(columns), children, sets, is_listed)
-    return families, Constraints.stack(blocks), Constraints.stack(of_listed)
+    if kept and scoring.reserves:
+        leads = np.concatenate([own.leads for own in kept.values()])
+        reserve = Reserve(builder, scoring.up_to, families.columns[leads == np.inf])
+    return Settled(families, Constraints.stack(blocks), Constraints.stack(of_listed), reserve)
 
 
-def _remaining_sets(
-    builder: Builder, objectives: list[Linear], prune: bool, margin: float | None
-) -> dict[int, _Kept]:
-    book = builder.families
-    if not book.children:
-        return {}
-    constraints, facts, width = builder.constraints(), builder.facts(), builder.register.count
-    costs = [objective.dense(width) for objective in objectives]
-    loose = loose_arcs(builder, constraints, facts, costs)
-    # A lazy rule may put any variable that was read into a constraint.
-    constrained = (facts.lower == facts.upper) | bool(builder.rules)
-    constrained[constraints.matrix.indices] = True
+class _Scoring:
+    """Scores each child's open sets, from the smallest up, and prunes as it goes."""
 
-    if margin is None and len(objectives) > 1:
-        margin = 0.0  # a set that ties on the first objective may win on the second
+    def __init__(self, builder: Builder, objectives: list[Linear], reductions: Reductions) -> None:
+        self._builder, self._book, self._reductions = builder, builder.families, reductions
+        self._objectives = [copy(objective) for objective in objectives]
+        constraints, self._facts = builder.constraints(), builder.facts()
+        facts, book = self._facts, self._book
+        costs = [objective.dense(builder.register.count) for objective in objectives]
+        self._cost, self._loose = costs[0], loose_arcs(builder, constraints, facts, costs)
+        # A lazy rule may put any variable that was read into a constraint.
+        self._is_constrained = (facts.lower == facts.upper) | bool(builder.rules)
+        self._is_constrained[constraints.matrix.indices] = True
+        # A set that ties on the first objective may win on the second.
+        self._margin = (
+            0.0 if reductions.margin is None and len(objectives) > 1 else reductions.margin
+        )
+        book.check_scored(facts)
 
-    book.check_scored(facts)
-    kept = {}
-    for v in book.children:
+        nodes = range(len(builder.nodes))
+        may_be_needed = facts.allowed & ~facts.required & ~self._loose
+        self.reserves = bool(
+            reductions.reserves
+            and may_be_needed.any()
+            and sum(book.open_count(facts, v) for v in nodes) > _RESERVE_FROM
+            and all(book.is_listed(facts, v) for v in nodes)
+        )
+
+    def kept(self, v: int) -> tuple[Scored, bool]:
+        """Return the sets of a child that get a variable now, and whether it can take no other."""
         limits.running_stopwatch().check()
-        sets, is_listed = book.open_sets(facts, v)
-        first, *others = (_Values(objective, v, sets) for objective in objectives)
-        if prune and is_listed:
-            # Besides the family sums, a set gains what its arcs and its own variable are worth.
-            rest, pinned = np.zeros(len(sets)), None
-            if len(book.named(v)):
-                columns = book.existing(v, sets)
-                rest += np.where(columns != ZERO, costs[0][columns], 0.0)
-                pinned = constrained[columns] & (columns != ZERO)
-            if (arc_costs := np.append(costs[0][builder.arc[:, v]], 0)).any():  # 0 for padding
-                rest += sum(arc_costs.take(parents) for parents in sets.T)
-            rows, values = first.unbeaten(rest, loose[:, v], pinned, margin)
-            if margin is not None and not others and builder.is_constant.any():
-                idle = _idle_arcs(builder)[:, v] & loose[:, v]
-                needed = ~_tie_without(idle, sets[rows], values + rest[rows], pinned, rows)
-                rows, values = rows[needed], values[needed]
-        else:
-            rows = np.arange(len(sets))
-            values = first.at(rows)
-        kept[v] = _Kept(sets[rows], [values, *(each.at(rows) for each in others)], is_listed)
-        check_kept(sum(len(own.sets) for own in kept.values()))
-    return kept
+        sets, is_listed = self._book.open_sets(self._facts, v)
+        if not (self._reductions.prunes and is_listed):
+            return self._scored(v, sets, np.arange(len(sets))), is_listed
+        if not self.reserves:
+            return self._unbeaten(v, sets, self._loose[:, v], self._margin), True
+        # With the single parents, a chain through all the nodes can meet any required paths.
+        best = self._unbeaten(v, sets, ~self._facts.required[:, v], self._margin)
+        starts = [parent_sets.of_graph(start[:, v : v + 1]) for start in self._reductions.starts]
+        is_single = parent_sets.sizes(sets) <= self._facts.required[:, v].sum() + 1
+        rows = np.append(
+            np.flatnonzero(is_single),
+            SetIndex(sets).find(parent_sets.joined(starts)) if starts else [],
+        )
+        rows = np.unique(rows[rows != NONE]).astype(int)
+        more = self._scored(v, sets, rows[SetIndex(best.sets).find(sets[rows]) == NONE])
+        values = [np.append(*pair) for pair in zip(best.values, more.values, strict=True)]
+        return Scored(
+            np.vstack([best.sets, more.sets]), values, np.append(best.leads, more.leads + np.inf)
+        ), True
+
+    def up_to(self, v: int, lead: float) -> Scored:
+        limits.running_stopwatch().check()
+        sets, _ = self._book.open_sets(self._facts, v)
+        return self._unbeaten(v, sets, ~self._facts.required[:, v], lead)
+
+    def _unbeaten(self, v: int, sets: Array, loose: Array, margin: float | None) -> Scored:
+        # Besides the family sums, a set gains what its arcs and its own variable are worth.
+        builder, rest, pinned = self._builder, np.zeros(len(sets)), None
+        if len(named := self._book.named(v)):
+            columns = np.append(self._book.columns(v, named), ZERO)[SetIndex(named).find(sets)]
+            rest += np.where(columns != ZERO, self._cost[columns], 0.0)
+            pinned = (self._is_constrained[columns] | self.reserves) & (columns != ZERO)
+        if (arc_costs := np.append(self._cost[builder.arc[:, v]], 0)).any():  # 0 for padding
+            rest += sum(arc_costs.take(parents) for parents in sets.T)
+        rows, values, leads = _Values(self._objectives[0], v, sets).unbeaten(
+            rest, loose, pinned, margin
+        )
+        if self._reductions.margin is not None and builder.is_constant.any():
+            idle = _idle_arcs(builder)[:, v] & self._loose[:, v]
+            needed = ~_tie_without(idle, sets[rows], values + rest[rows], pinned, rows)
+            rows, values, leads = rows[needed], values[needed], leads[needed]
+        return self._scored(v, sets, rows, values)._replace(leads=leads)
+
+    def _scored(self, v: int, sets: Array, rows: Array, *known: Array) -> Scored:
+        others = self._objectives[len(known) :]
+        values = [*known, *(_Values(each, v, sets).at(rows) for each in others)]
+        return Scored(sets[rows], values, np.zeros(len(rows)))
 
 
 class _Values:
@@ -126,8 +180,8 @@ class _Values:
 
     def unbeaten(
         self, rest: Array, loose: Array, pinned: Array | None, margin: float | None
-    ) -> tuple[Array, Array]:
-        """Return the rows and values of the sets that no subset can replace.
+    ) -> tuple[Array, Array, Array]:
+        """Return the rows, values and leads of the sets that no subset can replace.
 
         A swap is safe if neither set is `pinned`, by standing in a constraint, and the parents
         that it removes are all `loose`. Each set gains its `rest` on top of its value.
@@ -138,8 +192,8 @@ class _Values:
             values[rows] = own = self.at(rows, floor - rest[rows])
             return own + rest[rows]
 
-        rows = parent_sets.unbeaten(self._sets, gain_of, loose, margin, pinned)[0]
-        return rows, values[rows]
+        rows, leads = parent_sets.unbeaten(self._sets, gain_of, loose, margin, pinned)
+        return rows, values[rows], leads
 
 
 def _idle_arcs(builder: Builder) -> Array:
@@ -164,35 +218,14 @@ def loose_arcs(
     none = np.zeros(builder.arc.shape, dtype=bool)
     if not all(rule.monotone for rule in builder.rules):
         return none
-    is_about_leaving, sources = _about_leaving(builder, constraints)
+    # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
+    if wanted_paths(builder, constraints, costs).any():
+        return none
+    is_about_leaving, sources = about_leaving(builder, constraints)
     others = constraints.take(~is_about_leaving) if len(sources) else constraints
     may_fall = removable(others, builder.register.count)
     may_fall[builder.arc[sources]] = False
-    # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
-    paths = np.fromiter(builder.paths.read.values(), dtype=int)
-    wanted = ~may_fall[paths] | (facts.lower[paths] > 0)
-    for cost in costs:
-        wanted |= cost[paths] > 0
-    if (wanted & (facts.upper[paths] > 0)).any():
-        return none
     return may_fall[builder.arc] & ~facts.required
-
-
-def _about_leaving(builder: Builder, constraints: Constraints) -> tuple[Array, Array]:
-    """Mark the constraints Σ_v R[u, v] ≥ 1 over every other node v, and return their sources u.
-
-    Such a constraint only asks that some arc leave u, so it needs none of the other arcs.
-    """
-    if not builder.paths.read:
-        return np.zeros(constraints.height, dtype=bool), np.empty(0, dtype=int)
-    source = np.full(builder.register.count, NONE, dtype=float)
-    for (k, u, _), column in builder.paths.read.items():
-        source[column] = u if k == ANY_LENGTH else NONE
-    entries = np.where(constraints.matrix.data == 1, source[constraints.matrix.indices], NONE)
-    lowest, highest = (constraints.per_row(entries, end, NONE) for end in (np.minimum, np.maximum))
-    marks = (lowest == highest) & (lowest != NONE) & (constraints.lengths == len(builder.nodes) - 1)
-    marks &= (constraints.lower == 1) & (constraints.upper == np.inf)
-    return marks, lowest[marks].astype(int)
 
 
 def useless_arcs(

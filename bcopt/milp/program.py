@@ -173,6 +173,15 @@ class DepthLimit(NamedTuple):
     k: int
 
 
+class Ancestry(NamedTuple):
+    """Square masks of the pairs that a path must join, and of those that none may."""
+
+    required: Array
+    forbidden: Array
+    forbidden_ends: Array  # the nodes at which the paths end that a constraint forbids
+    has_wanted_paths: bool = False  # whether any is required or rewarded
+
+
 @dataclass
 class Program:
     """Columns and constraints, and where the graph is among the columns.
@@ -190,6 +199,7 @@ class Program:
     is_stated: Array  # whether a column is the model's own, and not of the implied constraints
     links: slice  # the constraints that tie the arcs of the listed children to their parent sets
     depth_limits: list[DepthLimit]
+    ancestry: Ancestry
     parts: list[Part]  # the constraints as their components wrote them
     arc: Array  # the column of each arc
     max_parents: Array  # of each attribute, the class not counted

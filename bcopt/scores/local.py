@@ -192,10 +192,14 @@ def _unbeaten(
     sets: Array, scorer: Callable[..., Array], nodes: int, margin: float | None
 ) -> tuple[Array, Array]:
     """Return the sets that pruning leaves, and their scores."""
-    kept, values = parent_sets.unbeaten(
-        sets, lambda rows, floor: scorer(sets[rows], floor), np.ones(nodes, dtype=bool), margin
-    )
-    return sets[kept], values
+    values = np.empty(len(sets))
+
+    def gain_of(rows: Array | slice, floor: Array) -> Array:
+        values[rows] = scorer(sets[rows], floor)
+        return values[rows]
+
+    kept, _ = parent_sets.unbeaten(sets, gain_of, np.ones(nodes, dtype=bool), margin)
+    return sets[kept], values[kept]
 
 
 def _own_scores(data: Dataset, child: Name, sets: Array, score: Any) -> Array:

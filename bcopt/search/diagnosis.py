@@ -7,10 +7,12 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
 
+import numpy as np
 import pyomo.core as pyo
 
 from bcopt.graphs import is_acyclic
 from bcopt.limits import Stopwatch, clock
+from bcopt.milp import ancestry
 from bcopt.milp.formulation import no_objective
 from bcopt.milp.model import Component, Model, Specification, describe
 from bcopt.milp.view import View
@@ -43,6 +45,8 @@ class Diagnosis:
 
         This is the deletion filter of Chinneck and Dravnieks (1991).
         """
+        if (suspects := self._on_contradictory_paths()) and not self._is_feasible(suspects):
+            self._rules = suspects
         needs_objectives = self._is_feasible(self._rules)
         if needs_objectives:
             self._include_objectives()
@@ -91,6 +95,15 @@ class Diagnosis:
         if not self._is_feasible([is_the_start]):
             return f"{describe(self._stated.objectives[0])} does not allow all its parent sets"
         return None
+
+    def _on_contradictory_paths(self) -> list[Component]:
+        """Return the constraints that state a contradiction among the paths, if there is one."""
+        builder = Model(self._plain._replace(constraints=self._rules)).builder
+        columns = ancestry.contradiction(builder)
+        owners = {
+            x.owner for x in builder.parts if np.isin(x.constraints.matrix.indices, columns).any()
+        }
+        return [rule for rule in self._rules if f"the constraint {describe(rule)}" in owners]
 
     def _include_objectives(self) -> None:
         """Keep from now on what the objectives state besides their terms, such as listed sets."""

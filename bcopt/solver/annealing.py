@@ -21,6 +21,7 @@ from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.compiled import call_python, compiled, inner_loop, random_below, random_share, subroutine
 from bcopt.limits import clock
+from bcopt.milp.facts import COUPLING, children_of_rows
 from bcopt.milp.program import ZERO, Constraints, Program
 from bcopt.parent_sets import NONE, POSITION
 from bcopt.solver.engine import Proposal
@@ -55,7 +56,10 @@ _LONGEST_RUN = 32  # times the first. Past that, several runs do better than one
 _SLICE = 5_000_000  # between two looks at the clock
 _TEST_WORK, _OFFER_WORK = 1_000, 500_000  # of a lazy rule's quick test, and of a recheck
 _PATIENCE = 4  # failed runs in a row that end a thorough search
-_BACK_OFF = 1.5  # by which each failed run lengthens the proof's next turn
+# The proof's turn after a run, in lengths of the next. Without coupling constraints the closers
+# find good networks too.
+_COUPLED_TURN, _PLAIN_TURN = 0.5, 3.0
+_BACK_OFF = 2.0  # by which each failed run lengthens the proof's next turn
 
 # These are multiples of the typical gain of a node by its parents. The results hardly change within
 # a factor of three, on 22 cases of nine kinds of constraint.
@@ -109,7 +113,9 @@ class Annealing:
     def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
         state, context = self._state, self._state.context
         while x is not None and self._seconds_left > 0 and not state.closed:
-            is_urgent = (state.x is None or is_thorough) and self._failures < _PATIENCE
+            is_urgent = (
+                state.x is None or (is_thorough and self._is_coupled)
+            ) and self._failures < _PATIENCE
             if context.work < self._due and not is_urgent:
                 return
             value, started = state.value, clock()
@@ -119,7 +125,8 @@ class Annealing:
             self._runs += 1
             self._failures = 0 if state.value > value + state.tolerance else self._failures + 1
             self._length = min(2 * self._length, _LONGEST_RUN * self._first_length)
-            self._due = max(self._due, context.work) + self._length * _BACK_OFF**self._failures / 2
+            turn = _BACK_OFF**self._failures * (_COUPLED_TURN if self._is_coupled else _PLAIN_TURN)
+            self._due = max(self._due, context.work) + self._length * turn
 
     def _run(self, start: Array | None, deadline: float) -> Iterator[Proposal]:
         """Cool once, from the rounding of `start`."""
@@ -146,6 +153,13 @@ class Annealing:
                 start = state.x
                 is_overrated = best > state.value + _PRECISION * search.unit
                 self._labels |= is_overrated and known == user.constraints.height
+
+    @cached_property
+    def _is_coupled(self) -> bool:
+        program, builder = self._state.program, self._state.context.builder
+        has_rows = (children_of_rows(program, program.unlinked) == COUPLING).any()
+        has_paths = program.ancestry.has_wanted_paths or len(program.ancestry.forbidden_ends)
+        return bool(has_rows or has_paths or program.depth_limits or builder.rules)
 
     @cached_property
     def _choices(self) -> Choices:

@@ -4,7 +4,8 @@ The fourth, the search over orders, is in `order_search.py`.
 """
 
 import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from bcopt.aliases import Array
 from bcopt.milp.depth import families_by_layer
 from bcopt.milp.program import Constraints, Program
 from bcopt.solver.backends import Outcome, Request
+from bcopt.solver.column_generation import ColumnGeneration
 from bcopt.solver.engine import Engine
 from bcopt.solver.numerics import badly_scaled
 from bcopt.solver.recheck import exclusion
@@ -32,6 +34,8 @@ _LONG_SEARCH = 500  # nodes
 _STILL_GROWING = 0.5  # open nodes for each one explored; with fewer, the end is in sight
 _CUT_ROUNDS = 1  # at a node whose answer is fractional; more cost more than the nodes they save
 _NODES_PER_START = 10
+_PROBES = 10  # columns that are candidates for strong branching at a node
+_STALE_IN_A_TREE = 8  # solves; the next node is often far away, and its cuts would be found again
 _FRACTIONAL = 1e-5
 _LEAST_LOSS = 1e-6  # so that a side which loses nothing does not hide what the other loses
 
@@ -60,10 +64,14 @@ class CuttingPlanes:
 
     def close(self, engine: Engine) -> None:
         state, log, program, bounds = engine.state, engine.log, engine.program, self._bounds
-        is_first = not log.relaxation_bounds or bool(bounds)
+        is_first = not log.relaxation_bounds or bool(bounds) or state.context.is_enlarged
         root = engine.root = engine.root or engine.relaxation(
             (program.lower, program.upper), engine.model_constraints()
         )
+        if state.warm_start is not None:
+            (cuts, columns), state.warm_start = state.warm_start, None
+            root.add_cuts([cuts])
+            root.bring_in(columns)
 
         def solve() -> Outcome:
             log.begin_round("relaxation")
@@ -116,6 +124,8 @@ class Branching:
             backend.warm and engine.state.settings.uses("branching") and engine.duals is not None
         ):
             return False
+        if _cuts_paths(engine):
+            return True
         rivals = engine.after_fixing()
         free = rivals.lower < rivals.upper
         only_families = rivals.families.is_listed.all() and not (free & rivals.own_columns).any()
@@ -132,16 +142,29 @@ class Branching:
             if not tree.open and state.x is None:
                 raise Stop("infeasible")
             state.take_bound(tree.bound, "branching")
-            if state.value > value and engine.narrowed():
+            if state.value > value and self._starts_afresh(engine):
                 return
+
+    def _starts_afresh(self, engine: Engine) -> bool:
+        """Say whether a better incumbent calls for a finer scale, or for the last parent sets."""
+        if (pricing := ColumnGeneration(after_a_proof=False)).applies(engine):
+            pricing.close(engine)
+        return bool(engine.successor or engine.narrowed())
 
     def _suits_the_solver(self, engine: Engine, tree: "SearchTree") -> bool:
         is_long = tree.explored >= _LONG_SEARCH and len(tree.open) >= _STILL_GROWING * tree.explored
-        if engine.state.needs_safe_bounds or not is_long:
+        if engine.state.needs_safe_bounds or _cuts_paths(engine) or not is_long:
             return False
         free = tree.rivals.lower < tree.rivals.upper
         families = free[tree.rivals.families.columns].sum()
         return bool(families <= _MANY_FAMILIES and free.sum() <= INTEGER_LIMIT)
+
+
+def _cuts_paths(engine: Engine) -> bool:
+    """Say whether paths need cuts at every search node, which the solver cannot add."""
+    return engine.program.ancestry.has_wanted_paths and bool(
+        engine.program.families.is_listed.all()
+    )
 
 
 class Decision(NamedTuple):
@@ -170,8 +193,14 @@ class Pseudocosts:
                 self._losses[int(up), column] += max(loss, 0) / distance
                 self._tries[int(up), column] += 1
 
-    def split(self, x: Array, bound: float) -> list[Decision]:
-        """Return both sides of the fractional column that should cost them most, if any is."""
+    def split(
+        self, x: Array, bound: float, probe: Callable[[Decision], float] | None = None
+    ) -> list[Decision]:
+        """Return both sides of the fractional column that should cost them most, if any is.
+
+        The most promising columns that have no record yet are first tried out by `probe`, which
+        estimates a side's bound. That is reliability branching (Achterberg, Koch and Martin, 2005).
+        """
         program, part = self._program, x - np.floor(x)
         fractional = program.integer & (np.minimum(part, 1 - part) > _FRACTIONAL)
         if not fractional.any():
@@ -180,13 +209,25 @@ class Pseudocosts:
         own = np.flatnonzero(fractional & program.own_columns)
         arcs = program.arc[fractional[program.arc]]
         columns = next(kind for kind in (own, arcs, np.flatnonzero(fractional)) if len(kind))
+
+        def sides(column: int) -> list[Decision]:
+            ends = (False, np.floor(x[column])), (True, np.ceil(x[column]))
+            return [Decision(column, up, to, self, abs(to - x[column]), bound) for up, to in ends]
+
+        ranked = columns[np.argsort(-self._scores(columns, part), kind="stable")]
+        for column in ranked[: _PROBES if probe else 0].tolist():
+            for side in sides(column):
+                if probe and not self._tries[int(side.up), column]:
+                    self.learn((side,), probe(side))
+        columns = ranked[:_PROBES] if probe else ranked
+        return sides(int(columns[self._scores(columns, part).argmax()]))
+
+    def _scores(self, columns: Array, part: Array) -> Array:
+        """Return the product of the losses that are expected on the two sides of some columns."""
         usual = (self._losses.sum(axis=1) + 1) / (self._tries.sum(axis=1) + 1)
         tries = self._tries[:, columns]
         rates = np.where(tries > 0, self._losses[:, columns] / np.maximum(tries, 1), usual[:, None])
-        losses = np.maximum(rates * [part[columns], 1 - part[columns]], _LEAST_LOSS)
-        column = int(columns[losses.prod(axis=0).argmax()])
-        sides = (False, np.floor(x[column])), (True, np.ceil(x[column]))
-        return [Decision(column, up, to, self, abs(to - x[column]), bound) for up, to in sides]
+        return np.maximum(rates * [part[columns], 1 - part[columns]], _LEAST_LOSS).prod(axis=0)
 
 
 class Node(NamedTuple):
@@ -211,6 +252,7 @@ class SearchTree:
         program, level = engine.program, self.state.goal.lexicographic
         assert engine.root is not None
         self.relaxation = engine.root
+        self.relaxation.stale = _STALE_IN_A_TREE
         # The solver cannot see all of an exact level, so a relaxation of its own watches it.
         self._first = None
         if level is not None and level.is_below_tolerance:
@@ -218,7 +260,8 @@ class SearchTree:
             self._first = engine.relaxation(bounds, blocks, level.cost)
         self._numbers = count()
         self._costs, self._first_costs = Pseudocosts(program), Pseudocosts(program)
-        self.push(self.state.bound, ())
+        # A bound from elsewhere would make all the early nodes look alike, so it is kept apart.
+        self.push(np.inf if margin is None else self.state.bound, ())
 
     @property
     def bound(self) -> float:
@@ -261,6 +304,8 @@ class SearchTree:
                 break
         if x is None or not sides:
             return self.is_exhaustive and self._split_blindly(node, bound, lower, upper, x)
+        if sides[0].chooser is self._costs and self.margin is None:
+            sides = self._costs.split(x, bound, partial(self._probe, lower, upper))
         if self.margin is None and self.explored % _NODES_PER_START == 0:
             engine.run_heuristics(x)
         for decision in sides:
@@ -276,6 +321,11 @@ class SearchTree:
         if state.objective.floor(bound) > state.value + state.tolerance:
             self.push(bound, ())
         return True
+
+    def _probe(self, lower: Array, upper: Array, decision: Decision) -> float:
+        """Estimate the bound after one more decision, without pricing or cuts."""
+        self.relaxation.narrow(*_decided(lower, upper, [decision]))
+        return max(self.relaxation.estimate(self.engine.time_left()), self.state.value)
 
     def _solve(self) -> Outcome:
         return self.relaxation.solve(self.engine.time_left(), quiet=True)
@@ -335,13 +385,17 @@ class SearchTree:
                 self.engine.after_fixing(self.margin or 0),
                 self.state.value,
             )
-        lower, upper = self.rivals.lower.copy(), self.rivals.upper.copy()
-        for column, up, value, *_ in decisions:
-            if up:
-                lower[column] = max(lower[column], value)
-            else:
-                upper[column] = min(upper[column], value)
-        return lower, upper
+        return _decided(self.rivals.lower, self.rivals.upper, decisions)
+
+
+def _decided(lower: Array, upper: Array, decisions: Iterable[Decision]) -> tuple[Array, Array]:
+    lower, upper = lower.copy(), upper.copy()
+    for column, up, value, *_ in decisions:
+        if up:
+            lower[column] = max(lower[column], value)
+        else:
+            upper[column] = min(upper[column], value)
+    return lower, upper
 
 
 class IntegerProgram:

@@ -96,6 +96,7 @@ class Engine:
         self.root: Relaxation | None = None  # of the whole program
         self.duals: Duals | None = None  # its latest optimum
         self.cuts: list[Constraints] = []  # those that an integer program should start with
+        self.successor: State | None = None  # on which a closer wants the proof to go on
         self._generated = state.context.generated
         self._tried: set[tuple[bool, bytes]] = set()
 
@@ -210,6 +211,7 @@ class Engine:
             self._substitution,
             self._generated,
             safe=state.needs_safe_bounds,
+            labels_origins=state.context.reserve is not None,
         )
 
     def model_constraints(self) -> list[Constraints]:
@@ -225,9 +227,9 @@ class Engine:
     def target(self) -> float | None:
         """The value, in the solver's units, at which the user wants the solve to stop."""
         objective, target = self.state.objective, self.state.settings.target
-        if target is None or self.state.is_second:
+        if target is None or self.state.is_second or not self.state.goal.is_users:
             return None
-        return (target - objective.shift) * objective.scale
+        return objective.in_solver_units(target)
 
     def after_fixing(self, margin: float = 0.0) -> Program:
         """Return the program after reduced-cost fixing.
@@ -249,7 +251,11 @@ class Engine:
     def narrowed(self) -> State | None:
         """Return a fresh state without the costs that are settled, if that sees the rest better."""
         state = self.state
-        if not state.objective.is_wide or state.x is None:
+        if (
+            not state.objective.is_wide
+            or state.x is None
+            or (state.context.reserve and state.needs_outside)
+        ):
             return None
         program = self.after_fixing()
         finer = ScaledObjective.of(state.goal.objective, program, state.x)
@@ -260,6 +266,7 @@ class Engine:
         gap = (state.bound - state.value) * finer.scale / state.objective.scale
         fresh.bound = min(fresh.bound, finer.value(state.x) + gap)
         fresh.bound_source = state.bound_source
+        fresh.outside = finer.in_solver_units(state.objective.in_user_units(state.outside))
         return fresh
 
     def _decided_by(self, arcs: Array) -> Array | None:
@@ -306,7 +313,7 @@ def _restricted(state: State, proposal: Proposal) -> tuple[Array, Array]:
     columns, children, sets, _ = program.families
     is_closed = np.vstack([~allowed, np.zeros(len(allowed), dtype=bool)])  # the last is for padding
     upper[columns[is_closed[sets, children[:, None]].any(axis=1)]] = 0
-    lower[~program.is_stated] = upper[~program.is_stated] = 0
+    upper[program.integer & ~program.is_stated] = 0
     return lower, upper
 
 

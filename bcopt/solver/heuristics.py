@@ -46,6 +46,35 @@ class UserHeuristic:
             yield Proposal(short_name(self._heuristic.function), arcs, exactly=True)
 
 
+class Chain:
+    """A path through all the nodes meets any required paths, if its order agrees with them.
+
+    Without parent sets, it also proposes Prim's order from where those paths start, which a
+    relaxation is slow to find.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+
+    def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
+        state, program = self._state, self._state.program
+        required, is_constant = program.ancestry.required, state.context.builder.is_constant
+        if x is not None or state.x is not None or not program.ancestry.has_wanted_paths:
+            return
+        arcs, is_open, last = program.lower[program.arc] > 0, program.upper[program.arc] > 0, NONE
+        for v in np.argsort(required.sum(axis=0), kind="stable").tolist():
+            if last != NONE and is_open[last, v]:
+                arcs[last, v] = True
+            last = v if is_open[v].any() or not is_constant[v] else last
+        yield Proposal("chain", arcs, exactly=True)
+        if not len(program.families.columns):
+            roots = np.flatnonzero((required & ~(program.lower[program.arc] > 0)).any(axis=1))
+            yield Proposal(
+                "chain",
+                arcs_along(program, _order_by_gain(program, state.objective.cost, roots.tolist())),
+            )
+
+
 class OneOrder:
     """The order that an answer suggests. It gives up once a few in a row have brought nothing."""
 
@@ -90,8 +119,8 @@ def _heaviest(program: Program, cost: Array, allowed: Array, count: int) -> Arra
     return kept & allowed
 
 
-def _order_by_gain(program: Program, cost: Array) -> Array:
-    """Return Prim's order, which holds the heaviest tree."""
+def _order_by_gain(program: Program, cost: Array, roots: Sequence[int] = ()) -> Array:
+    """Return Prim's order, which holds the heaviest tree, grown from `roots` if there are any."""
     gain = cost[program.arc]
     columns, children, sets, _ = program.families
     if len(columns):
@@ -101,7 +130,7 @@ def _order_by_gain(program: Program, cost: Array) -> Array:
         worth = (cost[columns] - poorest[children])[family]
         np.maximum.at(gain, (sets[family, place], children[family]), worth)
     is_open = program.upper[program.arc] > 0
-    return _greedy(program, np.where(is_open, gain - gain.min() + 1, 0), grow=True)
+    return _greedy(program, np.where(is_open, gain - gain.min() + 1, 0), grow=True, roots=roots)
 
 
 def order_by_solution(program: Program, x: Array) -> Array:
@@ -121,7 +150,7 @@ def _on_a_cycle(program: Program) -> Array:
     return labels[:, None] == labels
 
 
-def _greedy(program: Program, weight: Array, grow: bool) -> Array:
+def _greedy(program: Program, weight: Array, grow: bool, roots: Sequence[int] = ()) -> Array:
     """Place next, among the nodes whose required parents are placed, the best by one of two rules.
 
     To `grow` is to take the node with the heaviest arc from those placed. Otherwise it is the one
@@ -131,6 +160,7 @@ def _greedy(program: Program, weight: Array, grow: bool) -> Array:
     waiting, into, out = required.sum(axis=0), weight.sum(axis=0), weight.sum(axis=1)
     attraction = np.zeros(len(weight))
     attraction[np.flatnonzero(program.max_parents == 0)] = np.inf  # such a node must be a root
+    attraction[list(roots)] = np.inf
     order, left = [], np.ones(len(weight), dtype=bool)
     while left.any():
         ready = np.flatnonzero(left & (waiting == waiting[left].min()))

@@ -11,7 +11,7 @@ from bcopt.limits import Stopwatch, announce, clock
 from bcopt.solver.backends import Outcome
 from bcopt.solver.solution import STATISTICS, relative_gap
 
-_ROW = "{:>9}  {:<12} {:>14} {:>14} {:>12} {:>8} {:>6} {:>7}"
+_ROW = "{:>9}  {:<13}{:>14} {:>14} {:>12} {:>8} {:>6} {:>7}"
 _COLUMNS = "seconds", "source", "incumbent", "bound", "distance", "gap", "cuts", "nodes"
 # Branching moves the bound at most of its nodes. So a bound gets a row only once the distance to
 # the incumbent has shrunk to this share of the last row's, or that row is so many seconds old.

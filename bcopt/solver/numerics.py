@@ -95,6 +95,9 @@ class ScaledObjective(NamedTuple):
             return bound
         return float(np.floor(bound / self.scale + _ALMOST_INTEGER) * self.scale)
 
+    def in_solver_units(self, value: float) -> float:
+        return float((value - self.shift) * self.scale)
+
     def in_user_units(self, value: float) -> float:
         return float(value / self.scale + self.shift)
 

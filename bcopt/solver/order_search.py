@@ -14,7 +14,7 @@ from scipy.sparse import csc_array
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.facts import Facts, activity_range
+from bcopt.milp.facts import SETTLED, Facts, children_of_rows
 from bcopt.milp.families import consistent, count, possible
 from bcopt.milp.program import Program
 from bcopt.parent_sets import NONE, SetIndex
@@ -28,6 +28,7 @@ from bcopt.solver.dynamic_program import (
     TooLarge,
 )
 from bcopt.solver.engine import Engine, Proposal
+from bcopt.solver.family_cuts import Cluster
 from bcopt.solver.recheck import SUM_ERROR
 from bcopt.solver.relaxation import Duals
 from bcopt.solver.solution import Stop
@@ -74,6 +75,10 @@ class OrderProblem:
         self.top = float(best.sum())  # minus infinity if a node has no set left
         masks = np.append(BIT, np.uint64(0))[self.sets[rows]].sum(axis=1, dtype=np.uint64)
         children = self.children[rows]
+        # A required ancestor must be placed first, as a parent must.
+        ancestors = BIT[:nodes] @ program.ancestry.required.astype(np.uint64)
+        masks |= np.bitwise_or.reduce(np.append(ancestors, np.uint64(0))[self.sets[rows]], axis=1)
+        masks |= ancestors[children]
         self.families = Families(nodes, children, masks, best[children] - gains[rows], rows)
 
     @staticmethod
@@ -114,17 +119,11 @@ class OrderProblem:
     def _meeting_their_constraints(self) -> tuple[Array, bool]:
         """Mark the sets that meet each constraint on their child alone. Say if others can break."""
         program, constraints = self.program, self.program.constraints
-        free, columns = program.lower < program.upper, constraints.matrix.indices
-        owner = np.full(program.width, -1.0)
-        owner[program.arc] = np.arange(len(program.arc))
-        owner[program.families.columns] = program.families.children
-        owners = np.where(free[columns], owner[columns], np.nan)
-        lowest, highest = (constraints.per_row(owners, end, np.nan) for end in (np.fmin, np.fmax))
-        least, most = activity_range(constraints, program.lower, program.upper)
-        unsettled = (least < constraints.lower) | (most > constraints.upper)
+        free, children = program.lower < program.upper, children_of_rows(program, constraints)
+        unsettled = children != SETTLED
         allowed = np.ones(len(self.children), dtype=bool)
         for v in range(len(program.arc)):
-            local, rows = unsettled & (lowest == v) & (highest == v), self.children == v
+            local, rows = children == v, self.children == v
             if local.any() and local.sum() * rows.sum() <= _MOST_CELLS:
                 own = constraints.take(local)
                 fixed = own.activity(np.where(free, 0, program.lower))[:, None]
@@ -196,9 +195,11 @@ class OrderSearch:
         if engine.state.is_second:
             on_families = not state.objective.cost[program.own_columns].any()
             return on_families and state.context.orders is not None
+        if program.ancestry.has_wanted_paths and state.context.relaxed_bound < np.inf:
+            return False
         if not len(program.families.columns) and program.max_parents.max(initial=0) <= 1:
             return False  # the relaxation of a forest is exact already
-        is_sparse = len(program.families.columns) <= _SPARSE
+        is_sparse = np.count_nonzero(program.upper[program.families.columns]) <= _SPARSE
         if len(program.arc) > _NARROW and is_sparse:
             return False
         return OrderProblem.can_hold(program, state.objective.cost)
@@ -293,7 +294,7 @@ def cluster_duals(duals: Duals | None) -> ClusterDuals:
     found = [
         (BIT[cluster.members].sum(), j, dual)
         for cluster, dual in (zip(duals.labels, duals.row_duals, strict=True) if duals else ())
-        if cluster is not None and dual > _LEAST_DUAL
+        if isinstance(cluster, Cluster) and dual > _LEAST_DUAL
         for j in cluster.js
     ]
     kinds = np.uint64, np.uint8, float

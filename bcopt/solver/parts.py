@@ -2,10 +2,10 @@
 
 from collections.abc import Collection
 
-PRESOLVE = ("pruning", "pricing", "fixing")
-CUTS = ("cycle", "subset", "cluster", "reach", "levels", "layers")
-HEURISTICS = ("suggestions", "one_order", "annealing")
-CLOSERS = ("orders", "branching")
+PRESOLVE = ("pruning", "pricing", "fixing", "ancestry")
+CUTS = ("cycle", "subset", "cluster", "reach", "path", "apart", "detour", "levels", "layers")
+HEURISTICS = ("suggestions", "chain", "one_order", "annealing")
+CLOSERS = ("without_paths", "orders", "branching")
 NAMES = (*PRESOLVE, *CUTS, *HEURISTICS, *CLOSERS)
 
 # These appear in the log or in `Solution.cuts` too.

@@ -43,6 +43,14 @@ class Cuts(NamedTuple):
     labels: Sequence[Any] | None = None  # what each stands for, to whoever reads the duals
 
 
+class Origin(NamedTuple):
+    """The label of a constraint of the model: where it is stated, and how it was scaled."""
+
+    block: Constraints
+    row: int
+    factor: float
+
+
 class Duals(NamedTuple):
     """An optimal relaxation, with what each column and constraint is worth there."""
 
@@ -101,10 +109,13 @@ class Subproblem:
         self.free = self.lower < self.upper
         self.fixed = np.where(self.free, 0, self.lower)
         self.infeasible = bool((self.lower > self.upper).any())
-        self.constraints, _ = self.reduced(blocks)
+        self.constraints, self._factors = self.reduced(blocks)
 
     def reduced(self, blocks: Sequence[Constraints]) -> tuple[Constraints, Array]:
-        """Move the fixed columns to the sides, and scale. Return and mark what is not empty."""
+        """Move the fixed columns to the sides, scale, and drop the constraints that are empty.
+
+        It also returns each constraint's factor, which is 0 for one that was dropped.
+        """
         constraints = Constraints.stack(blocks, len(self.lower))
         self._widen(constraints.width)
         matrix, constant, before = (
@@ -128,7 +139,7 @@ class Subproblem:
             rounding = _ROUNDING * np.maximum(np.abs(constant), before) * (factor > 1)
             lower, upper = (lower - rounding) * factor, (upper + rounding) * factor
         constraints = Constraints(matrix, lower, upper)
-        return constraints.take(~empty) if empty.any() else constraints, ~empty
+        return constraints.take(~empty) if empty.any() else constraints, factor * ~empty
 
     def problem(self, columns: Array, integer: Array | None = None) -> Problem:
         """Return the problem on some of the free columns. The others are 0."""
@@ -259,14 +270,16 @@ class Relaxation(Subproblem):
         substitution: Substitution,
         generated: list[Constraints],
         safe: bool,
+        labels_origins: bool = False,
     ) -> None:
-        self._substitution, self._safe = substitution, safe
+        self._substitution, self._safe, self._labels_origins = substitution, safe, labels_origins
         self._generated, self._taken = generated, len(generated)
         contradictory = bool((bounds[0] > bounds[1]).any())
         cost, bounds = substitution.cost(cost), substitution.bounds(*bounds)
         super().__init__(backend, log, cost, bounds, blocks)
         self.infeasible |= contradictory
         self.duals: Duals | None = None
+        self.stale = STALE
         self._session: Any = None
         self._selects = backend.warm and backend.settings.uses("pricing")
         self._groups = padded(substitution.pricing_groups, len(self.lower), NOT_PRICED)
@@ -275,10 +288,10 @@ class Relaxation(Subproblem):
         self._optional = optional & self.prices
         first = self._best_of_each_group(np.flatnonzero(self._optional), self.cost, FIRST_COLUMNS)
         self.columns = np.union1d(np.flatnonzero(self.free & ~self._optional), first)
+        self._labels = self._origins(blocks, self._factors)
         self._deferred = self._defer_short_constraints()
         self._is_deferred = np.ones(self._deferred.height, dtype=bool)
         self._row_age = np.full(self.constraints.height, -np.inf)  # one that must stay never ages
-        self._labels = np.full(self.constraints.height, None)
         self._column_age = np.zeros(len(self.columns))
         self._add_deferred_of(first)
 
@@ -298,15 +311,27 @@ class Relaxation(Subproblem):
         if not blocks:
             return
         known = len(self.lower)
-        new, kept = self.reduced(blocks)
+        new, factors = self.reduced(blocks)
         self._groups = padded(self._groups, len(self.lower), NOT_PRICED)
         self._optional = padded(self._optional, len(self.lower))
         if len(self.lower) > known:
             self.constraints = Constraints.stack([self.constraints], len(self.lower))
             self._activate(np.arange(known, len(self.lower)))
         self._append(new, droppable=labels is not None)
-        if labels is not None and new.height:
-            self._labels[-new.height :] = labels[kept]
+        if new.height:
+            own = self._origins(blocks, factors) if labels is None else labels[factors > 0]
+            self._labels[-new.height :] = own
+
+    def _origins(self, blocks: Sequence[Constraints], factors: Array) -> Array:
+        """Label the constraints of the model that `reduced` has kept, if that was asked for."""
+        if not self._labels_origins:
+            return np.full(np.count_nonzero(factors), None)
+        rows = ((block, row) for block in blocks for row in range(block.height))
+        origins = (Origin(*each, x) for each, x in zip(rows, factors.tolist(), strict=True) if x)
+        return np.fromiter(origins, object)
+
+    def bring_in(self, columns: Array) -> None:
+        self._activate(columns[self._waiting()[columns]])
 
     def _take_generated(self) -> None:
         self._add(self._generated[self._taken :])
@@ -349,6 +374,15 @@ class Relaxation(Subproblem):
             if clock() > deadline:
                 return Outcome("time_limit")
             quiet = True  # the rounds of pricing would bury the log
+
+    def estimate(self, seconds: float) -> float:
+        """Return the optimum over the columns and constraints in use. It is no bound."""
+        if self._session is None:
+            return np.inf
+        outcome = self.log.count(self._session.run(Request(seconds, quiet=True)))
+        if outcome.status == "interrupted":
+            raise KeyboardInterrupt
+        return -np.inf if outcome.status == "infeasible" else outcome.bound
 
     def run_integer(self, request: Request, integer: Array) -> Outcome:
         """Look for an integer solution among the columns in use, or failing that among them all."""
@@ -461,13 +495,13 @@ class Relaxation(Subproblem):
         """Drop old cuts and columns in batches, since each deletion costs the solver a restart."""
         if not (self._selects and self._session):
             return
-        if self._row_age.max(initial=0) >= 2 * STALE:
-            stale = self._row_age >= STALE
+        if self._row_age.max(initial=0) >= 2 * self.stale:
+            stale = self._row_age >= self.stale
             self._session.drop_rows(np.flatnonzero(stale))
             self.constraints, self._row_age = self.constraints.take(~stale), self._row_age[~stale]
             self._labels = self._labels[~stale]
-        if self._column_age.max() >= 4 * STALE and len(self.columns) > 2 * PRICED_FROM:
-            stale = (self._column_age >= 2 * STALE) & (self.lower[self.columns] == 0)
+        if self._column_age.max() >= 4 * self.stale and len(self.columns) > 2 * PRICED_FROM:
+            stale = (self._column_age >= 2 * self.stale) & (self.lower[self.columns] == 0)
             self._session.drop_columns(np.flatnonzero(stale))
             self.columns, self._column_age = self.columns[~stale], self._column_age[~stale]
 
@@ -477,7 +511,7 @@ class Relaxation(Subproblem):
         bounded = np.isfinite(self.upper - self.lower).all()
         if not (self._selects and bounded and short.sum() > DEFERRED_FROM):
             return NO_CONSTRAINTS
-        self.constraints = constraints.take(~short)
+        self.constraints, self._labels = constraints.take(~short), self._labels[~short]
         return constraints.take(short)
 
     def _add_deferred_of(self, columns: Array) -> None:

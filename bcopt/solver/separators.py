@@ -11,21 +11,23 @@ reach:    R[u, v] ≤ Σ A[a, b] over the arcs that enter a set which holds v an
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, dijkstra, maximum_flow
 
-from bcopt import graphs, parent_sets
+from bcopt import graphs
 from bcopt.aliases import Array
+from bcopt.compiled import compiled
 from bcopt.milp.acyclicity import capacity
 from bcopt.milp.builder import Builder, UserFunction
 from bcopt.milp.model import short_name
 from bcopt.milp.paths import ACYCLIC, ANY_LENGTH, Paths
 from bcopt.milp.program import Constraints, Inequality, Program
+from bcopt.parent_sets import NONE
 from bcopt.solver.engine import Answer, Separator
+from bcopt.solver.family_cuts import Cluster, FamilyCut, as_inequality
 from bcopt.solver.recheck import PRESENT, VIOLATION
 from bcopt.solver.relaxation import Cuts
 from bcopt.solver.user_parts import UserParts
@@ -38,16 +40,9 @@ _ARC_CUTS, _FAMILY_CUTS, _LEAST_CUTS = 3, 1, 10
 _SEEDS = 60  # sets that a greedy search grows side by side
 _HIGHEST_J = 3  # larger ones are seldom violated
 _LARGEST_CLUSTER = 64  # that is grown; a larger one's cut is dense and weak
-_HOPELESS = 1.5  # a cluster that has fallen so far behind its best seldom catches up
+_HOPELESS = 2.5  # a cluster that has fallen so far behind its best seldom catches up
 _FLOW_UNITS = 100_000  # SciPy's maximum flow takes integer capacities
 _MOST_FLOWS = 200  # in one round
-
-
-class Cluster(NamedTuple):
-    """The label of a cut that the sum of these nodes' cluster cuts, for each of `js`, implies."""
-
-    members: Array
-    js: range
 
 
 class _Candidate(NamedTuple):
@@ -133,9 +128,9 @@ class PathConstraints:
         """Write the constraints along each path that is more present than its variable says."""
         paths, by_source = self._paths, defaultdict(list)
         for (k, u, v), column in paths.read.items():
-            if point.x[column] < 1 - VIOLATION and not self._is_held_by_layers(k, u, v, point):
+            if point.x[column] < 1 - VIOLATION and not self._is_left_to_cuts(k, u, v, point):
                 by_source[u].append((k, v, point.x[column]))
-        lengths = _arc_lengths(point.arcs)
+        lengths = _arc_lengths(point.arcs) if by_source else None
         for u, wanted in by_source.items():
             distance, previous = dijkstra(lengths, indices=u, return_predecessors=True, limit=1)
             walks = _shortest_walks(point.arcs, u, max(k for k, _, _ in wanted))
@@ -151,10 +146,16 @@ class PathConstraints:
                         walk.append(int(walks[length][1][walk[-1]]))
                     paths.follow(walk[::-1])
 
-    def _is_held_by_layers(self, k: int, u: int, v: int, point: Answer) -> bool:
-        """Say whether the layers hold a power at 0. They miss a walk through another node."""
-        limits = () if point.is_integer else self._builder.depth_limits
-        return any(k > most and among[u] and among[v] for among, most in limits)
+    def _is_left_to_cuts(self, k: int, u: int, v: int, point: Answer) -> bool:
+        """Say whether the layers or apart cuts hold a path at 0. They may miss an integer one."""
+        if point.is_integer:
+            return False
+        if k == ANY_LENGTH:
+            return (
+                "apart" not in self._without
+                and self._builder.stated.upper[self._paths.read[k, u, v]] == 0
+            )
+        return any(k > most and among[u] and among[v] for among, most in self._builder.depth_limits)
 
     def _lower_what_is_invented(self, point: Answer) -> None:
         """Write the constraints that hold down each variable that a structure does not bear out."""
@@ -238,6 +239,7 @@ class ClusterCuts:
 
     def __init__(self, program: Program, without: Collection[str] = ()) -> None:
         self._program, self._families, self._without = program, program.families, without
+        self._unlifted = np.zeros(program.arc.shape, dtype=bool)
 
     def separate(self, point: Answer) -> Iterator[Cuts]:
         if not point.is_structure:
@@ -245,44 +247,24 @@ class ClusterCuts:
             yield from _deepest(self._candidates(point), point.x, most)
 
     def cut(self, members: Array, j: int) -> Inequality:
-        """Write a cluster's cut with few coefficients, since dense ones slow a solver most.
-
-        A listed child's families add up to 1. So where most of them count, the cut has 1 in
-        their place, less the others.
-        """
-        columns, children, _, is_listed = self._families
-        sizes, holding = self._index
-        inside = np.zeros(len(is_listed), dtype=bool)
-        inside[members] = True
-        holders = np.concatenate([holding[u] for u in members.tolist()])
-        counted = (np.bincount(holders, minlength=len(columns)) >= j) & inside.repeat(sizes)
-        from_one = is_listed & (
-            2 * np.bincount(children[counted], minlength=len(is_listed)) > sizes
-        )
-        written = np.flatnonzero(counted != from_one.repeat(sizes))
-        signs = np.where(counted[written], 1.0, -1.0)
-        return columns[written], signs, len(members) - j - from_one.sum()
+        return as_inequality(FamilyCut.of_cluster(self._unlifted, members, j), self._families)
 
     def grown(self, x: Array, nodes: Array, arcs: Array) -> Iterator[tuple[Array, int]]:
         """Grow clusters among `nodes`, and yield each, with its j, where it is most violated."""
         columns, children, sets, is_listed = self._families
+        place = np.full(len(is_listed) + 1, NONE)  # among `nodes`; the last is for padding
+        place[nodes] = range(len(nodes))
         chosen = np.flatnonzero(x[columns] > PRESENT)
-        chosen = chosen[np.isin(children[chosen], nodes)]
-        holds = np.zeros((len(chosen), len(is_listed) + 1), dtype=np.float32)
-        np.put_along_axis(holds, sets[chosen].astype(int), 1, axis=1)
-        holds, weight = holds[:, nodes], x[columns[chosen]].astype(np.float32)
-        child, seeds = np.searchsorted(nodes, children[chosen]), _heaviest_pairs(arcs)
-        for j in range(1, min(int(holds.sum(axis=1).max(initial=0)), _HIGHEST_J) + 1):
-            useful = holds.sum(axis=1) >= j
-            found = _grow_clusters(seeds.copy(), holds[useful], child[useful], weight[useful], j)
-            yield from ((nodes[members > 0], j) for members in found)
-
-    @cached_property
-    def _index(self) -> tuple[Array, list[Array]]:
-        """How many families each node has, and those that hold it as a parent."""
-        _, children, sets, is_listed = self._families
-        nodes = len(is_listed)
-        return np.bincount(children, minlength=nodes), parent_sets.holding(sets, nodes)
+        chosen = chosen[place[children[chosen]] != NONE]
+        parents, seeds = place[sets[chosen]], _heaviest_pairs(arcs) > 0
+        sizes = (parents != NONE).sum(axis=1)
+        for j in range(1, min(int(sizes.max(initial=0)), _HIGHEST_J) + 1):
+            own = chosen[sizes >= j]
+            found = _grow_clusters(
+                seeds, place[children[own]], parents[sizes >= j], x[columns[own]], j
+            )
+            distinct = {members.tobytes(): members for members in found if members.any()}
+            yield from ((nodes[members], j) for members in distinct.values())
 
     def _candidates(self, point: Answer) -> Iterator[_Candidate]:
         for nodes, arcs in _cyclic_parts(point.arcs):
@@ -405,24 +387,45 @@ def _subset_cut(program: Program, members: Array) -> _Candidate:
     return _Candidate("subset", cut, Cluster(members, range(1, k + 1)))
 
 
-def _grow_clusters(clusters: Array, holds: Array, child: Array, weight: Array, j: int) -> Array:
-    """Add to each cluster, again and again, the node that raises its cut's left side the most."""
-    owned = np.eye(holds.shape[1], dtype=np.float32)[child] * weight[:, None]
-    held_by = np.ascontiguousarray(holds.T)
-    best, most = np.zeros_like(clusters), np.full(len(clusters), VIOLATION)
-    each, inside = np.arange(len(clusters)), clusters @ held_by
-    for size in range(2, min(holds.shape[1], _LARGEST_CLUSTER) + 1):
-        own_share = (inside >= j).astype(np.float32) @ owned
-        excess = np.einsum("cv,cv->c", own_share, clusters) - (size - j)
-        if size > j and (better := excess > most).any():
-            best[better], most[better] = clusters[better], excess[better] + VIOLATION
-        if (excess - most).max() < -_HOPELESS:
-            break
-        one_short = (clusters @ owned.T) * (inside == j - 1)
-        added = np.where(clusters, -1, own_share + one_short @ holds).argmax(axis=1)
-        clusters[each, added] = 1
-        inside += held_by[added]
-    return np.array(list({row.tobytes(): row for row in best[most > VIOLATION]}.values()))
+@compiled
+def _grow_clusters(seeds: Array, children: Array, parents: Array, x: Array, j: int) -> Array:
+    """Add to each seed, again and again, the node that raises its cut's left side the most.
+
+    Return the most violated stage of each, or the empty set.
+    """
+    (count, nodes), width = seeds.shape, parents.shape[1]
+    best, inside, rise = (
+        np.zeros((count, nodes), np.bool_),
+        np.zeros(nodes + 1, np.bool_),
+        np.zeros(nodes + 1),
+    )
+    for seed in range(count):
+        most = VIOLATION
+        for v in range(nodes):
+            inside[v] = seeds[seed, v]
+        for size in range(2, min(nodes, _LARGEST_CLUSTER) + 1):
+            excess, added = float(j - size), NONE
+            for family in range(len(x)):
+                held, child = 0, children[family]
+                for place in range(width):
+                    held += inside[parents[family, place]]
+                if held >= j:
+                    rise[child] += x[family]
+                    excess += x[family] * inside[child]
+                elif held == j - 1 and inside[child]:
+                    for place in range(width):
+                        rise[parents[family, place]] += x[family]
+            is_best = size > j and excess > most
+            most, steepest = excess + VIOLATION if is_best else most, -1.0
+            for v in range(nodes):
+                best[seed, v] = inside[v] if is_best else best[seed, v]
+                if not inside[v] and rise[v] > steepest:
+                    added, steepest = v, rise[v]
+                rise[v] = 0
+            if added == NONE or excess < most - _HOPELESS:
+                break
+            inside[added] = True
+    return best
 
 
 def _arc_lengths(arcs: Array) -> csr_array:

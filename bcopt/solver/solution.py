@@ -40,6 +40,7 @@ class Status(StrEnum):
     """How a solve ended. Each member equals its name in lower case, such as ``"optimal"``."""
 
     OPTIMAL = auto()
+    UNPROVED = auto()
     INTERRUPTED = auto()
     CALLBACK = auto()
     TIME_LIMIT = auto()
@@ -63,6 +64,7 @@ UNPROVED_CAUSES = {
     "solution_limit": "The solver's limit on improving solutions was reached",
     "objective_target": "The objective_target was reached",
     "solver_limit": "The solver stopped at a limit of its own, such as on memory",
+    "unproved": "There are too many parent sets for a proof",
 }
 CUT_SHORT = "this solve was proved, but the search was cut short"  # a caveat
 STATISTICS = ("root_bound", "cut_bound", "search_nodes", "lp_iterations", "cuts", "order_states")

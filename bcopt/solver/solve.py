@@ -11,13 +11,15 @@ import pyomo.core as pyo
 
 from bcopt.aliases import Array
 from bcopt.limits import clock
+from bcopt.milp import ancestry
 from bcopt.milp.builder import UserFunction
-from bcopt.milp.finish import finish
+from bcopt.milp.finish import Finished, finish
 from bcopt.milp.model import Model, describe, short_name
 from bcopt.milp.program import Constraints, Objective, Program, padded
 from bcopt.solver import closers, heuristics, parts, separators
 from bcopt.solver.annealing import Annealing
 from bcopt.solver.backends import Backend
+from bcopt.solver.column_generation import ColumnGeneration, Prices
 from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Proposal, Separator
 from bcopt.solver.log import Log
 from bcopt.solver.numerics import (
@@ -28,6 +30,7 @@ from bcopt.solver.numerics import (
     rounding_in,
 )
 from bcopt.solver.order_search import OrderSearch
+from bcopt.solver.path_cuts import PathCuts
 from bcopt.solver.recheck import Lexicographic, broken
 from bcopt.solver.solution import (
     UNPROVED_CAUSES,
@@ -38,7 +41,7 @@ from bcopt.solver.solution import (
     stop_status,
 )
 from bcopt.solver.state import Context, Goal, State
-from bcopt.solver.user_parts import UserParts
+from bcopt.solver.without_paths import WithoutPaths
 
 _LAST_RESORT = 5.0  # seconds past the limit, only while there is no structure at all
 _VISIBLE = 1e-6  # of a constraint's largest coefficient: the solver sees a term of this size
@@ -48,6 +51,8 @@ _SHOWN = 1e-13  # of the objective's value: less does not show in it
 _PROOFS = {  # by the source of the last bound
     "bounds": "the bounds of the variables",
     "relaxation": "the linear relaxation",
+    "pricing": "the duals of the linear relaxation",
+    "without_paths": "the optimum of the model without its required paths",
     "orders": "the search over orders",
     "branching": "branching on the relaxation",
     "integer": "the solver's branch and bound",
@@ -60,13 +65,21 @@ def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
     without, uses = state.settings.without, state.settings.uses
     on_families = len(program.families.columns) > 0
 
+    has_relations = program.ancestry.has_wanted_paths or len(program.ancestry.forbidden_ends)
+    cuts_paths = (
+        has_relations
+        and program.families.is_listed.all()
+        and not without >= {"path", "apart", "detour"}
+    )
+
     def switched_on(functions: list[UserFunction]) -> list[UserFunction]:
         is_on = {name: uses(name) or name in parts.NAMES for name in _names(functions)}
+        functions = [] if state.goal.is_relaxed else functions
         return [each for each in functions if is_on[short_name(each.function)]]
 
     separating: list[Separator] = [
         *(separators.UserCuts(user, each) for each in switched_on(builder.separators)),
-        separators.PathConstraints(builder, without),
+        separators.PathConstraints(builder, without | (set() if cuts_paths else {"apart"})),
         separators.LazyConstraints(user),
     ]
     if on_families and uses("cluster"):
@@ -76,13 +89,17 @@ def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
     if not (uses("cycle") or builder.paths.by_powers):  # nothing else might remove a cycle
         strongest = separators.ClusterCuts if on_families else separators.SubsetCuts
         separating.append(separators.IntegerCycles(strongest(program)))
-    if uses("reach"):
+    if cuts_paths:
+        separating.append(PathCuts(program, builder.paths, without))
+    if uses("reach") and not (cuts_paths and uses("path")):
         separating.append(separators.ReachCuts(program, builder.paths))
 
     proposing: list[Heuristic] = [
         heuristics.Suggestions(suggestions),
         *(heuristics.UserHeuristic(user, each) for each in switched_on(builder.heuristics)),
     ]
+    if uses("chain"):
+        proposing.append(heuristics.Chain(state))
     if uses("one_order"):
         proposing.append(heuristics.OneOrder(state))
     if uses("annealing") and not state.is_second:
@@ -90,7 +107,16 @@ def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
 
     orders = OrderSearch()
     root = closers.CuttingPlanes(is_enough=orders.can_take_over)
-    closing: list[Closer] = [root, orders, root, closers.Branching(), closers.IntegerProgram()]
+    closing: list[Closer] = [
+        root,
+        orders,
+        root,
+        ColumnGeneration(after_a_proof=False),
+        closers.Branching(),
+        closers.IntegerProgram(),
+    ]
+    if uses("without_paths"):
+        closing.insert(0, WithoutPaths(_run))
     return Parts(separating, proposing, closing)
 
 
@@ -115,19 +141,29 @@ class Solve:
     ) -> None:
         self.model, self.log, self.label = model, log, label
         with log.stopwatch.phase("stating"):
-            self.program, self.objectives = conditioned(
-                *finish(model, backend.settings.without, unlike)
-            )
+            if ancestry.contradiction(model.builder):
+                raise InfeasibleError("The required and forbidden paths contradict each other.")
+            without = backend.settings.without | (set() if backend.warm else {"pricing"})
+            program, objectives, reserve = finish(model, without, unlike)
+            finished = Finished(*conditioned(program, objectives), reserve)
         log.stopwatch.grace = 0  # from here on, the best structure so far can be kept
         self._lists = model.specification.margin is not None  # which takes the true optimum
         if self._lists:
             backend = copy(backend)
             backend.settings = backend.settings._replace(gap=0.0)
-        self.context = Context(model.builder, UserParts(model, self.program, log), backend, log)
+        self.context = Context(model, finished, backend, log)
         self.engines: list[Engine] = []
         chosen = model.specification.acyclicity
         self._encoding = describe(chosen) if callable(chosen) else chosen.replace("auto", "cuts")
         log.note(f"{label}: acyclicity by {self._encoding}, {backend.version}")
+
+    @property
+    def program(self) -> Program:
+        return self.context.program
+
+    @property
+    def objectives(self) -> list[Objective]:
+        return self.context.objectives
 
     def prove(self) -> str:
         """Maximise each objective in turn, as far as the time allows, and return the status."""
@@ -142,7 +178,9 @@ class Solve:
         if self._lists and status == "optimal" and first.state.bound > first.state.value:
             self.log.note("an option has loosened the gap, so HiGHS goes on without it")
             self.context.backend = self.context.plain_highs
-            status, first = maximise(self.context, goal, start=first.state.x)
+            status, first = maximise(
+                self.context, Goal(self.program, self.objectives[0]), start=first.state.x
+            )
         self.engines = [first]
         if status == "optimal" and len(self.objectives) > 1:
             self.log.note("the second objective follows, among the optima of the first")
@@ -170,7 +208,7 @@ class Solve:
             Status(status),
             tuple(dict.fromkeys([*builder.caveats, *_caveats(status, self.engines, values)])),
             values[0],
-            values[0] + max(first.bound - first.value, 0) / first.objective.scale,
+            values[0] + (first.overall_bound - first.value) / first.objective.scale,
             values[1] if len(values) > 1 else None,
             list(builder.nodes.names),
             builder.nodes.arcs(x[self.program.arc] > 0),
@@ -225,6 +263,7 @@ def maximise(
     status, engine = _run(context, goal, suggestions, start)
     if status == "unbounded" and engine.state.x is None:
         # A solver often cannot tell an unbounded model from an infeasible one.
+        goal = engine.state.goal
         nothing = goal.objective._replace(cost=np.zeros(goal.program.width))
         feasibility, _ = _run(context, goal._replace(objective=nothing, is_users=False), (), None)
         status = {"optimal": "unbounded", "unbounded": "infeasible"}.get(feasibility, feasibility)
@@ -243,24 +282,28 @@ def maximise(
 
 
 def _run(
-    context: Context, goal: Goal, suggestions: Sequence[Proposal], start: Array | None
+    context: Context, goal: Goal, suggestions: Sequence[Proposal] = (), start: Array | None = None
 ) -> tuple[str, Engine]:
-    """Run the closers, and again on a finer scale whenever the largest costs are settled."""
+    """Run the closers, and again whenever they hand on a larger or a finer model."""
     log, status = context.log, "optimal"
     state = State(context, goal, ScaledObjective.of(goal.objective, goal.program), start)
     engine = Engine(state, parts_for(state, suggestions))
     try:
-        while (finer := _close(engine)) is not None:
-            log.note("the largest coefficients are settled, so solving for the others")
-            engine = Engine(finer, parts_for(finer))
+        if state.needs_outside and context.reserve is not None:
+            state.outside = state.objective.in_solver_units(Prices(engine).bound_on_the_variables)
+        while (successor := _close(engine)) is not None:
+            engine = Engine(successor, parts_for(successor))
     except (Stop, KeyboardInterrupt, TimeoutError) as error:
         status = reason_for(error, log)
-    if status in UNPROVED_CAUSES and status != "interrupted" and engine.state.x is None:
+    may_go_on = status in UNPROVED_CAUSES and status != "interrupted" and not goal.is_relaxed
+    if may_go_on and engine.state.x is None:
         try:
             _last_resort(engine, suggestions)
         except (Stop, KeyboardInterrupt, TimeoutError) as error:
             status = reason_for(error, log)
     state = engine.state
+    if status in ("optimal", "infeasible") and state.needs_outside:
+        status = "unproved"
     if status == "optimal" and state.bound <= state.value + 2 * state.tolerance:
         state.take_bound(state.value, state.bound_source)
     log.end_round(finished=status == "optimal")
@@ -268,22 +311,45 @@ def _run(
 
 
 def _close(engine: Engine) -> State | None:
-    """Run each closer that applies. Return a narrower state, if the proof should go on there."""
+    """Run each closer that applies. Return another state, if the proof should go on there."""
     state, log = engine.state, engine.log
     _, scale, shift, *_ = state.objective
     log.write(f"The solver's figures are (objective {0 - shift:+.12g}) * {scale:g}\n")
     if state.needs_safe_bounds:
         log.note("the coefficients span a wide range, so each bound comes from HiGHS's duals")
     engine.run_heuristics()
-    for number, closer in enumerate(engine.parts.closers):
-        # The first always runs, for the root's bound and duals.
-        if number == 0 or (not state.closed and closer.applies(engine)):
-            with log.stopwatch.phase(closer.phase):
-                closer.close(engine)
-            log.end_round()
-            if (finer := engine.narrowed()) is not None:
-                return finer
+    ending: Stop | None = None
+    try:
+        for closer in engine.parts.closers:
+            # The root is solved even if the gap is closed, for its bound and duals.
+            is_root = isinstance(closer, closers.CuttingPlanes) and engine.root is None
+            is_moot = (
+                state.closed and state.bound_source == "without_paths" and not state.needs_outside
+            )
+            is_needed = (is_root and not is_moot) or (not state.closed and closer.applies(engine))
+            if is_needed and (successor := _run_closer(engine, closer)) is not None:
+                return successor
+    except Stop as stop:
+        if str(stop) not in ("optimal", "infeasible"):
+            raise
+        ending = stop
+    # The program is settled. The parent sets outside it may not be.
+    pricing = ColumnGeneration(after_a_proof=True)
+    if pricing.applies(engine) and (successor := _run_closer(engine, pricing)) is not None:
+        return successor
+    if ending is not None:
+        raise ending
     return None
+
+
+def _run_closer(engine: Engine, closer: Closer) -> State | None:
+    with engine.log.stopwatch.phase(closer.phase):
+        closer.close(engine)
+    engine.log.end_round()
+    if engine.successor is None and (finer := engine.narrowed()) is not None:
+        engine.log.note("the largest coefficients are settled, so solving for the others")
+        return finer
+    return engine.successor
 
 
 def reason_for(error: BaseException, log: Log) -> str:
@@ -354,7 +420,7 @@ def _caveats(status: str, engines: list[Engine], values: list[float]) -> list[st
     caveats = []
     for engine, value in zip(engines, values, strict=True):
         state = engine.state
-        if state.bound > state.value:
+        if state.overall_bound > state.value:
             caveats.append("the gap was loosened, so a better structure may lie within the bound")
         # Large terms that cancel leave a value in which their rounding shows.
         assert state.x is not None

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bcopt.aliases import Array
-from bcopt.milp.builder import Builder, blamed_on
-from bcopt.milp.model import describe
+from bcopt.milp.builder import blamed_on
+from bcopt.milp.finish import Finished
+from bcopt.milp.model import Model, describe
 from bcopt.milp.program import Constraints, Objective, Program
 from bcopt.solver.backends import Backend, Highs, HighsBackend
 from bcopt.solver.log import Log
 from bcopt.solver.numerics import ScaledObjective
 from bcopt.solver.recheck import Lexicographic, Recheck
+from bcopt.solver.relaxation import Cuts
 from bcopt.solver.solution import Event, Stop
 from bcopt.solver.user_parts import UserParts
 
@@ -20,12 +22,20 @@ from bcopt.solver.user_parts import UserParts
 class Context:
     """What all the stages of one solve share."""
 
-    def __init__(self, builder: Builder, user: UserParts, backend: Backend, log: Log) -> None:
-        self.builder, self.user, self.backend, self.log = builder, user, backend, log
+    def __init__(self, model: Model, finished: Finished, backend: Backend, log: Log) -> None:
+        self.builder, self.backend, self.log = model.builder, backend, log
+        self.program, self.objectives, self.reserve = finished
+        self.user, self.is_enlarged = UserParts(model, self.program, log), False
+        # How far below the optimum a structure may lie and still be needed, in the user's units.
+        self.margin = model.specification.margin
+        if self.margin is None and len(self.objectives) > 1:
+            self.margin = 0.0
         self.generated: list[Constraints] = []  # those of the model that answers have called for
         self.saw_cycle = False  # in an integer answer
         self.orders: Any = None  # the Optima, if the search over orders proved the first objective
         self.work = 0.0  # of the proof so far, in the steps by which the annealing counts its own
+        # In the user's units: a bound on the model without its required paths.
+        self.relaxed_bound = np.inf
         self.refused_start = False  # whether the model has no solution with just the start's arcs
         self.must_stop = False  # whether the callback has asked for that
 
@@ -35,6 +45,16 @@ class Context:
         plain = HighsBackend(Highs())
         plain.settings = self.backend.settings._replace(target=None)
         return plain
+
+    def enlarge(self, program: Program, objectives: list[Objective]) -> None:
+        """Go on with a program that has more parent sets."""
+        self.program, self.objectives, self.orders, self.is_enlarged = (
+            program,
+            objectives,
+            None,
+            True,
+        )
+        self.user.move_to(program)
 
     def time_left(self) -> float:
         """Return the seconds that are left, or stop if there are none or the callback has asked."""
@@ -53,13 +73,18 @@ class Goal(NamedTuple):
     objective: Objective
     lexicographic: Lexicographic | None = None
     is_users: bool = True  # whether the user stated the objective, and so sees its values
+    is_relaxed: bool = False  # whether the program lacks some of the user's constraints
 
 
 class State:
     """The incumbent `x`, its `value` and the `bound`, in the solver's units.
 
-    They change only through `offer` and `take_bound`. If the solver's tolerances could hide part of
-    the objective, the state `needs_safe_bounds`, and takes no bound on the solver's word.
+    That bound is for the program. If some parent sets have no variable and were not pruned either,
+    `outside` bounds the structures that take one of those.
+
+    They change only through `offer`, `take_bound` and `take_outside`. If the solver's tolerances
+    could hide part of the objective, the state `needs_safe_bounds`, and takes no bound on the
+    solver's word.
     """
 
     def __init__(
@@ -89,6 +114,10 @@ class State:
         self.x: Array | None = None
         self.value, self.bound = -np.inf, objective.ceiling
         self.bound_source = "bounds"  # the part that gave the bound; at first the variables' own
+        self.outside = (
+            np.inf if context.reserve and not (self.is_second or goal.is_relaxed) else -np.inf
+        )
+        self.warm_start: tuple[Cuts, Array] | None = None  # the root's first cuts and columns
         self.tolerance = objective.tolerance(np.zeros(self.program.width), self.needs_safe_bounds)
         if start is not None:
             self._keep(start)
@@ -103,6 +132,26 @@ class State:
     @property
     def closed(self) -> bool:
         return not self.is_promising(self.bound)
+
+    @property
+    def is_proved(self) -> bool:
+        return self.closed and self.outside <= self.value + 2 * self.tolerance + self.allowed_gap
+
+    @property
+    def overall_bound(self) -> float:
+        is_relevant = self.outside > self.value + 2 * self.tolerance
+        return max(self.bound, self.value, self.outside if is_relevant else -np.inf)
+
+    @property
+    def least_wanted(self) -> float:
+        """The least value of a structure that this solve must not miss."""
+        if (margin := self.context.margin) is None:
+            return self.value + self.tolerance + self.allowed_gap
+        return self.value - margin * self.objective.scale - 4 * self.tolerance
+
+    @property
+    def needs_outside(self) -> bool:
+        return self.outside > self.least_wanted + self.tolerance
 
     def is_promising(self, bound: float) -> bool:
         """Say whether a bound leaves room for a structure that beats the incumbent."""
@@ -129,6 +178,11 @@ class State:
             self.bound, self.bound_source = bound, source
             self._report(source)
 
+    def take_outside(self, bound: float, source: str) -> None:
+        if bound < self.outside:
+            self.outside = bound
+            self._report(source)
+
     def _keep(self, x: Array) -> None:
         self.x, self.value = x, self.objective.value(x)
         self.tolerance = self.objective.tolerance(x, self.needs_safe_bounds)
@@ -138,7 +192,7 @@ class State:
         convert, log, callback = self.objective.in_user_units, self.log, self.settings.callback
         value = np.nan if self.x is None else convert(self.value)
         is_trivial = self.bound_source == "bounds" and not self.closed
-        bound = np.inf if is_trivial else convert(max(self.bound, self.value))
+        bound = np.inf if is_trivial else convert(self.overall_bound)
         if self.is_second:
             log.record_second(value, bound)
             return

@@ -103,9 +103,14 @@ class UserParts:
         self.constraints = NO_CONSTRAINTS  # all that the lazy rules have yielded
         self.pending: list[tuple[str, Constraints]] = []  # those that no relaxation has yet
         self._view = model.view
+        self._first_late = program.width  # the first column that the solve has added
         self._seen: set[bytes] = set()
         self._cuts: list[tuple[UserFunction, Constraints]] = []
         self._latest: Array | None = None  # the last structure that passed the recheck
+
+    def move_to(self, program: Program) -> None:
+        """Go on with another program. No relaxation keeps the cuts so far, which lack new sets."""
+        self.program, self._cuts, self._latest = program, [], None
 
     def accept(self, x: Array) -> bool:
         """Show a structure to every lazy rule, and say whether it meets them all."""
@@ -149,7 +154,7 @@ class UserParts:
         if not (self.builder.rules or self.builder.separators):
             return x
         longer = padded(x.copy(), self.builder.register.count)
-        self.builder.products.fill(longer, first=len(x))
+        self.builder.products.fill(longer, first=self._first_late)
         return longer
 
     def _yielded(self, part: UserFunction, role: str, x: Array) -> Constraints:

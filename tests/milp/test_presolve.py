@@ -78,7 +78,7 @@ def lazy(monotone):
 def is_open(objective, constraints=(), then=None):
     """Say whether the arc from a to b is left, when tightening has done what it may."""
     method = Formulation(objective, constraints, then=then)
-    program, _ = finish(
+    program, *_ = finish(
         Model(specification_of(method, Nodes(list("abc"), None))).add_objectives(), ()
     )
     return program.upper[program.arc[0, 1]] > 0
@@ -217,7 +217,7 @@ def test_a_fault_in_deferred_values_names_the_objective(values, message):
 
 def kept_sets(objective, rules, data, margin):
     specification = specification_of(Formulation(objective, rules), data)._replace(margin=margin)
-    program, (first,) = finish(Model(specification).add_objectives(), ())
+    program, (first,), _ = finish(Model(specification).add_objectives(), ())
     columns, children, sets, _ = program.families
     families = zip(children.tolist(), parent_sets.to_tuples(sets), strict=True)
     return dict(zip(families, first.cost[columns].tolist(), strict=True))

@@ -45,7 +45,7 @@ class Space:
 
         rules = [MaxParents(k, of=v) for v, k in zip(NODES, self.limits, strict=True)]
         method = Formulation(objective if has_variable else None, rules)
-        self.program, _ = finish(
+        self.program, *_ = finish(
             Model(specification_of(method, Nodes(NODES, "class"))).add_objectives(), NAMES
         )
         self.separator = (separators.ClusterCuts if has_variable else separators.SubsetCuts)(
@@ -178,7 +178,9 @@ def test_a_cluster_grows_along_a_ring_and_past_the_nodes_that_hang_on_it():
     arcs = np.zeros((16, 16))
     arcs[parents, children] = x
     families = FamilyColumns(np.arange(len(x)), children, parents[:, None], np.zeros(16, bool))
-    found = separators.ClusterCuts(SimpleNamespace(families=families)).grown(x, np.arange(16), arcs)
+    found = separators.ClusterCuts(SimpleNamespace(families=families, arc=arcs)).grown(
+        x, np.arange(16), arcs
+    )
     assert (ring.tolist(), 1) in [(members.tolist(), j) for members, j in found]
 
 

@@ -28,36 +28,6 @@ def solve_table(table, *constraints, **options):
     return bcopt.solve(Formulation(ListedScores(table), constraints), list(table), **options)
 
 
-def valid_cuts(rng, every, allowed, on_families):
-    """Return a component whose separator yields random sums, each at most its true maximum."""
-    terms = []
-    for _ in range(12):
-        weights = rng.integers(-1, 3, (len(every.nodes),) * 2)
-        families = [(v, random_models.some(rng, every.parent_sets(v), 3)) for v in every.nodes]
-
-        def term(m, weights=weights, families=families if on_families else ()):
-            sums = (
-                m.family_sum(v, sets[1:], [1, 2]) + m.family[v, sets[0]] for v, sets in families
-            )
-            a, b, *_ = m.nodes
-            return m.arc_sum(weights) + sum(sums) + m.arc[a, b] * m.arc[b, m.nodes[-1]]
-
-        terms.append((term, term(every)[allowed].max(initial=-99)))
-
-    def parts(m):
-        def random_sums(point):
-            return (term(m) <= most for term, most in terms)
-
-        def guesses(point):
-            yield point.graph  # which may have cycles
-            yield from (every.graphs[i] for i in rng.integers(len(every), size=2))
-
-        m.separator(random_sums)
-        m.heuristic(guesses)
-
-    return parts
-
-
 @pytest.mark.parametrize("seed", range(40))
 def test_no_choice_of_parts_changes_the_optimum_or_the_list(seed):
     rng, every = np.random.default_rng(seed), all_graphs(tuple("abcd"))
@@ -65,7 +35,7 @@ def test_no_choice_of_parts_changes_the_optimum_or_the_list(seed):
     rules = random_models.some(rng, random_models.CONSTRAINTS, seed % 3)
     encoding = rng.choice(["powers", "order", "cuts"]).item()
     case = random_models.Case(rng, every, objective, rules, acyclicity=encoding)
-    case.add(valid_cuts(rng, every, case.allowed, on_families=seed % 2), True)
+    case.add(random_models.valid_cuts(rng, every, case.allowed, on_families=seed % 2), True)
     events = []
     solver = Highs(without=[x for x in NAMES if rng.random() < 0.5], callback=events.append)
     case.check(solver=solver)
