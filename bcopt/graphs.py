@@ -100,7 +100,7 @@ def reach(adjacency: Array) -> Array:
 
 
 def has_path_longer_than(adjacency: Array, k: int) -> bool:
-    ends = np.ones(len(adjacency), dtype=bool)  # of the paths of each length in turn
+    ends: Any = np.ones(len(adjacency), dtype=bool)  # of the paths of each length in turn
     for _ in range(k + 1):
         ends = adjacency[ends].any(axis=0)
     return bool(ends.any())

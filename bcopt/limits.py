@@ -23,11 +23,15 @@ PHASES = ("coefficients", "stating", "relaxation", "separation", "starts", "inte
 _GRACE = 2.0
 
 
+class LimitError(ValueError):
+    """A size is past its limit."""
+
+
 def check(size: int, limit: int, what: str, remedy: str) -> None:
     """Refuse a size past its limit, naming the way out."""
     if size > limit:
         count = f"{size:,}" if size < 10**12 else f"about 1e{len(str(size)) - 1}"
-        raise ValueError(f"Too many {what}: {count}, and the limit is {limit:,}. {remedy}")
+        raise LimitError(f"Too many {what}: {count}, and the limit is {limit:,}. {remedy}")
 
 
 _stopped_seconds = 0.0
@@ -69,6 +73,12 @@ class Stopwatch:
             _running.reset(token)
             self._charge()
             self._phases.pop()
+
+    @contextmanager
+    def phase_without_deadline(self, name: str) -> Iterator[None]:
+        """Time some work that must be finished even if the time is up."""
+        with self.phase(name), Stopwatch().phase(name):
+            yield
 
     def check(self) -> None:
         """Give up work that can yield no structure, once the deadline and its grace are past."""

@@ -32,10 +32,14 @@ def dispatcher(function: Callable[..., Any], options: dict[str, bool]) -> Any:
         loop: Any = numba.njit(function, cache=True, **settings)
     except RuntimeError:
         loop = numba.njit(function, **settings)
-    # Otherwise numba compiles it once more for each constant, such as 0, that a loop calls it with.
     typed = loop.get_call_template
-    loop.get_call_template = lambda types, named: typed([*map(unliteral, types)], named)
+    loop.get_call_template = lambda types, named: typed([*map(_general, types)], named)
     return loop
+
+
+def _general(kind: Any) -> Any:
+    """Widen an argument's type, or each constant and width of integer would compile a loop anew."""
+    return numba.int64 if kind in (numba.int16, numba.int32) else unliteral(kind)
 
 
 def type_of(function: Any) -> Any:

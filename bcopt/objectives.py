@@ -6,7 +6,6 @@ the attribute `attributes_first`, a classifier under a budget chooses the attrib
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import networkx as nx
@@ -20,7 +19,15 @@ from bcopt.data.dataset import Dataset
 from bcopt.milp.view import View
 from bcopt.network.discriminative import held_out_gains
 from bcopt.network.generative import family_leads
-from bcopt.scores import Measure, Score, by_relevance, dependence, family_scores, relevance
+from bcopt.scores import (
+    ChildScores,
+    Measure,
+    Score,
+    by_relevance,
+    dependence,
+    family_scores,
+    relevance,
+)
 
 __all__ = [
     "ClassInformation",
@@ -147,6 +154,8 @@ class FamilyScore(BaseEstimator):
         must pass the number of columns + 1, and its default is that number + 2.
     on_tables : str
         The default score where the factors are tables.
+    penalty : float
+        Multiplies the charge for parameters in AIC and the two BICs.
     """
 
     attributes_first = True
@@ -160,6 +169,7 @@ class FamilyScore(BaseEstimator):
         alpha_mu: float = 1.0,
         alpha_w: float | None = None,
         on_tables: str = "bic",
+        penalty: float = 1.0,
     ) -> None:
         self.score = score
         self.ess = ess
@@ -167,23 +177,17 @@ class FamilyScore(BaseEstimator):
         self.alpha_mu = alpha_mu
         self.alpha_w = alpha_w
         self.on_tables = on_tables
+        self.penalty = penalty
 
     def __call__(self, m: View) -> Any:
         screened = {} if self.candidates is None else _screened_sets(m, self.candidates)
-        return sum(
-            m.family_sum(child, screened.get(child), partial(self._scores, m.data, child))
-            for child in m.nodes
-        )
+        return sum(m.family_sum(v, screened.get(v), self._scores(m.data, v)) for v in m.nodes)
 
-    def _scores(self, data: Dataset, child: Name, sets: Array, floor: Array) -> Array:
-        priors: dict[str, Any] = {"alpha_mu": self.alpha_mu, "alpha_w": self.alpha_w}
+    def _scores(self, data: Dataset, child: Name) -> ChildScores:
         has_densities = data._settings.density not in ("auto", "discrete")
-        suited = (
-            "gaussian_bic" if has_densities and data._counts.table.continuous else self.on_tables
-        )
-        return family_scores(
-            data, child, sets, self.score or suited, self.ess, floor=floor, **priors
-        )
+        has_regressions = has_densities and data._counts.table.continuous
+        score = self.score or ("gaussian_bic" if has_regressions else self.on_tables)
+        return ChildScores(data, child, score, self.ess, self.alpha_mu, self.alpha_w, self.penalty)
 
 
 def _screened_sets(m: View, candidates: int | None) -> dict[Name, Array]:

@@ -55,15 +55,6 @@ def count_among(sets: Array, nodes: Array) -> Array:
     return sum((marks.take(column) for column in sets.T), np.zeros(len(sets), dtype=POSITION))
 
 
-def holding(sets: Array, nodes: int) -> list[Array]:
-    """Return, for each node, the rows of the sets that hold it."""
-    rows, places = np.nonzero(sets != NONE)
-    members = sets[rows, places]
-    ends = np.cumsum(np.bincount(members, minlength=nodes)).tolist()
-    rows = rows[np.argsort(members, kind="stable")]
-    return [rows[start:end] for start, end in pairwise([0, *ends])]
-
-
 def without(sets: Array, place: int) -> Array:
     """Remove from each set the member in one column."""
     rest = np.full_like(sets, NONE)

@@ -12,7 +12,7 @@ from bcopt.scores import Score
 
 
 def ban(
-    score: Score = "bic", max_parents: int = 2, *, acyclicity: Acyclicity = "auto"
+    score: Score = "bic", max_parents: int | None = 2, *, acyclicity: Acyclicity = "auto"
 ) -> Formulation:
     """Return BAN: naive Bayes with the best-scoring network among the attributes.
 
@@ -20,8 +20,8 @@ def ban(
     ----------
     score : str or callable
         As for `objectives.FamilyScore`.
-    max_parents : int
-        Of each attribute, besides the class.
+    max_parents : int or None
+        Of each attribute, besides the class. None sets no limit.
     acyclicity : str or callable
         As for `Formulation`.
 
@@ -29,4 +29,5 @@ def ban(
     -------
     Formulation
     """
-    return Formulation(FamilyScore(score), (Augmented(), MaxParents(max_parents)), acyclicity)
+    limit = () if max_parents is None else (MaxParents(max_parents),)
+    return Formulation(FamilyScore(score), (Augmented(), *limit), acyclicity)

@@ -17,6 +17,7 @@ def exact_dag(
     ess: float = 1.0,
     alpha_mu: float = 1.0,
     alpha_w: float | None = None,
+    penalty: float = 1.0,
     acyclicity: Acyclicity = "auto",
 ) -> Formulation:
     """Return exact structure learning: the best-scoring network of any shape.
@@ -30,6 +31,8 @@ def exact_dag(
         Of each node, the class counted. None sets no limit.
     ess, alpha_mu, alpha_w : float
         The weights of BDeu's prior, and of BGe's two, as for `objectives.FamilyScore`.
+    penalty : float
+        Multiplies the charge for parameters in AIC and the two BICs.
     acyclicity : str or callable
         As for `Formulation`.
 
@@ -38,5 +41,7 @@ def exact_dag(
     Formulation
     """
     limit = () if max_parents is None else (MaxParents(max_parents, count_class=True),)
-    objective = FamilyScore(score, ess, alpha_mu=alpha_mu, alpha_w=alpha_w, on_tables="bdeu")
+    objective = FamilyScore(
+        score, ess, alpha_mu=alpha_mu, alpha_w=alpha_w, on_tables="bdeu", penalty=penalty
+    )
     return Formulation(objective, limit, acyclicity)

@@ -66,7 +66,7 @@ def check(seed):
         without=off if seed % 3 == 0 else ["orders", "annealing"][: seed % 3 * 2 - 2]
     )
     with (
-        patch("bcopt.milp.presolve._RESERVE_FROM", 0),
+        patch("bcopt.milp.scoring._RESERVE_FROM", 0),
         patch.multiple("bcopt.solver.column_generation", _FEW_SETS=2, _MANY_SETS=4, _GROWTH=1),
         patch("bcopt.milp.finish._has_scores_alone", lambda model: True),  # the lists are whole
     ):

@@ -1,6 +1,7 @@
 """A network without a class, as a density estimator."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,34 +10,77 @@ import pandas as pd
 from sklearn.base import DensityMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bcopt import formulations
 from bcopt.aliases import Array, Name
+from bcopt.constraints import MaxParents
 from bcopt.data.columns import labels_index
 from bcopt.data.dataset import Dataset, checked_settings, encode_dataset
 from bcopt.data.encoding import ColumnOptions, as_frame, encode
 from bcopt.estimators.base import NetworkEstimator, graph_of_solution, pass_on_interrupt
 from bcopt.limits import clock
 from bcopt.milp.formulation import Formulation
+from bcopt.milp.view import View
 from bcopt.network.elimination import forget, with_class
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.generative import Choice, fit_network
 from bcopt.network.network import Fit
 from bcopt.network.sampling import best_guesses, completed_for, filled
+from bcopt.objectives import FamilyScore
+from bcopt.scores import ChildScores
 from bcopt.search.task import Task, run
 from bcopt.solver.backends import Solver, checked_solver
+from bcopt.solver.move_cache import MOST_PARENTS
 from bcopt.solving import build_model, resolve
 
-_MAX_PARENTS = 3  # enough for most known networks, and few enough to score for 100 columns
+_PROVED_PARENTS = 3  # at least; enough for most known networks, and few enough to score
+_MANY_NUMBERS = 30  # with more numeric columns, BIC admits many false arcs
+_ROWS_A_PARENT = 10  # with fewer, a regression among many columns fits noise ever better
+
+
+class DefaultScore(FamilyScore):
+    """The objective of `BayesNet()`: BIC, with a proof for as many parents as a search finds."""
+
+    def __call__(self, m: View) -> Any:
+        m._builder.families.proved_parents = _PROVED_PARENTS
+        if (penalty := self._penalty_of_regressions(m.data)) > 1:
+            how = "doubled" if penalty == 2 else f"more than doubled, to {penalty:g} times BIC's"
+            m._builder.notes.append(
+                f"with over {_MANY_NUMBERS} numeric columns, their regressions' penalty is {how}"
+            )
+        return super().__call__(m)
+
+    def _scores(self, data: Dataset, child: Name) -> ChildScores:
+        scores = super()._scores(data, child)
+        factor = self._penalty_of_regressions(data) if scores._is_regression else 1
+        return replace(scores, penalty=scores.penalty * factor)
+
+    def _penalty_of_regressions(self, data: Dataset) -> float:
+        """Return 1 for few numeric columns, and otherwise the extended BIC's factor, or at least 2.
+
+        For p columns of N rows it is 1 + 2 log(p) / log(N) (Foygel and Drton, 2010, with γ = 1/2),
+        here to the nearest half. The more pairs there are, the more would pass BIC by chance.
+        """
+        table = data._counts.table
+        if self.score != "gaussian_bic" or len(table.continuous) <= _MANY_NUMBERS:
+            return 1.0
+        factor = 1 + 2 * math.log(len(table.continuous)) / math.log(max(table.total, 2))
+        return max(round(2 * factor) / 2, 2.0)
+
+
+def enough_rows(m: View) -> Iterator[Any]:
+    """Give a node at most one parent for every ten rows, or three if that is more."""
+    most = max(int(m.data.sample_weight.sum()) // _ROWS_A_PARENT, _PROVED_PARENTS)
+    yield from MaxParents(most)(m) if most < min(len(m.nodes) - 1, MOST_PARENTS) else ()
 
 
 class BayesNet(DensityMixin, NetworkEstimator):
-    """A Bayesian network over all the columns of a table, with a structure proved optimal.
+    """A Bayesian network over all the columns of a table, with a proof where one is in reach.
 
     Parameters
     ----------
     formulation : str or Formulation, optional
-        A method that needs no class. The default is BIC with at most three parents:
-        ``exact_dag("gaussian_bic", 3)``, or ``exact_dag("bic", 3)`` under the "discrete" density.
+        A method that needs no class. The default searches for the best BIC with no limit on
+        parents, but for one in ten rows. Where it can, it then proves the optimum among networks
+        with as many parents, or three. Over 30 numeric columns get at least twice the penalty.
         If a search returns several structures, the first is fitted.
     density : {"auto", "discrete", "gaussian", "kde", "flexible", "student"}
         How numeric columns are modelled. "auto" takes a column of at most ten integers for
@@ -234,7 +278,9 @@ class BayesNet(DensityMixin, NetworkEstimator):
         return result
 
     def build_model(self, X: Any, y: Any = None, *, intervened: Any = None) -> Any:
-        """Return a complete Pyomo model of the formulation, as `BayesNetClassifier` does.
+        """Return a complete Pyomo model of the formulation, as `bcopt.build_model` does.
+
+        That of the default method has at most three parents for each node.
 
         Parameters
         ----------
@@ -246,13 +292,16 @@ class BayesNet(DensityMixin, NetworkEstimator):
         pyomo.core.ConcreteModel
         """
         data = self._dataset(X, None, intervened)
-        return build_model(self._resolve(self.formulation), data, solver=self.solver)
+        formulation = self._resolve(self.formulation)
+        if self.formulation is None:  # every set gets a variable, so their number needs a limit
+            formulation = formulation.subject_to(MaxParents(_PROVED_PARENTS))
+        return build_model(formulation, data, solver=self.solver)
 
     def _resolve(self, formulation: Any) -> Formulation:
         if formulation is not None:
             return resolve(formulation)
         score = "bic" if self.density == "discrete" else "gaussian_bic"
-        return formulations.exact_dag(score, _MAX_PARENTS)
+        return Formulation(DefaultScore(score), [enough_rows])
 
     def _dataset(self, X: Any, sample_weight: Any = None, intervened: Any = None) -> Dataset:
         settings = checked_settings(

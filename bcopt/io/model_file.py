@@ -16,7 +16,7 @@ from pydantic_core import PydanticSerializationError
 from sklearn.utils.validation import check_is_fitted
 
 from bcopt import __version__, constraints, objectives, scores, search
-from bcopt.estimators.bayes_net import BayesNet
+from bcopt.estimators.bayes_net import BayesNet, DefaultScore, enough_rows
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.estimators.ensemble import BayesNetEnsemble
 from bcopt.io import json_values, records
@@ -199,6 +199,7 @@ _BUILT_IN: list[Any] = [
     *(scores.ChiSquare, scores.DiscreteCMI, scores.GaussianCMI, scores.KernelCMI, scores.KnnCMI),
     *(scores.Significant, scores.by_relevance, search.Incremental, search.KBest, search.PerClass),
     *(search.Stepwise, search.SuperParents, Formulation, Highs, PyomoSolver),
+    *(DefaultScore, enough_rows),
 ]
 _CLASSES = {part.__name__: part for part in _BUILT_IN if isinstance(part, type)}
 _FUNCTIONS = {part.__name__: part for part in _BUILT_IN if not isinstance(part, type)}

@@ -9,6 +9,7 @@ import pyomo.core as pyo
 
 from bcopt.aliases import Array
 from bcopt.data.dataset import Nodes
+from bcopt.limits import LimitError
 from bcopt.milp.columns import ColumnRegister, IndexedColumns, Products, domain_of
 from bcopt.milp.expressions import ColumnSum, Compiler
 from bcopt.milp.facts import Facts, infer
@@ -66,6 +67,7 @@ class Builder:
         self.separators: list[UserFunction] = []
         self.heuristics: list[UserFunction] = []
         self.depth_limits: list[DepthLimit] = []
+        self.notes: list[str] = []  # for the log
         self.caveats: list[str] = []
         self.suggestions: list[Array] = []
         self.gains = np.zeros(is_open.shape)  # of each arc, once an objective is built
@@ -148,7 +150,7 @@ def blamed_on(owner: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if type(error) in (ValueError, TypeError):
+        if type(error) in (ValueError, TypeError, LimitError):
             raise type(error)(f"In {owner}: {error}") from error
         error.add_note(f"Raised by {owner}.")
         raise

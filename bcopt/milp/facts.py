@@ -146,3 +146,10 @@ def children_of_rows(program: Program, constraints: Constraints) -> Array:
     least, most = activity_range(constraints, program.lower, program.upper)
     is_settled = (least >= constraints.lower) & (most <= constraints.upper)
     return np.where(is_settled, SETTLED, np.where(lowest == highest, lowest, COUPLING)).astype(int)
+
+
+def is_coupled(program: Program) -> bool:
+    """Say whether a written constraint ties one child's parents to anything else."""
+    has_paths = program.ancestry.has_wanted_paths or len(program.ancestry.forbidden_ends)
+    has_rows = (children_of_rows(program, program.unlinked) == COUPLING).any()
+    return bool(has_paths or has_rows or program.depth_limits)

@@ -11,9 +11,10 @@ from bcopt import limits, parent_sets
 from bcopt.aliases import Array
 from bcopt.milp.columns import IndexedColumns
 from bcopt.milp.facts import Facts
-from bcopt.milp.program import ZERO, Constraints
+from bcopt.milp.program import ZERO, Constraints, FamilyColumns
 from bcopt.parent_sets import NONE, SetIndex
 
+_COUNTLESS = 10**15  # parent sets, past which their number does not matter
 _FEWER = (
     "Add or lower constraints.MaxParents, before any constraint that lists parent sets, "
     "or screen the parents, as FamilyScore(candidates=10) does."
@@ -72,6 +73,8 @@ class FamilyBook:
         self.restricted: dict[int, Array] = {}  # the only sets that some children may take
         self.restrictions = 0  # how often one was stated
         self.screened: set[int] = set()
+        # If set, a proof need cover only so many parents, or as many as a search's network has.
+        self.proved_parents: int | None = None
         self.pruned_lists = False  # whether a restriction has left out dominated sets
         self._columns = columns
         self._named: dict[int, list[tuple[int, ...]]] = defaultdict(list)  # those with a column
@@ -196,6 +199,10 @@ class FamilyBook:
             is_open &= SetIndex(self.restricted[child]).find(sets) != NONE
         return is_open
 
+    def sums_over_all(self, nodes: int) -> bool:
+        """Say whether every child may take any open set, and a function gives each its value."""
+        return len(self._summed_over_all) == nodes and not self.restricted
+
     def is_listed(self, facts: Facts, child: int) -> bool:
         is_known = child in self.restricted or child in self._summed_over_all
         return is_known or self.open_sets(facts, child)[1]
@@ -223,8 +230,8 @@ class FamilyBook:
         return self._columns.column((child, *parents))
 
 
-def check_kept(count: int) -> None:
-    limits.check(count, limits.PARENT_SETS, "parent sets that need a variable", _FEWER)
+def check_kept(count: int, most: int | None = None) -> None:
+    limits.check(count, most or limits.PARENT_SETS, "parent sets that need a variable", _FEWER)
 
 
 def consistent(facts: Facts, child: int, sets: Array) -> Array:
@@ -255,44 +262,79 @@ def _choices(
 
 
 def count(facts: Facts, child: int, candidates: Collection[int] | None = None) -> int:
-    return sum(comb(len(pool), size) for pool, size, _ in _choices(facts, child, candidates))
+    total = 0
+    for pool, size, _ in _choices(facts, child, candidates):
+        if (total := total + comb(len(pool), size)) > _COUNTLESS:
+            break
+    return total
+
+
+def count_all(facts: Facts, most_parents: int | None = None) -> int:
+    """Count all the children's open sets, or those of at most so many parents."""
+    if most_parents is not None:
+        facts = facts._replace(max_family=np.minimum(facts.max_family, most_parents))
+    total = 0
+    for v in range(len(facts.allowed)):
+        if (total := total + count(facts, v)) > _COUNTLESS:
+            break
+    return total
 
 
 def possible(facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
     return parent_sets.joined([parent_sets.subsets(*x) for x in _choices(facts, child, candidates)])
 
 
-def links(columns: Array, sets: Array, arcs: Array, is_listed: bool) -> Constraints:
-    """Make family[v, S] equal 1 exactly when the parents of v are S; `arcs` lead into v.
-
-    With a variable for every possible S:
+def links(families: FamilyColumns, arc: Array) -> Constraints:
+    """Make family[v, S] equal 1 exactly when the parents of v are S, for each listed child v.
 
         Σ_S family[v, S] = 1,    Σ_{S ∋ u} family[v, S] = A[u, v]
 
-    With only some, each = becomes ≤, and two more kinds of constraint are needed:
+    The arcs from the nodes that are in none of v's sets share one constraint, Σ_u A[u, v] = 0.
+    """
+    own, nodes = families.is_listed[families.children], len(arc)
+    columns, children, sets = families.columns[own], families.children[own], families.sets[own]
+    rows, places = np.nonzero(sets != NONE)
+    members, is_held = sets[rows, places], np.zeros(arc.shape, dtype=bool)
+    is_held[members, children[rows]] = True
+    tails, heads = np.nonzero((is_held | (arc != ZERO)) & families.is_listed)
+    # Each child has a block of keys: 0 for its sum, 1 + u for a parent, and the last for the rest.
+    block = nodes + 2
+    keys = np.concatenate(
+        [
+            children * block,
+            children[rows] * block + 1 + members,
+            heads * block + 1 + np.where(is_held[tails, heads], tails, nodes),
+        ]
+    )
+    entries = np.concatenate([columns, columns[rows], arc[tails, heads]])
+    signs = np.append(np.ones(len(columns) + len(rows)), np.where(is_held[tails, heads], -1, 1))
+    lengths, order = np.bincount(keys, minlength=nodes * block), np.argsort(keys, kind="stable")
+    is_sum = np.arange(nodes * block) % block == 0
+    is_used = (lengths > 0) | (is_sum & np.repeat(families.is_listed, block))
+    return Constraints.of(
+        lengths[is_used], entries[order], signs[order], is_sum[is_used], is_sum[is_used]
+    )
+
+
+def partial_links(columns: Array, sets: Array, arcs: Array) -> Constraints:
+    """Do as `links` for a child v of which only some sets have a variable; `arcs` lead into v.
+
+    Each = becomes ≤, and two more kinds of constraint are needed:
 
         Σ_{S ∌ u} family[v, S] ≤ 1 − A[u, v]
         family[v, S] ≥ 1 − Σ_{u in S} (1 − A[u, v]) − Σ_{u not in S} A[u, v]
     """
-    ones, tails = np.ones(len(columns)), np.unique(sets[sets != NONE])
-    holding = parent_sets.holding(sets, len(arcs))
-    holds = [holding[u] for u in tails]
-    with_parent = [
-        (np.append(columns[held], arcs[u]), np.append(ones[held], -1), 0.0)
-        for u, held in zip(tails, holds, strict=True)
+    ones = np.ones(len(columns))
+    holding = {u: (sets == u).any(axis=1) for u in np.unique(sets[sets != NONE]).tolist()}
+    constraints = [(columns, ones, 1.0)]
+    for u, holds in holding.items():
+        constraints.append((np.append(columns[holds], arcs[u]), np.append(ones[holds], -1), 0.0))
+    for u, holds in holding.items():
+        constraints.append((np.append(columns[~holds], arcs[u]), np.append(ones[~holds], 1), 1.0))
+    in_no_set = np.delete(arcs, list(holding))
+    constraints += [
+        (np.append(columns, arc), np.append(ones, 1), 1.0) for arc in in_no_set if arc != ZERO
     ]
-    constraints = [(columns, ones, 1.0), *with_parent]
-    in_no_set = np.delete(arcs, tails)
-    in_no_set = in_no_set[in_no_set != ZERO]
-    if is_listed:
-        if len(in_no_set):
-            constraints.append((in_no_set, np.ones(len(in_no_set)), 0.0))
-        block = Constraints.at_most(constraints)
-        return block._replace(lower=block.upper)
-    for u, held in zip(tails, holds, strict=True):
-        others = np.delete(columns, held)
-        constraints.append((np.append(others, arcs[u]), np.ones(len(others) + 1), 1.0))
-    constraints += [(np.append(columns, arc), np.append(ones, 1), 1.0) for arc in in_no_set]
     for column, parents in zip(columns, parent_sets.to_tuples(sets), strict=True):
         agreement = np.where(np.isin(np.arange(len(arcs)), parents), 1, -1)
         constraints.append((np.append(arcs, column), np.append(agreement, -1), len(parents) - 1.0))

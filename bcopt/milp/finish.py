@@ -27,6 +27,7 @@ from bcopt.milp.program import (
     padded,
 )
 from bcopt.milp.reserve import Reserve
+from bcopt.milp.scoring import Reductions
 from bcopt.milp.to_pyomo import free_name, write_constraints
 
 
@@ -36,11 +37,13 @@ class Finished(NamedTuple):
     reserve: Reserve | None
 
 
-def finish(model: Model, without: Collection[str], unlike: Sequence[Array] = ()) -> Finished:
+def finish(
+    model: Model, without: Collection[str], unlike: Sequence[Array] = (), **reduce: Any
+) -> Finished:
     """Return the model's arrays, less what no optimum needs.
 
     `without` names the parts that are off. `unlike` holds the adjacency matrices of structures to
-    differ from.
+    differ from. The rest are fields of `Reductions`.
     """
     builder, start = model.builder, model.specification.start
     # To differ from a structure may take any arc and any parent set.
@@ -50,7 +53,7 @@ def finish(model: Model, without: Collection[str], unlike: Sequence[Array] = ())
     builder.stated = builder.facts()
     relations = _close_arcs_by_ancestry(model, "ancestry" not in without)
     starts = [*builder.suggestions, *([] if start is None else [builder.nodes.adjacency(start)])]
-    reductions = presolve.Reductions(prune, prune and "pricing" not in without, margin, starts)
+    reductions = Reductions(prune, prune and "pricing" not in without, margin, starts, **reduce)
     families, links, reserve, unlinked = _link(model, reductions)
     if margin == np.inf:
         same = equivalence(model, families, model.objectives[0].dense(builder.register.count))
@@ -137,7 +140,7 @@ def complete(model: Model, without: Collection[str]) -> Any:
     builder = model.builder
     encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
     _close_arcs_by_ancestry(model, infers=False)
-    families, *_ = _link(model, presolve.Reductions())
+    families, *_ = _link(model, Reductions())
     facts = _with_family_limits(builder.facts(), families)
     _implied_constraints(builder, encoding, facts, families, without)
     builder.paths.write_what_was_read()
@@ -194,7 +197,7 @@ def _has_scores_alone(model: Model) -> bool:
 
 
 def _link(
-    model: Model, reductions: presolve.Reductions
+    model: Model, reductions: Reductions
 ) -> tuple[FamilyColumns, slice, Reserve | None, Facts]:
     """Tie the products, the used attributes and the parent sets to the arcs.
 
@@ -253,6 +256,7 @@ def _implied_constraints(
 
     # With more parents than one, the families' own cuts are the stronger.
     single_parents = facts.attributes_in(families.sets).max(initial=0) <= 1
+    single_parents &= not families.is_listed.all() or facts.max_parents.max() <= 1
     if "subset" not in without and single_parents and not graphs.is_acyclic(facts.allowed):
         add("subsets", acyclicity.subsets, facts)
     for limit in builder.depth_limits:

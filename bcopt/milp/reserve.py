@@ -5,15 +5,12 @@ variable either, until `solver/column_generation.py` finds that an optimum might
 is the margin by which its best subset beats it, and sets are scored only up to the lead asked for.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.builder import Builder
 from bcopt.milp.families import check_kept, links
 from bcopt.milp.program import (
     NO_CONSTRAINTS,
@@ -24,51 +21,43 @@ from bcopt.milp.program import (
     Program,
     padded,
 )
+from bcopt.milp.scoring import Scored, Scoring
 
 _AHEAD = 2.0  # times the lead that is asked for are scored, so that a child is seldom scored again
 
 
-class Scored(NamedTuple):
-    """Some of one child's sets, and what each objective's family sums give them."""
-
-    sets: Array
-    values: list[Array]
-    leads: Array  # 0 where nothing was pruned, and infinity for a set that is kept despite its lead
-
-    def take(self, rows: Array) -> "Scored":
-        return Scored(self.sets[rows], [each[rows] for each in self.values], self.leads[rows])
-
-
 class Reserve:
-    def __init__(
-        self, builder: Builder, up_to: Callable[[int, float], Scored], outscored: Array
-    ) -> None:
-        """`up_to(child, lead)` scores a child's sets, and returns those of no greater lead.
-
-        The columns `outscored` are those of the sets that have a variable although a subset wins.
-        """
-        self._builder, self._up_to, self.outscored = builder, up_to, outscored
+    def __init__(self, scoring: Scoring, outscored: Array) -> None:
+        """The columns `outscored` are of the sets that have a variable although a subset wins."""
+        self.scoring, self._builder, self.outscored = scoring, scoring.builder, outscored
         self._scored: dict[int, tuple[float, Scored]] = {}
 
     def waiting(self, child: int, lead: float) -> tuple[Scored, float]:
         """Return a child's waiting sets, and the lead up to which none is missing."""
         if child not in self._scored or self._scored[child][0] < lead:
-            scored = self._up_to(child, _AHEAD * lead)
+            scored = self.scoring.up_to(child, _AHEAD * lead)
             is_new = self._builder.families.existing(child, scored.sets) == ZERO
             self._scored[child] = _AHEAD * lead, scored.take(is_new)
         return self._scored[child][::-1]
 
+    def taken(self, child: int, marks: Array) -> Scored:
+        """Remove some of a child's `waiting` sets, and return them."""
+        lead, scored = self._scored[child]
+        self._scored[child] = lead, scored.take(~marks)
+        return scored.take(marks)
+
+    def scored_if_new(self, child: int, sets: Array) -> Scored:
+        """Score those of some sets that are open to the child, and have no variable."""
+        new = sets[self._builder.families.existing(child, sets) == ZERO]
+        return self.scoring.scored(child, new) if len(new) else Scored(new, [], np.empty(0))
+
     def brought_in(
-        self, program: Program, objectives: list[Objective], chosen: dict[int, Array]
+        self, program: Program, objectives: list[Objective], new: dict[int, Scored]
     ) -> tuple[Program, list[Objective]]:
-        """Return the model with variables for the marked ones of each child's `waiting` sets."""
+        """Return the model with variables for some more sets of each child."""
         builder, book = self._builder, self._builder.families
-        check_kept(len(program.families.columns) + sum(int(x.sum()) for x in chosen.values()))
-        added = []
-        for v, marks in chosen.items():
-            lead, scored = self._scored[v]
-            self._scored[v] = lead, scored.take(~marks)
-            added.append((book.extend(v, scored.sets[marks]), scored.take(marks).values))
+        check_kept(len(program.families.columns) + sum(len(own.sets) for own in new.values()))
+        added = [(book.extend(v, own.sets), own.values) for v, own in new.items() if len(own.sets)]
         width = builder.register.count
         costs = [padded(objective.cost, width).copy() for objective in objectives]
         is_new = np.zeros(width, dtype=bool)
@@ -84,11 +73,8 @@ class Reserve:
             parent_sets.joined([sets for sets, _ in settled]),
             program.families.is_listed,
         )
-        linked = [
-            links(columns, sets, builder.arc[:, v], True)
-            for v, (sets, columns) in enumerate(settled)
-        ]
-        constraints = Constraints.stack([unlinked := program.unlinked, *linked], width)
+        unlinked = program.unlinked
+        constraints = Constraints.stack([unlinked, links(families, builder.arc)], width)
         builder.charge("family_links", NO_CONSTRAINTS)
         larger = replace(
             program,

@@ -3,7 +3,7 @@
 A measure is any function of the data that returns a number for each pair of columns.
 """
 
-from bcopt.scores.local import Score, family_score, family_scores, local_scores
+from bcopt.scores.local import ChildScores, Score, family_score, family_scores, local_scores
 from bcopt.scores.measures import (
     ChiSquare,
     Coefficients,
@@ -20,6 +20,7 @@ from bcopt.scores.measures import (
 
 __all__ = [
     "ChiSquare",
+    "ChildScores",
     "Coefficients",
     "DiscreteCMI",
     "GaussianCMI",

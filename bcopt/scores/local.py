@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +18,7 @@ Family: TypeAlias = tuple[int, tuple[int, ...]]
 Score: TypeAlias = str | Callable[[Dataset, Name, tuple[Name, ...]], float]
 
 NAMES = ("loglik", "aic", "bic", "mdl", "bdeu", "k2", "loo", "gaussian_bic", "bge")
+_PENALISED = ("aic", "bic", "mdl", "gaussian_bic")
 _TIE = 1e-12  # a score that passes its floor by a smaller share does so by rounding alone
 _ROWS_AT_ONCE = 2**25  # of the table, times the sets: a loop then returns within about 0.1 seconds
 
@@ -29,6 +32,7 @@ def family_score(
     *,
     alpha_mu: float = 1.0,
     alpha_w: float | None = None,
+    penalty: float = 1.0,
 ) -> float:
     """Return one family's score.
 
@@ -37,7 +41,7 @@ def family_score(
     data : Dataset
     child : name
     parents : list of names
-    score, ess, alpha_mu, alpha_w
+    score, ess, alpha_mu, alpha_w, penalty
         As for `objectives.FamilyScore`.
 
     Returns
@@ -46,9 +50,7 @@ def family_score(
     """
     names = [parents] if isinstance(parents, str) else parents
     sets = parent_sets.from_lists([list(map(data._nodes.position, names))])
-    return float(
-        family_scores(data, child, sets, score, ess, alpha_mu=alpha_mu, alpha_w=alpha_w)[0]
-    )
+    return float(ChildScores(data, child, score, ess, alpha_mu, alpha_w, penalty)(sets)[0])
 
 
 def family_scores(
@@ -60,6 +62,7 @@ def family_scores(
     *,
     alpha_mu: float = 1.0,
     alpha_w: float | None = None,
+    penalty: float = 1.0,
     floor: Any = -np.inf,
 ) -> Array:
     """Score many parent sets of one child.
@@ -71,7 +74,7 @@ def family_scores(
     sets : ndarray
         A row for each set, of positions in ``data.nodes``, with -1 where a set has fewer. This is
         what `View.parent_array` returns.
-    score, ess, alpha_mu, alpha_w
+    score, ess, alpha_mu, alpha_w, penalty
         As for `objectives.FamilyScore`.
     floor : float or array
         The score that each set must beat to be of use, as `View.family_sum` supplies it. A set
@@ -88,31 +91,81 @@ def family_scores(
         If the score is unknown, or does not suit a column, or a set holds the child. Also if a
         family has missing values that the table ignores: `bcopt.solve` completes those.
     """
-    v, sets = data._nodes.position(child), parent_sets.checked(np.asarray(sets), len(data.nodes))
-    if (sets == v).any():
-        raise ValueError(f"{child!r} cannot be its own parent.")
-    if not callable(score) and score not in NAMES:
-        raise unknown_name(score, NAMES, "score")
-    if not ess > 0:
-        raise ValueError(f"ess must be positive, not {ess!r}.")
-    reads_numbers = score in ("gaussian_bic", "bge")
-    if callable(score) and data._settings.missing == "ignore":
-        reads_numbers = data._settings.density != "discrete"
-    data._require_complete(v, sets, reads_numbers)
-    with limits.running_stopwatch().phase("coefficients"):
-        if callable(score):
-            return _own_scores(data, child, sets, score)
-        scorer = scorers.scorer(data, v, scorers.Parameters(score, ess, alpha_mu, alpha_w))
-        sets, floor = (
-            np.require(sets, requirements=["C", "W"]),
-            np.full(len(sets), floor, dtype=float),
+    return ChildScores(data, child, score, ess, alpha_mu, alpha_w, penalty)(sets, floor)
+
+
+@dataclass
+class ChildScores:
+    """One child's scores, as the function that `View.family_sum` takes.
+
+    Called with some sets and a floor, it returns what `family_scores` does. A search reaches a
+    built-in score through it many times faster than through any other function.
+
+    Parameters
+    ----------
+    data, child, score, ess, alpha_mu, alpha_w, penalty
+        As for `family_scores`.
+    """
+
+    data: Dataset
+    child: Name
+    score: Score = "bic"
+    ess: float = 1.0
+    alpha_mu: float = 1.0
+    alpha_w: float | None = None
+    penalty: float = 1.0
+
+    def __call__(self, sets: Array, floor: Any = -np.inf) -> Array:
+        data, score, v = self.data, self.score, self.data._nodes.position(self.child)
+        sets = parent_sets.checked(np.asarray(sets), len(data.nodes))
+        if (sets == v).any():
+            raise ValueError(f"{self.child!r} cannot be its own parent.")
+        self._check_parameters()
+        reads_numbers = score in ("gaussian_bic", "bge")
+        if callable(score) and data._settings.missing == "ignore":
+            reads_numbers = data._settings.density != "discrete"
+        data._require_complete(v, sets, reads_numbers)
+        with limits.running_stopwatch().phase("coefficients"):
+            if callable(score):
+                return _own_scores(data, self.child, sets, score)
+            scorer, sets = self._scorer(), np.require(sets, requirements=["C", "W"])
+            floor, step = np.full(len(sets), floor, dtype=float), max(_ROWS_AT_ONCE // len(data), 1)
+            pieces = (slice(first, first + step) for first in range(0, len(sets), step))
+            scores = data._settings.map(lambda piece: scorer(v, sets[piece], floor[piece]), pieces)
+            found = np.concatenate([np.empty(0), *scores])
+            found[found - _TIE * np.abs(found) <= floor] = -np.inf
+            return found
+
+    def _check_parameters(self) -> None:
+        if not callable(self.score) and self.score not in NAMES:
+            raise unknown_name(self.score, NAMES, "score")
+        if not self.ess > 0:
+            raise ValueError(f"ess must be positive, not {self.ess!r}.")
+        if not 0 <= self.penalty < math.inf:
+            raise ValueError(f"penalty must be a finite number from 0, not {self.penalty!r}.")
+        if self.penalty != 1 and self.score not in _PENALISED:
+            raise ValueError(f"penalty applies to the scores {_PENALISED}, not to {self.score!r}.")
+
+    def _scorer(self) -> scorers.Scorer:
+        parameters = scorers.Parameters(
+            str(self.score), self.ess, self.alpha_mu, self.alpha_w, self.penalty
         )
-        step = max(_ROWS_AT_ONCE // len(data), 1)
-        pieces = (slice(first, first + step) for first in range(0, len(sets), step))
-        scores = data._settings.map(lambda piece: scorer(v, sets[piece], floor[piece]), pieces)
-        found = np.concatenate([np.empty(0), *scores])
-        found[found - _TIE * np.abs(found) <= floor] = -np.inf
-        return found
+        return scorers.scorer(self.data, self.data._nodes.position(self.child), parameters)
+
+    def _unchecked(self) -> Callable[[Array, Array], Array]:
+        """Return a built-in score's function of sets, whose members may be in any order."""
+        return partial(self._scorer(), self.data._nodes.position(self.child))
+
+    @property
+    def _is_regression(self) -> bool:
+        is_numeric = self.data._nodes.position(self.child) in self.data._counts.table.continuous
+        return self.score == "bge" or (self.score == "gaussian_bic" and is_numeric)
+
+
+def joint_bound(children: Sequence[ChildScores]) -> float:
+    """Return a bound on the sum of all the nodes' built-in scores, in any network, or infinity."""
+    first, *others = (each._scorer() for each in children)
+    return scorers.joint_bound(first) if all(each is first for each in others) else math.inf
 
 
 def local_scores(
@@ -123,6 +176,7 @@ def local_scores(
     ess: float = 1.0,
     alpha_mu: float = 1.0,
     alpha_w: float | None = None,
+    penalty: float = 1.0,
     prune: bool = False,
     within: float | None = None,
 ) -> dict[Name, dict[tuple[Name, ...], float]]:
@@ -131,7 +185,7 @@ def local_scores(
     Parameters
     ----------
     data : Dataset
-    score, ess, alpha_mu, alpha_w
+    score, ess, alpha_mu, alpha_w, penalty
         As for `objectives.FamilyScore`.
     max_parents : int
     prune : bool
@@ -174,7 +228,7 @@ def local_scores(
     for v, child in enumerate(names):
 
         def scores_of(sets: Array, floor: Any = -np.inf, v: int = v) -> Array:
-            priors: Any = {"alpha_mu": alpha_mu, "alpha_w": alpha_w}
+            priors: Any = {"alpha_mu": alpha_mu, "alpha_w": alpha_w, "penalty": penalty}
             return family_scores(
                 data, names[v], sets + (sets >= v), score, ess, floor=floor, **priors
             )

@@ -4,7 +4,7 @@ A new score is a `Scorer`, and a line in `scorer`.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Protocol
 
@@ -22,6 +22,7 @@ from bcopt.scores import discrete, gaussian
 from bcopt.scores.discrete import Columns, Formula
 
 _RESOLUTIONS = (8, 13, 20, 32, 50, 80, 128)  # bins; each is about 1.6 times the last
+_NEARLY_SINGULAR = 1e-16  # of a variance in standard units, which rounding may then have made
 _LEAST_ROWS_IN_A_BIN = 10  # BIC would not pay for a bin of fewer
 
 
@@ -104,7 +105,8 @@ class _FinerBins:
         table, columns = counts.table, columns_of(counts, 0)
         kept = table.weights > 0
         codes, sizes = list(columns.codes[:-1]), columns.sizes[:-1].tolist()
-        resolutions = [x for x in _RESOLUTIONS if x * _LEAST_ROWS_IN_A_BIN <= round(table.total)]
+        most = round(table.total) / _LEAST_ROWS_IN_A_BIN if len(table.measured) else 0
+        resolutions = [x for x in _RESOLUTIONS if x <= most]
         # For each resolution: the cuts, and the column that stands for each node and the padding.
         self.cuts: list[dict[int, Array]] = [{} for _ in range(len(resolutions) + 1)]
         self._places = np.tile(np.append(range(len(sizes)), NONE), (len(self.cuts), 1))
@@ -177,6 +179,11 @@ class _GaussianBIC:
         self._root = _root_of_scatter(self._values, table.weights[kept])
         self._scatter = self._root @ self._root.T
         self._is_all_numeric = len(table.continuous) == len(data.nodes)
+        self._total, self._rounding = float(table.total), ROUNDING_VARIANCE * table.total
+        # What takes each numeric column's likelihood from standard units back to its own.
+        self._shifts = {
+            v: -table.total * math.log(table.numeric(v).scale) for v in table.continuous
+        }
 
     @cached_property
     def _columns(self) -> Columns:
@@ -190,43 +197,51 @@ class _GaussianBIC:
         return lambda child, sets, floor: finer.scores(child, sets, floor)[0]
 
     def __call__(self, child: int, sets: Array, floor: Array) -> Array:
-        if self._places[child] == NONE:
+        if child not in self._shifts:
             return self._of_a_category(child, sets, floor)
-        table, place = self._data._counts.table, int(self._places[child])
-        numeric = sets if self._is_all_numeric else np.sort(self._places[sets], axis=1)
-        rounding = ROUNDING_VARIANCE * table.total
-        squares = gaussian.regressions(self._scatter, self._root, rounding, place, numeric, False)[
-            0
-        ]
-        variances = np.maximum(squares, rounding) / table.total
-        likelihood = -table.total / 2 * (np.log(2 * np.pi * variances) + 1)
-        parameters = parent_sets.sizes(numeric) + 2.0
-        for context, rows in () if self._is_all_numeric else self._by_context(sets):
-            # Only the columns that these sets hold are read, with the child last.
-            needed = np.append(np.setdiff1d(numeric[rows], [NONE]), place)
-            places = np.full(len(self._values) + 1, NONE, dtype=POSITION)
-            places[needed] = range(len(needed))
-            own, path = places[numeric[rows]], np.append(len(table.sizes), context)
-            likelihood[rows] = gaussian.log_likelihoods_in_groups(
-                self._columns, self._values[needed], path, own, variances[rows]
-            )
-            parameters[rows] *= self._columns.sizes[context].prod(dtype=float)
-        # From standard units back to the child's own.
-        return (
-            likelihood
-            - table.total * math.log(table.numeric(child).scale)
-            - self._bic.charge * parameters
+        matrices, shift = (self._scatter, self._root, self._rounding), self._shifts[child]
+        if self._is_all_numeric:
+            return gaussian.bic(*matrices, child, sets, floor, self._total, self._bic.charge, shift)
+        place, is_grouped = int(self._places[child]), self._is_categorical[sets]
+        # A stable sort keeps the order of the numeric members, which consecutive sets share.
+        numeric = self._places[sets]
+        numeric = np.take_along_axis(numeric, np.argsort(numeric != NONE, axis=1, kind="stable"), 1)
+        rows = np.flatnonzero(is_grouped.any(axis=1))
+        floor = floor.copy()
+        floor[rows] = -np.inf
+        scores = gaussian.bic(
+            *matrices, place, numeric, floor, self._total, self._bic.charge, shift
         )
-
-    def _by_context(self, sets: Array) -> Iterator[tuple[Array, Array]]:
-        """Yield each combination of categorical members, and the rows of the sets that have it."""
-        contexts = np.sort(np.where(self._is_categorical[sets], sets, NONE), axis=1)
-        rows = np.flatnonzero((contexts != NONE).any(axis=1))
         if len(rows):
-            rows = rows[np.lexsort(contexts[rows].T)]
-            changes = np.flatnonzero(np.diff(contexts[rows], axis=0).any(axis=1)) + 1
-            for group in np.split(rows, changes):
-                yield (context := contexts[group[0]])[context != NONE], group
+            contexts = np.sort(np.where(is_grouped[rows], sets[rows], NONE), axis=1)
+            order = np.lexsort(contexts.T)
+            rows, contexts = rows[order], contexts[order]
+            squares = gaussian.regressions(*matrices, place, numeric[rows], False)[0]
+            pooled = np.maximum(squares, self._rounding) / self._total
+            fits = gaussian.grouped_log_likelihoods(
+                self._columns, self._values, place, contexts, numeric[rows], pooled
+            )
+            groups = self._columns.sizes[contexts].prod(axis=1, dtype=float)
+            scores[rows] = (
+                fits + shift - self._bic.charge * groups * (parent_sets.sizes(numeric[rows]) + 2.0)
+            )
+        return scores
+
+    def joint_bound(self) -> float:
+        """Return the complete graph's likelihood, less the empty graph's charge. None passes it."""
+        data, nodes = self._data, len(self._shifts)
+        if nodes + len(data.constants) < len(data.nodes) or self._root.shape[1] < nodes:
+            return math.inf
+        variances = np.diag(self._root) ** 2 / self._total  # of each column, given the earlier ones
+        if (variances < _NEARLY_SINGULAR).any():
+            return math.inf
+        likelihood = -self._total / 2 * (np.log(2 * np.pi * variances) + 1).sum()
+        return float(likelihood + sum(self._shifts.values()) - 2 * nodes * self._bic.charge)
+
+
+def joint_bound(shared: Scorer) -> float:
+    """Return a bound on any network's score, if all its nodes share this scorer, or infinity."""
+    return shared.joint_bound() if isinstance(shared, _GaussianBIC) else math.inf
 
 
 class _BGe:

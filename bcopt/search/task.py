@@ -27,6 +27,7 @@ from bcopt.search.diagnosis import Diagnosis
 from bcopt.solver.backends import Solver, backend_of, checked_solver
 from bcopt.solver.listing import best_structures
 from bcopt.solver.log import Log
+from bcopt.solver.maximise import check_part_names
 from bcopt.solver.solution import (
     CUT_SHORT,
     UNPROVED_CAUSES,
@@ -36,7 +37,7 @@ from bcopt.solver.solution import (
     UnprovedWarning,
     stop_status,
 )
-from bcopt.solver.solve import Solve, check_part_names
+from bcopt.solver.solve import Solve
 
 Structure: TypeAlias = Solution | nx.DiGraph | pd.DataFrame | Iterable[Arc]
 _COMPLETED = (  # a caveat
@@ -75,6 +76,7 @@ class Task:
         self._completed: Dataset | None = None  # by structural EM, which solves then see
         self._stated: Model | None = None  # the constraints of the first solve, if read early
         self._refused: Specification | None = None  # a model that has no room for `start`
+        self._search_share = 1.0  # of the time that is left, for one solve's insertion search
         self._latest: Specification | None = None
         self._starts: set[frozenset[Arc]] = set()  # from which a finished solve has gone on
         self._stopped: set[str] = set()  # how each search for the best structures ended
@@ -224,10 +226,18 @@ class Task:
             model = (model or Model(specification)).add_objectives()
         if self._latest is None:
             check_part_names(model, self._backend.settings.without)
-        if self._completed is not None:
-            model.view.caveat(_COMPLETED)
         self._latest = model.specification
-        return Solve(model, self._backend, Log(self._stopwatch, self._verbose), label, unlike)
+        solve = Solve(
+            model,
+            self._backend,
+            Log(self._stopwatch, self._verbose),
+            label,
+            unlike,
+            self._search_share,
+        )
+
+        solve.caveats += [] if self._completed is None else [_COMPLETED]
+        return solve
 
     def _solve(
         self, specification: Specification, label: str, unlike: Sequence[Array] = ()
@@ -325,7 +335,8 @@ def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
         chosen.caveats += (CUT_SHORT,)
         outcome = "the search was cut short, and keeps what it had found"
     else:
-        outcome = f"the best structure found is kept, unproved (gap {chosen.gap:.2%})"
+        gap = f" (gap {chosen.gap:.2%})" if chosen.gap < math.inf else ""
+        outcome = f"the best structure found is kept, unproved{gap}"
     chosen.status = Status(status)
     warnings.warn(f"{UNPROVED_CAUSES[status]}: {outcome}.", UnprovedWarning, stacklevel=4)
 
@@ -333,6 +344,7 @@ def _mark_unproved(chosen: Solution, statuses: set[str]) -> None:
 # Structural EM (Friedman, 1998)
 
 _MOST_ROUNDS = 10
+_ROUND_SHARE = 0.25  # of the time that is left, for a round that is too large to prove
 
 
 def structural_em(formulation: Formulation, task: Task, reads_numbers: bool) -> None:
@@ -345,9 +357,11 @@ def structural_em(formulation: Formulation, task: Task, reads_numbers: bool) -> 
     completion = Completion(data._counts, data._settings, regressions=reads_numbers)
     for number in range(1, _MOST_ROUNDS + 1):
         task._completed = completion.dataset(data)
+        task._search_share = _ROUND_SHARE
         solution = task.solve(formulation, f"EM round {number}", start=start)
+        task._search_share = 1.0
         adjacency = data._nodes.adjacency(solution.arcs)
-        if solution.status != "optimal" or (
+        if solution.status not in ("optimal", "unproved") or (
             before is not None and completion.is_same(before, adjacency)
         ):
             return

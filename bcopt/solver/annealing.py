@@ -21,7 +21,7 @@ from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.compiled import call_python, compiled, inner_loop, random_below, random_share, subroutine
 from bcopt.limits import clock
-from bcopt.milp.facts import COUPLING, children_of_rows
+from bcopt.milp.facts import is_coupled
 from bcopt.milp.program import ZERO, Constraints, Program
 from bcopt.parent_sets import NONE, POSITION
 from bcopt.solver.engine import Proposal
@@ -156,10 +156,7 @@ class Annealing:
 
     @cached_property
     def _is_coupled(self) -> bool:
-        program, builder = self._state.program, self._state.context.builder
-        has_rows = (children_of_rows(program, program.unlinked) == COUPLING).any()
-        has_paths = program.ancestry.has_wanted_paths or len(program.ancestry.forbidden_ends)
-        return bool(has_rows or has_paths or program.depth_limits or builder.rules)
+        return bool(self._state.context.builder.rules) or is_coupled(self._state.program)
 
     @cached_property
     def _choices(self) -> Choices:
@@ -293,13 +290,13 @@ def _anneal(
     for i in range(len(first)):
         v, choice = first[i, 0], first[i, 1]
         put_descendants_last(choices, graph, v, search.nodes[0])
-        if graph.count[v] < choices.room[v] and _fits(choices, graph, v, choice):
+        if graph.degree[v] < choices.room[v] and _fits(choices, graph, v, choice):
             change(choices, graph, rows, v, choice)
             if search.test and not call_python(search.test):
                 change(choices, graph, rows, v, NONE)
     update_walks(choices, graph, rows, walks, 0)
     for v in range(len(graph.order)):
-        if choices.is_listed[v] and graph.count[v] == 1:
+        if choices.is_listed[v] and graph.degree[v] == 1:
             _choose(model, search, v, _PROHIBITIVE * search.unit, 0.0)
 
     value, violation = _standing(model, search)
@@ -400,10 +397,10 @@ def _related_nodes(choices: Choices, graph: Graph, seed: Array, listed: Array) -
 def _clear(model: _Model, search: _Search, v: int) -> None:
     graph = model.graph
     if not search.is_saved[v]:
-        search.is_saved[v], search.saved.count[v] = True, graph.count[v]
-        for i in range(graph.count[v]):
+        search.is_saved[v], search.saved.degree[v] = True, graph.degree[v]
+        for i in range(graph.degree[v]):
             search.saved.taken[v, i] = graph.taken[v, i]
-    while graph.count[v] > 1:
+    while graph.degree[v] > 1:
         change(model.choices, graph, model.rows, v, NONE)
 
 
@@ -415,7 +412,7 @@ def _take_back(model: _Model, search: _Search) -> None:
         graph.place[v] = place
         if search.is_saved[v]:
             _clear(model, search, v)
-            for i in range(1, search.saved.count[v]):
+            for i in range(1, search.saved.degree[v]):
                 change(choices, graph, rows, v, search.saved.taken[v, i])
     update_walks(choices, graph, rows, walks, 0)
 
@@ -426,7 +423,7 @@ def _choose(model: _Model, search: _Search, v: int, price: float, passed_over: f
     choices, graph, rows, _, walks = model
     put_descendants_last(choices, graph, v, search.nodes[0])
     update_walks(choices, graph, rows, walks, graph.place[v])
-    while graph.count[v] < choices.room[v]:
+    while graph.degree[v] < choices.room[v]:
         value, violation = _standing(model, search)
         # No choice can mend more than this.
         mendable = 0.0 if search.rows_are_monotone else violation - graph.totals[PATH_VIOLATION]

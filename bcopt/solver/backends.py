@@ -173,12 +173,13 @@ class Settings(NamedTuple):
     gap: float
     without: frozenset[str]  # the parts that are switched off
     callback: Callable[[Event], Any] | None
+    patience: float | None
     target: float | None = None  # in the user's units: a structure so good ends the solve
 
     @classmethod
     def of(cls, solver: "Solver") -> "Settings":
         without = [*listed(solver.without or ()), *(() if solver.tighten else parts.NAMES)]
-        return cls(solver.gap, frozenset(without), solver.callback)
+        return cls(solver.gap, frozenset(without), solver.callback, solver.patience)
 
     def uses(self, part: str) -> bool:
         return part not in self.without
@@ -218,6 +219,9 @@ class Highs(BaseEstimator):
     callback : callable, optional
         ``callback(event)`` gets an `Event` at each better incumbent or bound. A true result stops
         the solve, with the status "callback".
+    patience : float or None
+        Where there are too many parent sets for a proof, this scales how long the search goes on
+        without a gain. With None, it takes all the time.
 
     Examples
     --------
@@ -235,6 +239,7 @@ class Highs(BaseEstimator):
         *,
         without: Collection[str] = (),
         callback: Callable[[Event], Any] | None = None,
+        patience: float | None = 1.0,
     ) -> None:
         self.time_limit = time_limit
         self.gap = gap
@@ -243,6 +248,7 @@ class Highs(BaseEstimator):
         self.tighten = tighten
         self.without = without
         self.callback = callback
+        self.patience = patience
 
 
 class HighsBackend:
@@ -467,7 +473,7 @@ class PyomoSolver(BaseEstimator):
     ----------
     name : str
         As `pyomo.environ.SolverFactory` takes it: "scip_direct", "cbc", "glpk" and so on.
-    time_limit, gap, tighten, without, callback
+    time_limit, gap, tighten, without, callback, patience
         As for `Highs`. bcopt sets the time limit and a gap of 0 for SCIP, CBC, GLPK, Gurobi,
         CPLEX and HiGHS. For another solver, set them in `options`.
     options : dict, optional
@@ -484,6 +490,7 @@ class PyomoSolver(BaseEstimator):
         *,
         without: Collection[str] = (),
         callback: Callable[[Event], Any] | None = None,
+        patience: float | None = 1.0,
     ) -> None:
         self.name = name
         self.time_limit = time_limit
@@ -492,6 +499,7 @@ class PyomoSolver(BaseEstimator):
         self.tighten = tighten
         self.without = without
         self.callback = callback
+        self.patience = patience
 
 
 class PyomoBackend:
@@ -586,9 +594,15 @@ def checked_solver(solver: Solver | str | None) -> Solver:
     solver = PyomoSolver(solver) if isinstance(solver, str) else solver or Highs()
     if not isinstance(solver, Highs | PyomoSolver):
         raise TypeError(f"solver is Highs(), a PyomoSolver or its name, not {solver!r}.")
-    for name, value in (("time_limit", solver.time_limit or 0), ("gap", solver.gap)):
+    for name, value in (
+        ("time_limit", solver.time_limit or 0),
+        ("gap", solver.gap),
+        ("patience", solver.patience or 0),
+    ):
         if not (isinstance(value, int | float | np.number) and value >= 0):
             raise ValueError(f"{name} must be a number, 0 or more, not {value!r}.")
+    if solver.patience is None and solver.time_limit is None:
+        raise ValueError("patience=None takes all the time, so it needs a time_limit.")
     if solver.callback is not None and not callable(solver.callback):
         raise TypeError(f"callback is a function of an event, not {solver.callback!r}.")
     return solver

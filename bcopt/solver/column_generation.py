@@ -29,7 +29,7 @@ from bcopt.milp.program import ZERO, Constraints, padded
 from bcopt.milp.reserve import Reserve
 from bcopt.solver.engine import Engine
 from bcopt.solver.family_cuts import Cluster, FamilyCut, add_refunds, as_constraints
-from bcopt.solver.numerics import ScaledObjective, safe_bound
+from bcopt.solver.numerics import safe_bound
 from bcopt.solver.relaxation import Cuts, Origin
 from bcopt.solver.state import State
 
@@ -203,22 +203,14 @@ def _as_rules(engine: Engine, label: object) -> list[FamilyCut]:
 
 def _enlarged(engine: Engine, reserve: Reserve, chosen: dict[int, Array], outside: float) -> State:
     """Return a state with more parent sets, and with the incumbent, the bounds and the cuts."""
-    old, context = engine.state, engine.state.context
-    context.enlarge(*reserve.brought_in(context.program, context.objectives, chosen))
-    program, objective = context.program, context.objectives[0]
-    objective = objective if old.goal.is_users else objective._replace(cost=0 * objective.cost)
-    scaled, start = ScaledObjective.of(objective, program), old.x
-    start = None if start is None else padded(start, program.width)
-    state = State(context, old.goal._replace(program=program, objective=objective), scaled, start)
-    bound, known = (
-        scaled.in_solver_units(old.objective.in_user_units(x))
-        for x in (old.overall_bound, old.outside)
+    state = engine.state.enlarged({v: reserve.taken(v, marks) for v, marks in chosen.items()})
+    state.outside, program = (
+        min(state.outside, state.objective.in_solver_units(outside)),
+        state.program,
     )
-    state.bound, state.bound_source = min(state.bound, bound), "pricing"
-    state.outside = min(known, scaled.in_solver_units(outside))
     if engine.root is not None and engine.duals is not None:
-        rules = [(x, _as_rules(engine, x)) for x in engine.duals.labels[engine.duals.row_duals > 0]]
-        rules = [(label, own[0]) for label, own in rules if len(own) == 1]
+        tight = [(x, _as_rules(engine, x)) for x in engine.duals.labels[engine.duals.row_duals > 0]]
+        rules = [(label, own[0]) for label, own in tight if len(own) == 1]
         rows = as_constraints([cut for _, cut in rules], program.families)
         state.warm_start = (
             Cuts("kept", rows, [label for label, _ in rules]),

@@ -142,13 +142,13 @@ class Engine:
                 for proposal in () if self.state.closed else heuristic.propose(x, is_thorough):
                     self.try_out(proposal)
 
-    def try_out(self, proposal: Proposal) -> None:
+    def try_out(self, proposal: Proposal, seconds: float | None = None) -> None:
         """Offer the best structure that a proposal allows, unless it has been tried."""
         key = proposal.exactly, np.packbits(proposal.arcs).tobytes()
         if self.state.closed or key in self._tried:
             return
         self._tried.add(key)
-        deadline = clock() + self.time_left() / 2  # the proof keeps the other half
+        deadline = clock() + (seconds or self.time_left() / 2)  # the proof keeps the other half
         with self.log.stopwatch.phase("starts"):
             status = self.solve_restricted(proposal, self.state.backend, deadline, "quick")
         if status == "infeasible" and proposal.source == "start":
@@ -269,26 +269,27 @@ class Engine:
         fresh.outside = finer.in_solver_units(state.objective.in_user_units(state.outside))
         return fresh
 
+    def columns_of(self, arcs: Array) -> Array:
+        """Return the arcs and parent sets of a graph as a solution, with all else at its least."""
+        program, (columns, children, sets, _) = self.program, self.program.families
+        inside = np.vstack([arcs, np.zeros(len(arcs), dtype=bool)])[sets, children[:, None]]
+        has_all = inside.sum(axis=1) == arcs.sum(axis=0)[children]
+        x = np.where(program.own_columns & np.isfinite(program.lower), program.lower, 0)
+        x[program.arc[arcs]] = x[columns[has_all & (inside | (sets == NONE)).all(axis=1)]] = 1
+        return x
+
     def _decided_by(self, arcs: Array) -> Array | None:
         """Return the solution with these arcs, if that takes no solver. The recheck adds paths."""
-        program, builder = self.program, self.state.context.builder
+        program, (columns, children, _, is_listed) = self.program, self.program.families
         undecided = program.own_columns & (program.lower < program.upper)
-        undecided[list(builder.paths.read.values())] = False
-        columns, children, sets, _ = program.families
-        inside = np.vstack([arcs, np.zeros(len(arcs), dtype=bool)])[sets, children[:, None]]
-        is_taken = (inside | (sets == NONE)).all(axis=1) & (
-            inside.sum(axis=1) == arcs.sum(axis=0)[children]
-        )
-        lacks_a_column = (
-            program.families.is_listed.sum() > program.families.is_listed[children[is_taken]].sum()
-        )
-        if undecided.any() or lacks_a_column or (program.upper[program.arc[arcs]] == 0).any():
+        paths = list(self.state.context.builder.paths.read.values())
+        undecided[paths] = False
+        if undecided.any():
             return None
-        x = np.where(program.own_columns, program.lower, 0)
-        x[program.arc[arcs]] = x[columns[is_taken]] = 1
-        return (
-            None if (x < program.lower)[program.is_stated].any() or (x > program.upper).any() else x
-        )
+        x = self.columns_of(arcs)
+        has_every_set = x[columns[is_listed[children]]].sum() == is_listed.sum()
+        is_within = ((program.lower <= x) | ~program.is_stated).all() and (x <= program.upper).all()
+        return x if has_every_set and is_within else None
 
     @cached_property
     def _substitution(self) -> Substitution:

@@ -44,7 +44,7 @@ class Choices(NamedTuple):
 
 class Graph(NamedTuple):
     taken: Array  # nodes by places: the choices of each, starting with its required parents
-    count: Array
+    degree: Array  # how many choices each has taken
     adjacency: Array
     order: Array  # a topological one
     place: Array  # of each node in the order
@@ -181,7 +181,7 @@ def walks_of(program: Program, read: dict[tuple[int, int, int], int], cost: Arra
 
     lower, upper = program.lower[column], program.upper[column]
     return Walks(
-        as_bits(np.False_),
+        as_bits(np.zeros_like(lower, dtype=bool)),
         as_bits(lower > 0),
         as_bits(upper < 1),
         as_bits(lower < upper),
@@ -220,11 +220,11 @@ def change(choices: Choices, graph: Graph, rows: Rows, v: int, choice: int) -> N
     """Let a node take a choice, or with NONE give up the last one that it took."""
     is_taken = choice != NONE
     if is_taken:
-        graph.taken[v, graph.count[v]] = choice
+        graph.taken[v, graph.degree[v]] = choice
     else:
-        choice = graph.taken[v, graph.count[v] - 1]
+        choice = graph.taken[v, graph.degree[v] - 1]
     step = 1 if is_taken else -1
-    graph.count[v] += step
+    graph.degree[v] += step
     graph.totals[VALUE] += step * choices.worth[choice]
     graph.totals[UNCHOSEN] -= step * choices.is_listed[v]
     graph.totals[WORK] += 20
@@ -244,7 +244,7 @@ def put_descendants_last(choices: Choices, graph: Graph, v: int, scratch: Array)
     for place in range(graph.place[v], nodes):
         w = graph.order[place]
         descends = w == v
-        for i in range(graph.count[w]):
+        for i in range(graph.degree[w]):
             for member in range(choices.parents.shape[1]):
                 u = choices.parents[graph.taken[w, i], member]
                 descends |= u != NONE and graph.place[u] == nodes
@@ -267,7 +267,7 @@ def update_walks(choices: Choices, graph: Graph, rows: Rows, walks: Walks, first
         v, missing, excess = graph.order[place], 0, 0
         for limit in range(len(walks.deepest)):
             depth = 0
-            for i in range(graph.count[v] if walks.among[limit, v] else 0):
+            for i in range(graph.degree[v] if walks.among[limit, v] else 0):
                 for member in range(choices.parents.shape[1]):
                     u = choices.parents[graph.taken[v, i], member]
                     if u != NONE and walks.among[limit, u]:
@@ -297,7 +297,7 @@ def _sources(
     choices: Choices, graph: Graph, sources: Array, k: int, v: int, word: int
 ) -> np.uint64:
     found = np.uint64(0)
-    for i in range(graph.count[v]):
+    for i in range(graph.degree[v]):
         for member in range(choices.parents.shape[1]):
             u = choices.parents[graph.taken[v, i], member]
             if u != NONE:

@@ -20,11 +20,12 @@ from bcopt.milp.program import Constraints, Inequality, Program
 from bcopt.solver.closers import CuttingPlanes, Decision, Node, SearchTree
 from bcopt.solver.dynamic_program import BeamSearch, TooLarge
 from bcopt.solver.engine import Answer, Engine
+from bcopt.solver.maximise import parts_for, reason_for
 from bcopt.solver.numerics import ScaledObjective
 from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, cluster_duals
 from bcopt.solver.relaxation import Cuts
 from bcopt.solver.solution import Solution, Stop
-from bcopt.solver.solve import Solve, parts_for, reason_for
+from bcopt.solver.solve import Solve
 from bcopt.solver.state import Goal, State
 
 _FIRST_SHARE = 0.25  # of the margin, or of a typical node's second best loss, for the first pass

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 PRESOLVE = ("pruning", "pricing", "fixing", "ancestry")
 CUTS = ("cycle", "subset", "cluster", "reach", "path", "apart", "detour", "levels", "layers")
-HEURISTICS = ("suggestions", "chain", "one_order", "annealing")
+HEURISTICS = ("suggestions", "chain", "one_order", "annealing", "insertion")
 CLOSERS = ("without_paths", "orders", "branching")
 NAMES = (*PRESOLVE, *CUTS, *HEURISTICS, *CLOSERS)
 

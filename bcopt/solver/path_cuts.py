@@ -167,7 +167,7 @@ class PathCuts:
     ) -> tuple[tuple[Array, Array, Sequence[int]], float, Array]:
         """Return a detour's (G, E, Z) and their value, and the nodes that the path else avoids."""
         required, forbidden, *_ = self._ancestry
-        avoided = required[:, z].any(axis=1) if end == u else required[z].any(axis=0)
+        avoided = np.logical_or.reduce(required.T[z] if end == u else required[z])
         avoided[z] = True
         if len(z) > 1:
             lacking = support._replace(x=support.x * ~support.known[:, z].all(axis=1))

@@ -1,55 +1,57 @@
-"""Solving a built model for its objectives in turn. `parts_for` lists what the engine runs."""
+"""Solving a built model: scoring its parent sets, and maximising its objectives in turn.
+
+If the sets are too many to score at once, the insertion search comes first. The model is then
+solved in full, from the search's network, only if its sets can be scored in the time that is left.
+"""
 
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyomo.core as pyo
 
+from bcopt import limits
 from bcopt.aliases import Array
-from bcopt.limits import clock
+from bcopt.limits import LimitError, Stopwatch, clock
 from bcopt.milp import ancestry
-from bcopt.milp.builder import UserFunction
+from bcopt.milp.families import count_all
 from bcopt.milp.finish import Finished, finish
-from bcopt.milp.model import Model, describe, short_name
-from bcopt.milp.program import Constraints, Objective, Program, padded
-from bcopt.solver import closers, heuristics, parts, separators
-from bcopt.solver.annealing import Annealing
+from bcopt.milp.formulation import no_objective
+from bcopt.milp.model import Model, Specification, describe
+from bcopt.milp.program import Objective, Program
+from bcopt.milp.view import View
 from bcopt.solver.backends import Backend
-from bcopt.solver.column_generation import ColumnGeneration, Prices
-from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Proposal, Separator
+from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.log import Log
+from bcopt.solver.maximise import LAST_RESORT, maximise, reason_for, require_a_structure
 from bcopt.solver.numerics import (
-    ScaledObjective,
     conditioned,
-    continuous_columns,
     exact_sum,
     rounding_in,
 )
-from bcopt.solver.order_search import OrderSearch
-from bcopt.solver.path_cuts import PathCuts
-from bcopt.solver.recheck import Lexicographic, broken
+from bcopt.solver.pool import Pool
+from bcopt.solver.second_objective import among_optima
 from bcopt.solver.solution import (
-    UNPROVED_CAUSES,
     InfeasibleError,
     Solution,
     Status,
     Stop,
-    stop_status,
 )
-from bcopt.solver.state import Context, Goal, State
-from bcopt.solver.without_paths import WithoutPaths
+from bcopt.solver.state import Context, Goal
 
-_LAST_RESORT = 5.0  # seconds past the limit, only while there is no structure at all
-_VISIBLE = 1e-6  # of a constraint's largest coefficient: the solver sees a term of this size
-_LEVEL_SLACK = 1e-8  # of its terms, so that the solver's rounding cannot break an exact kept
+_SCORED_AT_ONCE = 5_000_000  # parent sets; with more, the insertion search comes first
+_SCORING_SHARE = 0.5  # of the time that is left
+_SETS_A_SECOND = 20_000_000  # that even a quick score cannot pass
+# The default method's proof, which nobody has asked for, is given up past so many sets scored or
+# kept, or after this share of the time.
+_OPTIONAL_SETS, _OPTIONAL_KEPT, _OPTIONAL_SHARE = 40_000_000, 100_000, 1 / 3
 _SEEN = 100  # a cost must be so many times the rounding of the objective's terms
 _SHOWN = 1e-13  # of the objective's value: less does not show in it
 _PROOFS = {  # by the source of the last bound
     "bounds": "the bounds of the variables",
+    "insertion": "the bounds of the variables",
     "relaxation": "the linear relaxation",
     "pricing": "the duals of the linear relaxation",
     "without_paths": "the optimum of the model without its required paths",
@@ -57,75 +59,6 @@ _PROOFS = {  # by the source of the last bound
     "branching": "branching on the relaxation",
     "integer": "the solver's branch and bound",
 }
-
-
-def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
-    """List the parts, each kind in the order in which it runs."""
-    program, builder, user = state.program, state.context.builder, state.context.user
-    without, uses = state.settings.without, state.settings.uses
-    on_families = len(program.families.columns) > 0
-
-    has_relations = program.ancestry.has_wanted_paths or len(program.ancestry.forbidden_ends)
-    cuts_paths = (
-        has_relations
-        and program.families.is_listed.all()
-        and not without >= {"path", "apart", "detour"}
-    )
-
-    def switched_on(functions: list[UserFunction]) -> list[UserFunction]:
-        is_on = {name: uses(name) or name in parts.NAMES for name in _names(functions)}
-        functions = [] if state.goal.is_relaxed else functions
-        return [each for each in functions if is_on[short_name(each.function)]]
-
-    separating: list[Separator] = [
-        *(separators.UserCuts(user, each) for each in switched_on(builder.separators)),
-        separators.PathConstraints(builder, without | (set() if cuts_paths else {"apart"})),
-        separators.LazyConstraints(user),
-    ]
-    if on_families and uses("cluster"):
-        separating.append(separators.ClusterCuts(program, without))
-    elif uses("cycle") or uses("subset"):
-        separating.append(separators.SubsetCuts(program, without))
-    if not (uses("cycle") or builder.paths.by_powers):  # nothing else might remove a cycle
-        strongest = separators.ClusterCuts if on_families else separators.SubsetCuts
-        separating.append(separators.IntegerCycles(strongest(program)))
-    if cuts_paths:
-        separating.append(PathCuts(program, builder.paths, without))
-    if uses("reach") and not (cuts_paths and uses("path")):
-        separating.append(separators.ReachCuts(program, builder.paths))
-
-    proposing: list[Heuristic] = [
-        heuristics.Suggestions(suggestions),
-        *(heuristics.UserHeuristic(user, each) for each in switched_on(builder.heuristics)),
-    ]
-    if uses("chain"):
-        proposing.append(heuristics.Chain(state))
-    if uses("one_order"):
-        proposing.append(heuristics.OneOrder(state))
-    if uses("annealing") and not state.is_second:
-        proposing.append(Annealing(state))
-
-    orders = OrderSearch()
-    root = closers.CuttingPlanes(is_enough=orders.can_take_over)
-    closing: list[Closer] = [
-        root,
-        orders,
-        root,
-        ColumnGeneration(after_a_proof=False),
-        closers.Branching(),
-        closers.IntegerProgram(),
-    ]
-    if uses("without_paths"):
-        closing.insert(0, WithoutPaths(_run))
-    return Parts(separating, proposing, closing)
-
-
-def _names(functions: list[UserFunction]) -> list[str]:
-    return [short_name(each.function) for each in functions]
-
-
-def check_part_names(model: Model, without: Collection[str]) -> None:
-    parts.check_names(without, _names([*model.builder.separators, *model.builder.heuristics]))
 
 
 class Solve:
@@ -138,24 +71,62 @@ class Solve:
         log: Log,
         label: str,
         unlike: Sequence[Array] = (),
+        search_share: float = 1.0,
     ) -> None:
-        self.model, self.log, self.label = model, log, label
-        with log.stopwatch.phase("stating"):
-            if ancestry.contradiction(model.builder):
-                raise InfeasibleError("The required and forbidden paths contradict each other.")
-            without = backend.settings.without | (set() if backend.warm else {"pricing"})
-            program, objectives, reserve = finish(model, without, unlike)
-            finished = Finished(*conditioned(program, objectives), reserve)
-        log.stopwatch.grace = 0  # from here on, the best structure so far can be kept
+        """The insertion search takes at most `search_share` of the time that is left."""
+        self.log, self.label, self._search_share = log, label, search_share
         self._lists = model.specification.margin is not None  # which takes the true optimum
         if self._lists:
             backend = copy(backend)
             backend.settings = backend.settings._replace(gap=0.0)
-        self.context = Context(model, finished, backend, log)
-        self.engines: list[Engine] = []
+        self._backend, self.engines, self.caveats = backend, list[Engine](), list[str]()
         chosen = model.specification.acyclicity
         self._encoding = describe(chosen) if callable(chosen) else chosen.replace("auto", "cuts")
-        log.note(f"{label}: acyclicity by {self._encoding}, {backend.version}")
+        for note in (
+            f"{label}: acyclicity by {self._encoding}, {backend.version}",
+            *model.builder.notes,
+        ):
+            log.note(note)
+        if ancestry.contradiction(model.builder):
+            raise InfeasibleError("The required and forbidden paths contradict each other.")
+
+        self._take_up(model, unlike)
+        log.stopwatch.grace = 0  # from here on, the best structure so far can be kept
+
+    def _take_up(self, model: Model, unlike: Sequence[Array]) -> None:
+        """Finish the model with all its parent sets if they are few, and otherwise with a pool."""
+        book, self._has_scored_in_vain = model.builder.families, False
+        can_search = book.sums_over_all(len(model.builder.nodes)) and not (self._lists or unlike)
+        if not (can_search and self._backend.settings.uses("insertion")):
+            self._finish(model, unlike=unlike)
+        elif book.proved_parents is not None or count_all(model.builder.facts()) > _SCORED_AT_ONCE:
+            self._finish(model, pools=True)
+        elif not self._finishes_in_time(model):
+            self._has_scored_in_vain = True
+            self._finish(self._built(model.specification), pools=True)
+
+    def _built(self, specification: Specification) -> Model:
+        with self.log.stopwatch.phase_without_deadline("stating"):
+            return Model(specification).add_objectives()
+
+    def _finish(self, model: Model, pools: bool = False, **others: Any) -> None:
+        """Score and prune the parent sets, and make the model the one that is solved."""
+        backend, stopwatch = self._backend, self.log.stopwatch
+        without = backend.settings.without | (set() if backend.warm else {"pricing"})
+        # A pool's few sets are scored even if the time is up, so that there is a network.
+        with (stopwatch.phase_without_deadline if pools else stopwatch.phase)("stating"):
+            program, objectives, reserve = finish(model, without, pools=pools, **others)
+            finished = Finished(*conditioned(program, objectives), reserve)
+        self.model, self._is_pooled = model, pools
+        self.context = Context(model, finished, backend, self.log)
+
+    def _finishes_in_time(self, model: Model, **others: Any) -> bool:
+        """Finish a model, unless scoring its sets would leave too little time for a proof."""
+        try:
+            self._finish(model, seconds=_SCORING_SHARE * self.log.stopwatch.remaining, **others)
+        except (TimeoutError, LimitError):
+            return False
+        return True
 
     @property
     def program(self) -> Program:
@@ -173,8 +144,12 @@ class Solve:
         )
         if self.context.backend.settings.uses("suggestions"):
             suggestions += [Proposal("suggestions", arcs, True) for arcs in builder.suggestions]
-        goal = Goal(self.program, self.objectives[0])
-        status, first = maximise(self.context, goal, suggestions)
+        if self._is_pooled:
+            status, first = self._search_and_prove(suggestions)
+        else:
+            status, first = maximise(
+                self.context, Goal(self.program, self.objectives[0]), suggestions
+            )
         if self._lists and status == "optimal" and first.state.bound > first.state.value:
             self.log.note("an option has loosened the gap, so HiGHS goes on without it")
             self.context.backend = self.context.plain_highs
@@ -192,7 +167,90 @@ class Solve:
         return status
 
     def prove_second(self, first: Engine) -> tuple[str, Engine]:
-        return maximise(self.context, _among_optima(first, self.objectives[1]), start=first.state.x)
+        return maximise(self.context, among_optima(first, self.objectives[1]), start=first.state.x)
+
+    def _search_and_prove(self, suggestions: Sequence[Proposal]) -> tuple[str, Engine]:
+        """Run the insertion search, and then prove what can be proved."""
+        pool, patience = Pool(self.context, self._any_structure), self._backend.settings.patience
+        pooled = self.model, self.context
+        self.log.note("the insertion search comes first, and supplies the parent sets")
+        try:
+            if not self._has_scored_in_vain and self._can_score(self._parents_of_the_proof(0)):
+                pool.search(suggestions, min(patience or 1, 1), self._search_share / 2)
+                if (proof := self._prove_after(pool)) is not None:
+                    return proof
+            self.log.note("a proof is out of reach, since there are too many parent sets to score")
+            pool.search(suggestions, patience, self._search_share)
+            pool.anneal()
+            status = "unproved"
+        except (Stop, KeyboardInterrupt, TimeoutError) as error:
+            status = reason_for(error, self.log).replace("time_limit", "unproved")
+        self.model, self.context = pooled  # in case a proof was stopped before it had a structure
+        if pool.engine.state.x is None and status != "interrupted":
+            pool.offer(Proposal("last_resort", self._any_structure(), exactly=True))
+        require_a_structure(status, pool.engine)
+        return status, pool.engine
+
+    @property
+    def _is_proof_optional(self) -> bool:
+        return self.model.builder.families.proved_parents is not None
+
+    def _parents_of_the_proof(self, most_found: int) -> int | None:
+        """Return the most parents that the proof covers, or None if it covers all networks."""
+        if (least := self.model.builder.families.proved_parents) is None:
+            return None
+        most = max(least, most_found)
+        return most if most < self.model.builder.stated.max_family.max() else None
+
+    def _can_score(self, most_parents: int | None) -> bool:
+        in_time = _SETS_A_SECOND * _SCORING_SHARE * self.log.stopwatch.remaining
+        limit = _OPTIONAL_SETS if self._is_proof_optional else limits.ALL_SCORED_SETS
+        return count_all(self.model.builder.stated, most_parents) <= min(in_time, limit)
+
+    def _prove_after(self, pool: Pool) -> tuple[str, Engine] | None:
+        """Solve the model with all its sets, from the search's network, if they are few enough."""
+        specification, stopwatch = self.model.specification, self.log.stopwatch
+        is_optional, refused_start = self._is_proof_optional, self.context.refused_start
+        x = pool.engine.state.x
+        arcs = pool.best if x is None else x[self.program.arc] > 0
+        most = self._parents_of_the_proof(int(arcs.sum(axis=0).max()))
+        if not self._can_score(most):
+            return None
+
+        def parents_of_the_proof(m: View) -> Iterator[Any]:
+            yield from (m.arc_count(m.nodes, [v]) <= most for v in m.nodes)
+
+        if most is not None:
+            constraints = [parents_of_the_proof, *specification.constraints]
+            specification = specification._replace(constraints=constraints)
+        most_kept = _OPTIONAL_KEPT if is_optional else None
+        if not self._finishes_in_time(self._built(specification), most_kept=most_kept):
+            return None
+        self.context.refused_start, deadline = refused_start, stopwatch.deadline
+        if most is not None:
+            self.context.beyond = pool.bound
+            self.log.note(f"the proof is for networks in which no node has over {most} parents")
+        if is_optional:
+            stopwatch.deadline = clock() + _OPTIONAL_SHARE * stopwatch.remaining
+        goal = Goal(self.program, self.objectives[0])
+        try:
+            status, engine = maximise(self.context, goal, [Proposal("insertion", arcs, True)])
+        finally:
+            stopwatch.deadline = deadline
+        if most is not None and status == "optimal":
+            self.context.beyond = -np.inf
+            self.caveats.append(f"the proof covers the networks with at most {most} parents a node")
+        return status.replace("time_limit", "unproved") if is_optional else status, engine
+
+    def _any_structure(self) -> Array:
+        """Solve the constraints alone, on the arcs, for a few seconds even if the time is up."""
+        specification = self.model.specification._replace(objectives=[no_objective], start=None)
+        backend = copy(self._backend)
+        backend.settings = backend.settings._replace(callback=None, target=None)
+        stopwatch = Stopwatch(max(self.log.stopwatch.deadline, clock() + LAST_RESORT))
+        plain = Solve(self._built(specification), backend, Log(stopwatch, 0), self.label)
+        plain.prove()
+        return plain.x[plain.program.arc] > 0
 
     def solution(self, status: str) -> Solution:
         """Return the record of the solve, with the structure that `prove` has left."""
@@ -206,9 +264,16 @@ class Solve:
         return Solution(
             self.label,
             Status(status),
-            tuple(dict.fromkeys([*builder.caveats, *_caveats(status, self.engines, values)])),
+            tuple(
+                dict.fromkeys(
+                    [*self.caveats, *builder.caveats, *_caveats(status, self.engines, values)]
+                )
+            ),
             values[0],
-            values[0] + (first.overall_bound - first.value) / first.objective.scale,
+            max(
+                values[0] + (first.overall_bound - first.value) / first.objective.scale,
+                self.context.beyond,
+            ),
             values[1] if len(values) > 1 else None,
             list(builder.nodes.names),
             builder.nodes.arcs(x[self.program.arc] > 0),
@@ -254,164 +319,6 @@ class Solve:
                     values if variable.is_indexed() else values[None]
                 )
         return found
-
-
-def maximise(
-    context: Context, goal: Goal, suggestions: Sequence[Proposal] = (), start: Array | None = None
-) -> tuple[str, Engine]:
-    """Return the status, and the engine whose state has the incumbent. Raise if there is none."""
-    status, engine = _run(context, goal, suggestions, start)
-    if status == "unbounded" and engine.state.x is None:
-        # A solver often cannot tell an unbounded model from an infeasible one.
-        goal = engine.state.goal
-        nothing = goal.objective._replace(cost=np.zeros(goal.program.width))
-        feasibility, _ = _run(context, goal._replace(objective=nothing, is_users=False), (), None)
-        status = {"optimal": "unbounded", "unbounded": "infeasible"}.get(feasibility, feasibility)
-    if status == "infeasible":
-        raise InfeasibleError("No acyclic structure satisfies the constraints.")
-    if status == "unbounded":
-        owner = goal.objective.owner
-        raise ValueError(f"In {owner}: it is unbounded. Give bounds to its variables.")
-    if engine.state.x is None:
-        if status == "interrupted":
-            raise KeyboardInterrupt
-        if status == "time_limit":
-            raise TimeoutError("The time ran out before any structure was found. Raise time_limit.")
-        raise TimeoutError(f"{UNPROVED_CAUSES[status]} before any structure was found.")
-    return status, engine
-
-
-def _run(
-    context: Context, goal: Goal, suggestions: Sequence[Proposal] = (), start: Array | None = None
-) -> tuple[str, Engine]:
-    """Run the closers, and again whenever they hand on a larger or a finer model."""
-    log, status = context.log, "optimal"
-    state = State(context, goal, ScaledObjective.of(goal.objective, goal.program), start)
-    engine = Engine(state, parts_for(state, suggestions))
-    try:
-        if state.needs_outside and context.reserve is not None:
-            state.outside = state.objective.in_solver_units(Prices(engine).bound_on_the_variables)
-        while (successor := _close(engine)) is not None:
-            engine = Engine(successor, parts_for(successor))
-    except (Stop, KeyboardInterrupt, TimeoutError) as error:
-        status = reason_for(error, log)
-    may_go_on = status in UNPROVED_CAUSES and status != "interrupted" and not goal.is_relaxed
-    if may_go_on and engine.state.x is None:
-        try:
-            _last_resort(engine, suggestions)
-        except (Stop, KeyboardInterrupt, TimeoutError) as error:
-            status = reason_for(error, log)
-    state = engine.state
-    if status in ("optimal", "infeasible") and state.needs_outside:
-        status = "unproved"
-    if status == "optimal" and state.bound <= state.value + 2 * state.tolerance:
-        state.take_bound(state.value, state.bound_source)
-    log.end_round(finished=status == "optimal")
-    return status, engine
-
-
-def _close(engine: Engine) -> State | None:
-    """Run each closer that applies. Return another state, if the proof should go on there."""
-    state, log = engine.state, engine.log
-    _, scale, shift, *_ = state.objective
-    log.write(f"The solver's figures are (objective {0 - shift:+.12g}) * {scale:g}\n")
-    if state.needs_safe_bounds:
-        log.note("the coefficients span a wide range, so each bound comes from HiGHS's duals")
-    engine.run_heuristics()
-    ending: Stop | None = None
-    try:
-        for closer in engine.parts.closers:
-            # The root is solved even if the gap is closed, for its bound and duals.
-            is_root = isinstance(closer, closers.CuttingPlanes) and engine.root is None
-            is_moot = (
-                state.closed and state.bound_source == "without_paths" and not state.needs_outside
-            )
-            is_needed = (is_root and not is_moot) or (not state.closed and closer.applies(engine))
-            if is_needed and (successor := _run_closer(engine, closer)) is not None:
-                return successor
-    except Stop as stop:
-        if str(stop) not in ("optimal", "infeasible"):
-            raise
-        ending = stop
-    # The program is settled. The parent sets outside it may not be.
-    pricing = ColumnGeneration(after_a_proof=True)
-    if pricing.applies(engine) and (successor := _run_closer(engine, pricing)) is not None:
-        return successor
-    if ending is not None:
-        raise ending
-    return None
-
-
-def _run_closer(engine: Engine, closer: Closer) -> State | None:
-    with engine.log.stopwatch.phase(closer.phase):
-        closer.close(engine)
-    engine.log.end_round()
-    if engine.successor is None and (finer := engine.narrowed()) is not None:
-        engine.log.note("the largest coefficients are settled, so solving for the others")
-        return finer
-    return engine.successor
-
-
-def reason_for(error: BaseException, log: Log) -> str:
-    if isinstance(error, TimeoutError) and log.stopwatch.remaining > 0:
-        raise error  # it is a lazy rule's own
-    return str(error) if isinstance(error, Stop) else stop_status(error)
-
-
-def _last_resort(engine: Engine, suggestions: Sequence[Proposal]) -> None:
-    """Look for any structure, for a few seconds past the limit."""
-    stopwatch = engine.log.stopwatch
-    engine.log.note("stopped with no structure, so looking for any")
-    stopwatch.deadline = clock() + _LAST_RESORT
-    with stopwatch.phase("starts"):
-        for proposal in heuristics.last_resorts(engine, suggestions):
-            engine.solve_restricted(
-                proposal, engine.state.context.plain_highs, stopwatch.deadline, "first"
-            )
-            if engine.state.x is not None:
-                return
-
-
-def _among_optima(first: Engine, objective: Objective) -> Goal:
-    """Return the goal of maximising an objective among the solutions as good as an incumbent."""
-    state, program = first.state, first.after_fixing()
-    implied, duals = [*program.implied, *first.cuts], first.duals
-    assert state.x is not None
-    if (
-        state.settings.uses("fixing")
-        and not state.needs_safe_bounds
-        and duals
-        and duals.bound <= state.value + state.tolerance
-    ):
-        face, equalities = duals.optimal_face(program, 2 * state.tolerance)
-        if _lies_on(face, equalities, state.x):
-            program, implied = face, [*implied, equalities]
-    cost = np.where(program.lower < program.upper, state.objective.cost, 0)
-    movable = continuous_columns(program)
-    exact = state.needs_safe_bounds or bool(cost[movable].any() and objective.cost[movable].any())
-    kept = Lexicographic(cost, exact_sum(cost, state.x) - state.tolerance, exact)
-    constraints = Constraints.stack([program.constraints, _as_constraint(kept, program, state.x)])
-    return Goal(replace(program, constraints=constraints, implied=implied), objective, kept)
-
-
-def _as_constraint(kept: Lexicographic, program: Program, x: Array) -> Constraints:
-    """Write a kept for the solver. An exact one is weakened to what the solver can see."""
-    cost, least = kept.cost, kept.least
-    if kept.is_below_tolerance:
-        faint = (cost != 0) & (np.abs(cost) < _VISIBLE * np.abs(cost).max())
-        best = np.where(cost > 0, program.upper, program.lower)
-        least -= cost[faint] @ best[faint] + _LEVEL_SLACK * (np.abs(cost) @ (1 + np.abs(x)))
-        cost = np.where(faint, 0, cost)
-    columns = np.flatnonzero(cost)
-    return Constraints.of([len(columns)], columns, cost[columns], least, np.inf)
-
-
-def _lies_on(face: Program, equalities: Constraints, x: Array) -> bool:
-    """Say whether rounding has left `x` on a face, as far as the model's own columns show."""
-    own = face.is_stated
-    within = (face.lower[own] <= x[own]).all() and (x[own] <= face.upper[own]).all()
-    known = equalities.per_row(~padded(own, equalities.width)[equalities.matrix.indices]) == 0
-    return bool(within and not (broken(equalities, x) & known).any())
 
 
 def _caveats(status: str, engines: list[Engine], values: list[float]) -> list[str]:

@@ -9,7 +9,8 @@ from bcopt.aliases import Array
 from bcopt.milp.builder import blamed_on
 from bcopt.milp.finish import Finished
 from bcopt.milp.model import Model, describe
-from bcopt.milp.program import Constraints, Objective, Program
+from bcopt.milp.program import Constraints, Objective, Program, padded
+from bcopt.milp.scoring import Scored
 from bcopt.solver.backends import Backend, Highs, HighsBackend
 from bcopt.solver.log import Log
 from bcopt.solver.numerics import ScaledObjective
@@ -36,6 +37,7 @@ class Context:
         self.work = 0.0  # of the proof so far, in the steps by which the annealing counts its own
         # In the user's units: a bound on the model without its required paths.
         self.relaxed_bound = np.inf
+        self.beyond = -np.inf  # a bound on the whole problem, if this model is only a part of it
         self.refused_start = False  # whether the model has no solution with just the start's arcs
         self.must_stop = False  # whether the callback has asked for that
 
@@ -45,16 +47,6 @@ class Context:
         plain = HighsBackend(Highs())
         plain.settings = self.backend.settings._replace(target=None)
         return plain
-
-    def enlarge(self, program: Program, objectives: list[Objective]) -> None:
-        """Go on with a program that has more parent sets."""
-        self.program, self.objectives, self.orders, self.is_enlarged = (
-            program,
-            objectives,
-            None,
-            True,
-        )
-        self.user.move_to(program)
 
     def time_left(self) -> float:
         """Return the seconds that are left, or stop if there are none or the callback has asked."""
@@ -178,6 +170,23 @@ class State:
             self.bound, self.bound_source = bound, source
             self._report(source)
 
+    def enlarged(self, new: dict[int, Scored]) -> "State":
+        """Return the state with variables for more parent sets, and with all that is known."""
+        context = self.context
+        assert context.reserve is not None
+        program, objectives = context.reserve.brought_in(context.program, context.objectives, new)
+        context.program, context.objectives, context.orders = program, objectives, None
+        context.is_enlarged = True
+        context.user.move_to(program)
+        objective = objectives[0]._replace(cost=objectives[0].cost * self.goal.is_users)
+        scaled, x = ScaledObjective.of(objective, program), self.x
+        goal = self.goal._replace(program=program, objective=objective)
+        state = State(context, goal, scaled, None if x is None else padded(x, program.width))
+        state.outside = scaled.in_solver_units(self.objective.in_user_units(self.outside))
+        bound = scaled.in_solver_units(self.objective.in_user_units(self.overall_bound))
+        state.bound, state.bound_source = min(state.bound, bound), "pricing"
+        return state
+
     def take_outside(self, bound: float, source: str) -> None:
         if bound < self.outside:
             self.outside = bound
@@ -192,7 +201,7 @@ class State:
         convert, log, callback = self.objective.in_user_units, self.log, self.settings.callback
         value = np.nan if self.x is None else convert(self.value)
         is_trivial = self.bound_source == "bounds" and not self.closed
-        bound = np.inf if is_trivial else convert(self.overall_bound)
+        bound = np.inf if is_trivial else max(convert(self.overall_bound), self.context.beyond)
         if self.is_second:
             log.record_second(value, bound)
             return

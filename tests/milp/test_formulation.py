@@ -167,7 +167,7 @@ def test_a_component_may_bring_variables_and_suggest_a_start():
     ("method", "columns", "message"),
     [
         (tan(acyclicity="order"), 300, "acyclicity='auto'"),
-        (ban(max_parents=6), 60, "parent sets.*candidates"),
+        (ban(max_parents=6).subject_to(lambda m: m.parent_sets(0)), 60, "parent sets.*candidates"),
         (tan().subject_to(c.MaxDepth(90)), 120, "Lower k"),
         (tan(), 1001, "attributes"),
     ],

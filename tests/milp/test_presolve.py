@@ -233,7 +233,7 @@ def test_the_bounds_keep_the_sets_that_scoring_them_all_keeps(score, seed, monke
     data = Dataset.from_table(X, categorical="all", sample_weight=weights)
 
     def spy(*arguments, **options):
-        found = scores.family_scores(*arguments, **options)
+        found = call(*arguments, **options)
         skipped.append(np.isinf(found).sum())
         return found
 
@@ -242,7 +242,8 @@ def test_the_bounds_keep_the_sets_that_scoring_them_all_keeps(score, seed, monke
         values = {v: scores.family_scores(data, v, sets[v], score) for v in sets}
         return sum(m.family_sum(v, sets[v], values[v]) for v in sets)
 
-    monkeypatch.setattr(objectives, "family_scores", spy)
+    call = scores.ChildScores.__call__
+    monkeypatch.setattr(scores.ChildScores, "__call__", spy)
     bonus = rng.normal(0, 3, (7, 7))
     for weight, on_arcs, margin, rules in [
         (1, 0, 0.0, []),

@@ -13,8 +13,8 @@ from bcopt.constraints import quick_tests
 from bcopt.search.task import Task
 from bcopt.solver import annealing
 from bcopt.solver.engine import Engine
+from bcopt.solver.maximise import parts_for
 from bcopt.solver.numerics import ScaledObjective
-from bcopt.solver.solve import parts_for
 from bcopt.solver.state import Goal, State
 from bcopt.solving import checked_source
 

@@ -6,17 +6,6 @@ from oracle import chain_table, fit
 from bcopt import Highs, UnprovedWarning, formulations, scores
 
 
-@pytest.fixture
-def wait(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr("bcopt.limits.perf_counter", lambda: now[0])
-
-    def wait(seconds):
-        now[0] += seconds
-
-    return wait
-
-
 def test_coefficients_count_against_the_limit(wait):
     def slow(data):
         wait(11)
@@ -37,9 +26,10 @@ def test_slow_scores_are_given_up_soon_after_the_limit(wait):
         calls.append(child)
         return 0.0
 
-    with pytest.raises(TimeoutError, match="time_limit"):
-        fit(formulations.ban(slow), chain_table(names="abcdefgh"), solver=Highs(10))
-    assert len(calls) == 13
+    with pytest.warns(UnprovedWarning):
+        model = fit(formulations.ban(slow), chain_table(names="abcdefgh"), solver=Highs(10))
+    assert model.solution_.status == "unproved"
+    assert len(calls) == 5 + 8  # half the time on all the sets, and then each node's smallest
 
 
 def test_slow_stating_is_given_up_soon_after_the_limit(wait):
