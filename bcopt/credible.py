@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bcopt import objectives, parent_sets
+from bcopt import parent_sets
 from bcopt.aliases import Array, Name
 from bcopt.arguments import whole_number
 from bcopt.data.columns import labels_index
@@ -23,8 +23,6 @@ from bcopt.solver.listing import Networks, near_optimum
 from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Solution, UnprovedWarning
 from bcopt.solver.solve import Solve
 from bcopt.solving import checked_source, resolve
-
-_LOG_SCORES = objectives.FamilyScore, objectives.ListedScores
 
 
 class NearOptimal(Sequence[nx.DiGraph]):
@@ -245,7 +243,7 @@ def near_optimal(
         solution.caveats += (
             "the list takes the completed cells as observed, so its probabilities are too sure",
         )
-    if not isinstance(formulation.objective, _LOG_SCORES):
+    if not getattr(formulation.objective, "is_log_score", False):
         solution.caveats += (
             "probabilities take exp(objective) as a network's weight, which means something only "
             "for a log score of the whole table",

@@ -1,7 +1,11 @@
 """Built-in objectives. Each is a callable that takes the view `m` and returns an expression.
 
-A user's own function of `m` has the same standing. Every objective is maximised. If it has
-the attribute `attributes_first`, a classifier under a budget chooses the attributes before it.
+A user's own function of `m` has the same standing. Every objective is maximised. It can
+declare three things by an attribute that is True:
+
+- `attributes_first`: a classifier under a budget chooses the attributes before it.
+- `is_log_score`: exp(objective) is a network's weight, so `near_optimal` adds no caveat.
+- `only_orients`: as a second objective it only directs the arcs, so ITCAN's forests skip it.
 """
 
 import math
@@ -110,6 +114,8 @@ class Orientation(BaseEstimator):
         Whether rank 1 goes to the more relevant end of the first objective's heaviest edge.
     """
 
+    only_orients = True
+
     def __init__(self, root_at_heaviest: bool = False) -> None:
         self.root_at_heaviest = root_at_heaviest
 
@@ -159,6 +165,7 @@ class FamilyScore(BaseEstimator):
     """
 
     attributes_first = True
+    is_log_score = True
 
     def __init__(
         self,
@@ -223,6 +230,8 @@ class ListedScores(BaseEstimator):
     >>> bcopt.solve(bcopt.Formulation(ListedScores(table)), list(table)).arcs
     [('b', 'a')]
     """
+
+    is_log_score = True
 
     def __init__(self, table: Mapping[Any, Mapping[Any, float]]) -> None:
         self.table = table

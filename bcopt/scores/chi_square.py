@@ -154,16 +154,18 @@ def _test_triple(
                     given_b += _term(table[a, b, c], ab[a, b] * bc[b, c] * strata[1, b], is_pearson)
                     given_c += _term(table[a, b, c], ac[a, c] * bc[b, c] * strata[2, c], is_pearson)
     result[0, 0], result[0, 1], result[0, 2] = given_a, given_b, given_c
+    # With an explicit step, a row and a column have one type, so `_degrees` compiles once.
+    all_a, all_b, all_c = slice(0, shape[0], 1), slice(0, shape[1], 1), slice(0, shape[2], 1)
     for a in range(shape[0]):
-        result[1, 0] += _free(ab[a, : shape[1]]) * _free(ac[a, : shape[2]])
+        result[1, 0] += _degrees(ab[a, all_b]) * _degrees(ac[a, all_c])
     for b in range(shape[1]):
-        result[1, 1] += _free(ab[: shape[0], b]) * _free(bc[b, : shape[2]])
+        result[1, 1] += _degrees(ab[all_a, b]) * _degrees(bc[b, all_c])
     for c in range(shape[2]):
-        result[1, 2] += _free(ac[: shape[0], c]) * _free(bc[: shape[1], c])
+        result[1, 2] += _degrees(ac[all_a, c]) * _degrees(bc[all_b, c])
 
 
 @inner_loop
-def _free(totals: Array) -> int:
+def _degrees(totals: Array) -> int:
     """Return one less than the number of levels that a stratum has."""
     seen = 0
     for total in totals:

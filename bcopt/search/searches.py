@@ -14,7 +14,6 @@ from bcopt.constraints import ArcCount, Require
 from bcopt.data.dataset import Dataset
 from bcopt.milp.formulation import Formulation
 from bcopt.milp.view import View
-from bcopt.objectives import Orientation
 from bcopt.scores import dependence
 from bcopt.search.task import Task
 from bcopt.solver.solution import InfeasibleError, Solution
@@ -47,7 +46,7 @@ class Incremental(BaseEstimator):
         except InfeasibleError:
             most = size(task.solve(formulation.maximize(_most_arcs), "most arcs"))
             tree = task.solve(formulation.subject_to(ArcCount(most)), "tree")
-        if isinstance(formulation.then, Orientation):  # the tree has settled every direction
+        if getattr(formulation.then, "only_orients", False):  # the tree has settled every direction
             formulation = formulation.maximize(formulation.objective)
         scored = []
         within = [*tree.arcs, *((target, v) for v in attributes)]
