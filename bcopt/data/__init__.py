@@ -1,1 +1,1 @@
-"""Typed columns, bins and counts."""
+"""Cleaning, encoding and discretising a table, and counting its contingency tables."""

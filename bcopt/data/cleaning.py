@@ -1,8 +1,8 @@
-"""Tables as people keep them: every rule for what is left out, converted or merged.
+"""Cleaning rules: every heuristic that drops, converts or merges part of a user's table.
 
-The rules for any table come first, and then those for files, whose order of rows and spelling of
-labels are their typist's. Each rule says what it did in a `CleaningWarning`, and names the
-argument that overrules it.
+The rules for any table come first. Those marked "In a file" apply only to tables read from files,
+which often have row numbers, rows of totals and inconsistent spelling. A rule that drops or merges
+something says so in a `CleaningWarning`, which names the argument that overrides it.
 """
 
 import re
@@ -22,11 +22,12 @@ from bcopt import limits
 from bcopt.aliases import Array, Name
 from bcopt.data import numerals
 
-_TELLING_ROWS = 10  # in fewer rows, a column can be distinct, or count them, by chance
-_TELLING_LABELS = 20  # fewer may each stand once in a small table of categories
-_NEAR_UNIQUE = 0.9  # distinct values for each filled row
-_RECURRING = 8  # rows for each value: about ten, of which a fold or a split keeps eight
-_MOST_CATEGORIES = 100  # more values that each name one distinct row are records, entered often
+_LEAST_ROWS_TO_JUDGE = 10  # in fewer, a column can look like an identifier or the target by chance
+_LEAST_IDENTIFIERS = 20  # distinct values; fewer can be categories that each occur once
+_NEAR_UNIQUE = 0.9  # distinct values per non-missing row
+_RECURRING = 8  # rows per value that mark a category: about ten, less a test fold
+# A column with this many values can be an identifier of duplicated rows, even if the values recur.
+_MOST_CATEGORIES = 100
 _SAMPLED_CELLS = 100
 _MOST_SHOWN = 5  # items in a message, so that it stays one line
 
@@ -39,7 +40,7 @@ def _warn(message: str) -> None:
     warnings.warn(message, CleaningWarning, stacklevel=3)
 
 
-def _some(items: Iterable[object]) -> str:
+def _abridged(items: Iterable[object]) -> str:
     texts = [*map(str, items)]
     return ", ".join(texts[:_MOST_SHOWN]) + (", …" if len(texts) > _MOST_SHOWN else "")
 
@@ -55,7 +56,7 @@ def _is_numeric(cells: pd.Series) -> bool:
 
 
 def _sample(cells: pd.Series) -> list[Any]:
-    """Return some filled cells, evenly spread, which show most columns to need no closer look."""
+    """Return an evenly spaced sample of the non-missing cells, as a cheap first check."""
     sample = np.asarray(cells.array[:: max(len(cells) // _SAMPLED_CELLS, 1)], dtype=object)
     filled = sample[~pd.isna(sample)]
     is_too_thin = len(sample) < len(cells) and 2 * len(filled) < len(sample)
@@ -76,13 +77,16 @@ _PLAIN_INTEGER = re.compile(r"-?\d+")
 
 
 def _text_of_numbers(cells: pd.Series) -> pd.Series | None:
-    """Return a column of text as `numerals` takes it, with its rows numbered from 0."""
+    """Return a text column as the categorical that `numerals` takes, or None if it is not text.
+
+    Its rows are numbered from 0, for error messages.
+    """
     if _is_numeric(cells) or infer_dtype(cells) not in ("string", "mixed", "mixed-integer"):
         return None
     try:
         text = numerals.coded(cells, numerals.MISSING_MARKERS)
     except TypeError:
-        return None  # `Categorical` names the cell that is no label
+        return None  # an unhashable cell, which `Categorical` reports later
     return text.set_axis(pd.RangeIndex(len(cells), name="row"))
 
 
@@ -115,12 +119,15 @@ def with_numbers(
 
 
 def _are_codes(cells: pd.Series, text: pd.Series, weights: Array | None) -> bool:
-    """Whether recurring values are plain integers, or labels such as 3.1 and 3.10 that would merge.
+    """Whether a text column of numbers holds category codes, and so should stay text.
 
-    Somebody made those text on purpose. A marker such as "?" would explain text by accident.
+    Its values must recur, and either be plain integers or include labels such as "3.1" and "3.10"
+    that conversion would merge. Integers are taken to be text on purpose, unless a missing-value
+    marker such as "?" explains why they were read as text.
     """
     values, rows = text.cat.categories.tolist(), text.count()
-    # Weights are the counts of a few codes. Under a survey's weights, any measurement would recur.
+    # Weights count as repeats only if there are few values. Otherwise survey weights would make
+    # every measurement seem to recur.
     if weights is not None and len(values) <= numerals.MOST_LEVELS:
         rows = round(weights[text.notna()].sum())
     if rows < _RECURRING * len(values) or not all(isinstance(x, str) for x in values):
@@ -133,10 +140,10 @@ def _are_codes(cells: pd.Series, text: pd.Series, weights: Array | None) -> bool
 
 
 def as_numbers(cells: pd.Series, centre: float) -> pd.Series:
-    """Convert new rows of a numeric column. A cell that is no number stays, to be refused.
+    """Parse new rows of a numeric column. A non-numeric cell is kept, for the encoder to refuse.
 
-    A few rows may not show their decimal mark, as "1.234" does not. Then it is the one that puts
-    them nearer to the `centre` of the training rows.
+    A few rows may leave the decimal mark ambiguous, as "1.234" does. The mark is then the one that
+    puts the values nearer to `centre`, a typical training value.
     """
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(object)
@@ -153,7 +160,7 @@ def as_numbers(cells: pd.Series, centre: float) -> pd.Series:
     return pd.Series([*values, None], dtype=object, name=cells.name).take(text.cat.codes)
 
 
-# Columns that tell nothing of new rows
+# Identifiers and copies of the target
 
 # Words that end the name of an identifier, as in "patient_id", and whole names of one.
 _ID_WORDS = {"id", "uid", "pk", "idx"}
@@ -174,9 +181,9 @@ def _has_id_name(name: Name) -> bool:
 def left_out_columns(
     frame: pd.DataFrame, target: Name, labels: Array, keep: Collection[Name]
 ) -> set[Name]:
-    """Name the identifiers, the near-unique text, and a copy of the target.
+    """Return the columns to drop, and warn: identifiers, near-unique text and target copies.
 
-    `labels` are the codes of the classes.
+    `labels` are the rows' class codes. Columns in `keep` are never dropped.
     """
 
     @cache
@@ -191,7 +198,7 @@ def left_out_columns(
             continue
         if _copies_target(name, cells, target, labels):
             reasons[name] = "is the target itself"
-        elif _names_rows(name, cells, frame, is_first):
+        elif _is_identifier(name, cells, frame, is_first):
             is_number = _is_numeric(cells)
             reasons[name] = (
                 "is an identifier" if is_number else "is near-unique, like an identifier"
@@ -203,26 +210,27 @@ def left_out_columns(
 
 def _copies_target(name: Name, cells: pd.Series, target: Name, labels: Array) -> bool:
     """Whether a column has the target's name, and its values, perhaps in another coding."""
-    if target is None or _words(name) != _words(target) or len(labels) < _TELLING_ROWS:
+    if target is None or _words(name) != _words(target) or len(labels) < _LEAST_ROWS_TO_JUDGE:
         return False
     filled = cells.notna().to_numpy()
     codes, own = pd.factorize(cells[filled])[0], pd.factorize(labels[filled])[0]
     return codes.max(initial=0) > 0 and np.array_equal(codes, own)
 
 
-def _names_rows(
+def _is_identifier(
     name: Name, cells: pd.Series, frame: pd.DataFrame, is_first: Callable[[], Array]
 ) -> bool:
     """Whether a column has its own value in nearly every distinct row, as an identifier has."""
     is_id = frame.shape[1] > 1 and _has_id_name(name)
     if _is_numeric(cells) and not (is_id and _are_integers(cells)):
         return False
-    least = _TELLING_ROWS if is_id else _TELLING_LABELS
+    least = _LEAST_ROWS_TO_JUDGE if is_id else _LEAST_IDENTIFIERS
     if isinstance(cells.dtype, pd.CategoricalDtype) and len(cells.dtype.categories) < least:
         return False
     codes = _codes(cells)
     values, filled = codes.max() + 1, codes >= 0
-    # A category that fixes the other columns, as a town does its country, is distinct in them too.
+    # A real category that determines the other columns, as a town does its country, also has one
+    # value per distinct row. So a column with few values that each recur is kept.
     may_be_category = values < _MOST_CATEGORIES or frame.shape[1] == 1
     if values < least or (may_be_category and filled.sum() >= _RECURRING * values):
         return False
@@ -234,25 +242,25 @@ def _names_rows(
 def _codes(cells: pd.Series) -> Array:
     try:
         return pd.factorize(cells)[0]
-    except TypeError:  # `Categorical` names the cell that is no label
+    except TypeError:  # an unhashable cell, which `Categorical` reports later
         return np.zeros(len(cells), dtype=int)
 
 
 def is_near_unique(cells: pd.Series) -> bool:
-    """Whether many values of a column seldom repeat."""
-    return cells.nunique() >= max(_TELLING_LABELS, _NEAR_UNIQUE * cells.count())
+    """Whether a column has many distinct values, and nearly one for each non-missing row."""
+    return cells.nunique() >= max(_LEAST_IDENTIFIERS, _NEAR_UNIQUE * cells.count())
 
 
 def could_count_rows(cells: pd.Series) -> bool:
-    """Whether new rows' extra column may be a row counter that was left out of the fit's file."""
+    """Whether a column holds distinct integers, as a row counter dropped in training would."""
     return _are_integers(cells) and cells.dropna().is_unique
 
 
 # Labels that are spelled almost alike
 
-# "2.0" is how pandas writes a code beside a missing value. But "1,000" may be a thousand.
+# pandas writes the code 2 as "2.0" in a column with missing values. But "1,000" may be a thousand.
 _WHOLE = re.compile(r"(-?\d+)[.,]00?")
-_UNKNOWN_ROWS = 5  # with fewer, all can hold new categories by chance
+_UNKNOWN_ROWS = 5  # fewer rows can all hold unseen categories by chance
 
 
 def as_text(value: object) -> str:
@@ -262,17 +270,21 @@ def as_text(value: object) -> str:
     return "" if value is None else unicodedata.normalize("NFC", str(value)).strip()
 
 
-def _likeness(label: object) -> str:
-    """What is left of a label without its case, width, final full stop or decimals of 0."""
+def _normalised(label: object) -> str:
+    """Return a label's text without case, Unicode variants, a final full stop or a final ".0"."""
     text = unicodedata.normalize("NFKC", as_text(label)).casefold().strip().removesuffix(".")
     return whole[1] if (whole := _WHOLE.fullmatch(text)) else text
 
 
 def matches(cells: Collection[Any], known: Collection[Any]) -> dict[Any, Any]:
-    """Map each cell to the known label that it is, or else to the only one that it is like."""
-    exact = {label: label for label in known}
-    found = {cell: exact[cell] for cell in cells if cell in exact}
-    for spelling in (as_text, _likeness):
+    """Map each cell to the known label that it equals, or else to its only near match.
+
+    A near match has the same text, or the same normalised text, or is the number that the cell
+    spells. Cells with no match are left out.
+    """
+    identical = {label: label for label in known}
+    found = {cell: identical[cell] for cell in cells if cell in identical}
+    for spelling in (as_text, _normalised):
         if rest := [cell for cell in cells if cell not in found]:
             sharers = Counter(map(spelling, known))
             alone = {spelling(x): x for x in known if sharers[spelling(x)] == 1}
@@ -291,14 +303,16 @@ def warn_of_lookalikes(name: Name, labels: Collection[object]) -> None:
         return  # identifiers or free text, which no model takes as categories
     spellings = defaultdict(list)
     for label in sorted(x for x in labels if isinstance(x, str)):
-        spellings[_likeness(label)].append(label)
+        spellings[_normalised(label)].append(label)
     alike = [x for x in spellings.values() if len(x) > 1 and max(map(len, x)) > 1]  # not A and a
     if groups := [" and ".join(map(repr, group)) for group in alike]:
-        _warn(f"Column {name!r} has labels that look alike but are kept apart: {_some(groups)}.")
+        _warn(
+            f"Column {name!r} has labels that look alike but are kept apart: {_abridged(groups)}."
+        )
 
 
 def warn_of_codes(name: Name, values: list[Any]) -> None:
-    """Warn of many integers that stay text only because one of them looks like a code."""
+    """Warn that a column of digits is read as categorical because one value looks like a code."""
     if code := numerals.code_among(values):
         _warn(
             f"Column {name!r} is read as {len(values)} categories, because {code!r} looks like a "
@@ -307,7 +321,7 @@ def warn_of_codes(name: Name, values: list[Any]) -> None:
 
 
 def warn_of_unknown(name: Name, labels: list[Any], levels: list[Any], rows: int) -> None:
-    """Warn of so many new `rows` whose labels are all unknown."""
+    """Warn that training saw none of a column's new `labels`, unless there are few `rows`."""
     if rows >= _UNKNOWN_ROWS:
         _warn(
             f"Column {name!r} holds no value that training saw, so it counts as unobserved. "
@@ -316,7 +330,7 @@ def warn_of_unknown(name: Name, labels: list[Any], levels: list[Any], rows: int)
 
 
 def warn_of_measured_target(name: Name, classes: list[Any]) -> None:
-    """Warn of a target of text, as a file gives, that spells a measurement."""
+    """Warn if a text target holds many decimal numbers, and so is probably continuous."""
     numbers = [x for x in classes if isinstance(x, str) and numerals.is_number(x)]
     is_many = len(numbers) > max(numerals.MOST_LEVELS, _NEAR_UNIQUE * len(classes))
     if is_many and numerals.needed_mark(numbers):
@@ -333,10 +347,13 @@ _GENOTYPE = re.compile(r"(?:(\w)\1+[ /]?)+")  # such as AaBb, once in lower case
 
 
 def with_one_spelling(labels: pd.Series) -> pd.Series:
-    """Give each class its commonest spelling. Case counts only in short codes, such as "Aa"."""
+    """Merge the spellings of each class into the commonest one, and warn.
+
+    Case is ignored, except in short codes and genotypes such as "Aa".
+    """
 
     def key(label: str) -> str:
-        folded = _likeness(label)
+        folded = _normalised(label)
         is_word = folded in _SHORT_WORDS or re.search(r"[^\W\d_]{3}", folded)
         return folded if is_word and not _GENOTYPE.fullmatch(folded) else label.strip()
 
@@ -346,29 +363,32 @@ def with_one_spelling(labels: pd.Series) -> pd.Series:
     if changes := [f"{old!r} as {new!r}" for old, new in merged.items() if old != new]:
         _warn(
             f"The target {labels.name!r} has several spellings of a class, and reads "
-            f"{_some(changes)}. To keep them apart, name it in --keep."
+            f"{_abridged(changes)}. To keep them apart, name it in --keep."
         )
         return labels.map(merged).astype(labels.dtype)
     return labels
 
 
 def labelled_rows(labels: pd.Series) -> Array:
-    """Return the mask of the rows that have a label. The index holds their places in the file."""
+    """Return the mask of the rows that have a label, and warn of the others.
+
+    The index of `labels` holds the rows' positions in the file, for the warning.
+    """
     has_label = labels.notna().to_numpy()
     if not has_label.any():
         raise ValueError(f"the target {labels.name!r} is empty. Name another with --target.")
     if len(places := labels.index[~has_label]):
         _warn(
             f"{len(places):,} of {len(labels):,} rows have no label in {labels.name!r}, so they "
-            f"are left out: {places.name} {_some(places)}. If a word such as NA is a class, give "
-            "--gaps."
+            f"are left out: {places.name} {_abridged(places)}. If a word such as NA is a class, "
+            "give --gaps."
         )
     return has_label
 
 
 # In a file: columns that count or name the rows
 
-# A table may well have one row for each step of these.
+# Names of real quantities that may rise by 1 in each row, and so are not taken for row counters.
 _QUANTITY = re.compile(
     r"(year|yr|month|week|day|date|hour|hr|minute|min|second|sec|ms|time|timestep|t|period|quarter"
     r"|season|age|dose|dosage|rank|ranking|position|step|epoch|iteration|cycle|generation|round"
@@ -378,13 +398,13 @@ _QUANTITY = re.compile(
     r"|edad|dosis|jahr|monat|woche|tag|stunde|zeit|alter|annee|an|mois|semaine|jour|heure)s?"
 )
 _YEARS = range(1500, 2101)
-_COUNTED_ROWS = 50  # a table of no more may well have a row for each value of any quantity
-_SINGLE_STEPS = 2 / 3  # of a counter's steps; deleted rows make the others longer
+_COUNTED_ROWS = 50  # in a table this short, any quantity may rise by 1 in each row
+_SINGLE_STEPS = 2 / 3  # least share of a counter's steps that are 1; deleted rows leave gaps
 
 
 def row_counters(attributes: pd.DataFrame, keep: Collection[Name]) -> list[Name]:
-    """List the columns that count the rows, which give away the class of a sorted table."""
-    counters = [x for x, cells in attributes.items() if x not in keep and _counts_rows(x, cells)]
+    """List the columns that number the rows. They would leak the class of a table sorted by it."""
+    counters = [x for x, cells in attributes.items() if x not in keep and _is_row_counter(x, cells)]
     if len(counters) == attributes.shape[1]:
         return []
     for name in counters:
@@ -392,7 +412,7 @@ def row_counters(attributes: pd.DataFrame, keep: Collection[Name]) -> list[Name]
     return counters
 
 
-def _counts_rows(name: Name, cells: pd.Series) -> bool:
+def _is_row_counter(name: Name, cells: pd.Series) -> bool:
     if len(cells) <= _COUNTED_ROWS or not _is_numeric(cells):
         return False
     cells = cells.dropna()
@@ -400,7 +420,7 @@ def _counts_rows(name: Name, cells: pd.Series) -> bool:
     is_monotone = (steps > 0).all() or (steps < 0).all()
     if len(cells) <= _COUNTED_ROWS or not is_monotone or not _are_integers(cells):
         return False
-    # The index holds the lines, and so shows where rows were left out.
+    # The index holds the file's line numbers, so a step that matches it skips only dropped rows.
     if np.mean((abs(steps) == 1) | (abs(steps) == np.diff(cells.index))) < _SINGLE_STEPS:
         return False
     first, last = int(cells.min()), int(cells.max())
@@ -411,7 +431,7 @@ def _counts_rows(name: Name, cells: pd.Series) -> bool:
 
 
 def holds_row_names(cells: pd.Series) -> bool:
-    """Whether a first column without a name is an index, as pandas and R write it, and no data."""
+    """Whether an unnamed first column is a row index, as pandas and R write one. If so, warn."""
     distinct, rows = cells.nunique(), cells.count()
     # Tables that were joined end to end repeat their row numbers.
     is_index = distinct > _NEAR_UNIQUE * rows or (
@@ -432,24 +452,26 @@ _MOST_SUMMARIES = 2  # a row of totals, and one of means
 
 
 def summary_rows(table: pd.DataFrame, decimal: str | None) -> int:
-    """Count the last rows that sum up the others: by their heading, and by all their numbers."""
+    """Count the final rows of totals or means, which are known by both a heading and the values."""
     ends = {name: cells.array[-_MOST_SUMMARIES:].tolist() for name, cells in table.items()}
     for count in range(min(_MOST_SUMMARIES, len(table) - 2), 0, -1):
         rows = [{name: cells[row] for name, cells in ends.items()} for row in range(-count, 0)]
-        if all(_sums_up(row, table, count, decimal) for row in rows):
+        if all(_is_summary_row(row, table, count, decimal) for row in rows):
             places = table.index[-count:]
             _warn(
-                f"Rows of totals or averages are left out: {places.name} {_some(places)}. If they "
-                "are data, give --keep-rows."
+                f"Rows of totals or averages are left out: {places.name} {_abridged(places)}. If "
+                "they are data, give --keep-rows."
             )
             return count
     return 0
 
 
-def _sums_up(row: dict[Name, Any], table: pd.DataFrame, below: int, decimal: str | None) -> bool:
-    """Whether a row holds the sums or means of a table, less so many rows at its end."""
+def _is_summary_row(
+    row: dict[Name, Any], table: pd.DataFrame, below: int, decimal: str | None
+) -> bool:
+    """Whether a row holds the sums or means of `table` without its last `below` rows."""
     headings = [x for x, cell in row.items() if isinstance(cell, str) and _HEADING.search(cell)]
-    # A heading that a row of data has too, such as the grade "Average", is a label.
+    # A heading that also occurs in the data, such as the grade "Average", is an ordinary label.
     if all((table[name].iloc[:-below] == row[name]).any() for name in headings):
         return False
     agreeing = 0
@@ -460,9 +482,9 @@ def _sums_up(row: dict[Name, Any], table: pd.DataFrame, below: int, decimal: str
         value, *values = (np.float64(numerals.number(cell, mark)) for cell in written)
         rows = counts.to_numpy() * np.isfinite(values)
         total = float(rows @ np.nan_to_num(values))
-        # A summary is rounded to the digits that it shows, and a sum may add up unrounded numbers.
+        # Allow for rounding to the digits shown, and for a sum of unrounded numbers.
         digits = len(np.format_float_positional(value, trim="-").partition(".")[2])
-        # But a small whole number, such as 2, would then be the mean of almost any ratings.
+        # Cap that at 5%, or a small integer such as 2 would match the mean of almost any ratings.
         tolerance = np.clip(10.0**-digits / 2, 1e-5 * abs(value), 0.05 * abs(value) + 1e-9)
         if not any(abs(x - value) <= tolerance for x in (total, total / max(rows.sum(), 1))):
             return False

@@ -1,7 +1,7 @@
-"""One column: a `Categorical` with its levels, or a `Numeric` with its scale and bins.
+"""One column's encoding: a `Categorical` with its levels, or a `Numeric` with its scale and bins.
 
-A column is fitted to the training rows, and then encodes any later ones. After the two classes
-come the rules for cut points, and the names by which users see a column's codes.
+A column is fitted to the training rows, and then encodes any later ones as integer codes. After the
+two classes come the discretisers, and the state names that users see for the codes.
 """
 
 import math
@@ -23,9 +23,9 @@ from bcopt.arguments import unknown_name
 from bcopt.data import cleaning
 
 UNOBSERVED = -1  # the code of a cell whose value is not known
-LEAST_ROWS = 3  # distinct ones behind any mean that a model keeps; fewer could be read from it
-WEIGHT_DIGITS = 6  # to which sums of weights are compared, so that rounding decides nothing
-MOST_LEVELS = 10  # a rating scale has no more values
+LEAST_ROWS = 3  # a stored mean needs this many distinct rows, or it would disclose their values
+WEIGHT_DIGITS = 6  # decimals to which sums of weights are rounded before they are compared
+MOST_DISCRETE_VALUES = 10  # a numeric column with more values is never treated as a rating scale
 
 
 # Categorical columns
@@ -35,8 +35,9 @@ MOST_LEVELS = 10  # a rating scale has no more values
 class Categorical:
     """A column of labels. `missing_code` is the code that a missing value gets.
 
-    `levels` are the labels that training saw. The `unused` ones, which its dtype only declares,
-    count in the scores of parent sets and nowhere else, so a model file does not hold them.
+    `levels` are the labels that training saw. `unused` counts those that the dtype declares but no
+    row has. They add to the column's arity in parent-set scores and matter nowhere else, so a model
+    file does not hold them.
     """
 
     name: Name
@@ -51,11 +52,11 @@ class Categorical:
 
     @property
     def is_left_out(self) -> bool:
-        """Whether cleaning has left the column out. An empty one has the `missing_code` 0."""
+        """Whether cleaning dropped the column. An all-missing one differs by `missing_code` 0."""
         return not self.levels and self.missing_code == UNOBSERVED
 
     def encode(self, series: pd.Series) -> Array:
-        """Return codes; a value that is like none that training saw is unobserved."""
+        """Return the codes of new rows. A label that matches no training level is unobserved."""
         if self.is_left_out:
             return np.full(len(series), UNOBSERVED, dtype=np.int16)
         places, labels = _factorize(series)
@@ -89,10 +90,10 @@ class Categorical:
         return column, column._recode(places, labels)
 
     def widened(self, series: pd.Series, missing: str) -> tuple["Categorical", Array]:
-        """Return the column with the new values of `series`, and the new code of each old one.
+        """Return the column with the new labels of `series` added, and a map of old codes to new.
 
-        A last entry maps an unobserved cell to itself. A column that was left out stays so, and
-        one that has not varied yet does not start to with near-unique text.
+        The map's last entry sends `UNOBSERVED` to itself. A dropped column is unchanged, and so is
+        a constant one whose new values are near-unique, like identifiers.
         """
         if self.is_left_out or (self.size == 1 and cleaning.is_near_unique(series)):
             return self, np.array([*range(self.size), UNOBSERVED], dtype=np.int16)
@@ -128,7 +129,7 @@ def _check_size(name: Name, size: int) -> None:
 
 
 def _factorize(series: pd.Series) -> tuple[Array, list[Any]]:
-    """Return each row's place among the labels, from 1 or else 0 if missing, and the labels."""
+    """Return each row's 1-based position among the labels, or 0 if missing, and the labels."""
     if isinstance(series.dtype, pd.CategoricalDtype):
         return np.add(series.array.codes, 1, dtype=np.intp), series.dtype.categories.tolist()
     try:
@@ -145,14 +146,14 @@ def _sort_key(label: Any) -> tuple[int, Any]:
 # Numeric columns
 
 _FARTHEST = 1e100  # standard deviations; squares of this stay far from overflow
-# Beside a cell that lies this many times as far out as most do, the others' differences would keep
-# only three of a double's sixteen digits.
+# An extreme outlier, or *huge* cell, lies this many times farther from the median than the typical
+# value does. Standardising with it would leave the other values three of a double's sixteen digits.
 HUGE = 1e13
-_ROWS_PER_LEVEL = 3  # with fewer, a few odd values are just a short column of measurements
+_ROWS_PER_LEVEL = 3  # with fewer, unevenly spaced values are measurements, and not levels
 
 
 class ValueCounts(NamedTuple):
-    """A column's distinct values, ascending, and each row's place among them, class and weight."""
+    """A column's sorted distinct values, and each row's index among them, class and weight."""
 
     values: Array
     places: Array
@@ -161,7 +162,7 @@ class ValueCounts(NamedTuple):
 
     @classmethod
     def of(cls, x: Array, labels: Array, weights: Array | None) -> "ValueCounts":
-        """Leave out the missing values of `x`."""
+        """Tabulate the rows in which `x` is not missing."""
         if (missing := np.isnan(x)).any():
             x, labels = x[~missing], labels[~missing]
             weights = None if weights is None else weights[~missing]
@@ -173,9 +174,9 @@ class ValueCounts(NamedTuple):
         return np.bincount(self.places, self.weights, len(self.values))
 
     def are_levels(self) -> bool:
-        """Whether the values are a few codes, such as 0 and 1 or 1 to 5, in whatever units."""
-        if not 2 < len(self.values) <= MOST_LEVELS:
-            return len(self.values) <= MOST_LEVELS
+        """Whether the column is discrete: a few values that lie on a grid or that recur."""
+        if not 2 < len(self.values) <= MOST_DISCRETE_VALUES:
+            return len(self.values) <= MOST_DISCRETE_VALUES
         steps = np.diff(self.values / np.abs(self.values).max())
         multiples = steps / steps.min()
         on_a_grid = np.allclose(multiples, multiples.round(), rtol=0, atol=NUDGE)
@@ -197,7 +198,7 @@ class Numeric:
     extent: tuple[float, float] | None = None  # of the training values, where it is known
     own_cuts: list[float] | None = None  # the user's, in the column's units
     levels: list[float] | None = None  # every value seen, in the column's units, if they are few
-    integer: bool = False  # whether every value seen is one
+    integer: bool = False  # whether every value seen is an integer
     # The row and value of a training cell that is `HUGE`. The column then has bins, and no density.
     huge_cell: tuple[int, float] | None = None
 
@@ -257,44 +258,45 @@ class Numeric:
 
     @property
     def has_a_bin_per_level(self) -> bool:
-        """Whether a bin's counts are those of one known value, so that they can be cut again."""
+        """Whether each bin holds a single known value, so that its counts survive rebinning."""
         if self.levels is None or self.own_cuts is not None:
             return False
         codes = self.bin(self.standard(np.array(self.levels)))
         return not self.levels or codes.tolist() == list(range(self.size))
 
     def widened(self, series: pd.Series, labels: Array, weights: Array) -> tuple["Numeric", Array]:
-        """Return the column with the new values of `series`, and the new code of each old one.
+        """Return the column updated for the values of `series`, and a map of old codes to new.
 
-        A last entry maps a missing value to itself. A constant or empty column gets its scale
-        once it varies. New levels get bins of their own until they are too many to be levels.
+        The map's last entry sends `UNOBSERVED` to itself. A constant or empty column gets its scale
+        once it varies. Each new value of a discrete column gets its own bin, up to
+        `MOST_DISCRETE_VALUES`.
         """
         x, old = _numbers(self.name, series), np.array(self.levels or [])
         seen = x[~np.isnan(x)]
         column = replace(self, integer=self.integer and not (seen % 1).any())
         codes: Array = np.arange(self.size)
         if self.levels is not None and len(values := np.union1d(old, seen)) > len(old):
-            column.levels = values.tolist() if len(values) <= MOST_LEVELS else None
+            column.levels = values.tolist() if len(values) <= MOST_DISCRETE_VALUES else None
             if self.has_a_bin_per_level:
-                # The counts of the old levels are not at hand, so each stands as one row.
+                # The counts of the old levels are not available here, so each counts as one row.
                 counts = ValueCounts.of(
                     np.append(old, x),
                     np.append(np.zeros(len(old), dtype=labels.dtype), labels),
                     np.append(np.ones(len(old)), weights),
                 )
-                column._cut_again(counts)
+                column._rebin(counts)
                 codes = column.bin(column.standard(old)) if len(old) else np.array([UNOBSERVED])
         return column, np.append(codes, UNOBSERVED).astype(np.int16)
 
-    def _cut_again(self, counts: ValueCounts) -> None:
+    def _rebin(self, counts: ValueCounts) -> None:
         is_huge = _are_huge(counts.values)
-        if not self.scale:  # otherwise regressions are kept in its standard units
+        if not self.scale:  # an existing scale must stay, since fitted regressions use it
             self.centre, self.scale = _centre_and_scale(counts, is_huge)
         ordinary = self.standard(counts.values[~is_huge])
         self.extent = float(ordinary[0]), float(ordinary[-1])
         counts = counts._replace(values=self.standard(counts.values))
         self.cuts = cut_points(
-            counts, "quantile" if self.levels else "mdlp or quantile", MOST_LEVELS
+            counts, "quantile" if self.levels else "mdlp or quantile", MOST_DISCRETE_VALUES
         )
 
 
@@ -325,14 +327,14 @@ def _numbers(name: Name, series: pd.Series) -> Array:
 
 
 def _are_huge(values: Array) -> Array:
-    """Mark the distinct values that are `HUGE`, as a code such as 9.97e36 for "missing" is."""
+    """Mark the extreme outliers among sorted distinct values, such as the fill value 9.97e36."""
     if len(values) < 3 or values[-1] / HUGE - values[0] / HUGE < np.diff(values / 2).min():
         return np.zeros(len(values), dtype=bool)
-    # Where there are two middle values, the smaller in size is the ordinary one.
+    # Of two middle values, take the smaller in magnitude, since the other may be an outlier.
     median = min(values[(len(values) - 1) // 2], values[len(values) // 2], key=abs)
     distances = np.abs(values / 2 - median / 2)  # halved, so that they cannot overflow
     usual = np.partition(distances, len(values) // 2)[len(values) // 2]
-    # Values that differ by rounding alone, as 0.1 + 0.2 and 0.3 do, are no measure of the others.
+    # A spread that is only rounding error, as between 0.1 + 0.2 and 0.3, must not set the scale.
     return np.asarray(distances / HUGE > max(usual, abs(median) * _ROUNDING))
 
 
@@ -345,7 +347,11 @@ def huge_cell_error(what: str, name: Name, row: int, value: float) -> ValueError
 
 
 def _centre_and_scale(counts: ValueCounts, is_huge: Array) -> tuple[float, float]:
-    """Leave out very small classes: the mean of all, less the other classes', would be theirs."""
+    """Return the mean and standard deviation, without huge cells and very small classes.
+
+    Otherwise a small class's mean, which the model withholds, could be recovered from the overall
+    mean and the other classes' means. Small classes are kept if the rest of the column is constant.
+    """
     members = np.bincount(counts.labels, counts.weights).round(WEIGHT_DIGITS)
     if ((members > 0) & (members < LEAST_ROWS)).any():
         kept = members[counts.labels] >= LEAST_ROWS
@@ -357,7 +363,10 @@ def _centre_and_scale(counts: ValueCounts, is_huge: Array) -> tuple[float, float
 
 
 def _mean_and_deviation(values: Array, totals: Array) -> tuple[float, float]:
-    """Sum over the distinct values, so that not even rounding depends on the rows' order."""
+    """Return the weighted mean and sample standard deviation of sorted distinct values.
+
+    Summing over those, and not over rows, makes even the rounding independent of the rows' order.
+    """
     if len(values) < 2:
         return float(values.sum()), 0.0
     largest, rows = np.abs(values).max(), totals.sum()
@@ -378,17 +387,23 @@ def degrees_of_freedom(rows: float) -> float:
 # middle keeps rounding, and so the column's units, from choosing that value's bin.
 NUDGE = 1e-6
 _CUTS_AT_ONCE = 8192  # to stay in the cache
-_MOST_CELLS = 2**23  # of values by classes; past this, MDLP cuts only between runs of values
-_TAIL = 0.005  # of the rows at each end, whose far values must not set the bins' widths
+# The size limit of MDLP's table of values by classes. Past it, adjacent values are pooled.
+_MOST_CELLS = 2**23
+_TAIL = 0.005  # share of the rows in each tail that is ignored in setting the bins' widths
 _ROUNDING = 1e-9  # a cut must gain more than this
 
 
 def cut_points(counts: ValueCounts, discretizer: str, bins: int) -> Array:
-    """Return a column's ascending cuts."""
+    """Return a column's ascending cut points, by equal widths, quantiles or MDLP.
+
+    `discretizer` is "uniform", "quantile", "mdlp", or "mdlp or quantile", which falls back on
+    quantiles if MDLP finds no cut. A discrete column gets one bin per value, under MDLP or if
+    `bins` allows.
+    """
     values = counts.values
     if len(values) < 2:
         return np.empty(0)
-    # MDLP looks at one column, and would merge levels that matter only beside another column.
+    # MDLP is univariate, so it would merge levels that matter only jointly with another column.
     if counts.are_levels() and (len(values) <= bins or discretizer.startswith("mdlp")):
         return _midpoints(values, np.arange(len(values) - 1))
     if discretizer == "uniform":
@@ -399,8 +414,12 @@ def cut_points(counts: ValueCounts, discretizer: str, bins: int) -> Array:
     return _midpoints(values, after)
 
 
-def spread_cuts(counts: ValueCounts, bins: int) -> Array:
-    """Return cuts halfway between quantiles and equal widths, so that the tails get bins too."""
+def blended_cuts(counts: ValueCounts, bins: int) -> Array:
+    """Return cut points that blend equal-frequency and equal-width binning.
+
+    They are the quantiles of an equal mixture of the empirical distribution and a uniform one on
+    its trimmed range, so that the tails get bins too. This rule is bcopt's own.
+    """
     if len(counts.values) < 2:
         return np.empty(0)
     shares = counts.totals() / counts.totals().sum()
@@ -410,7 +429,7 @@ def spread_cuts(counts: ValueCounts, bins: int) -> Array:
 
 
 def _midpoints(values: Array, after: Array) -> Array:
-    """Return a cut between each of the values at the places `after` and the next."""
+    """Return the cut between values[i] and values[i + 1] for each index i in `after`."""
     return values[after] + (values[after + 1] - values[after]) * (0.5 + NUDGE)
 
 
@@ -426,7 +445,7 @@ def _quantile_boundaries(totals: Array, bins: int) -> Array:
 
 
 def _mdlp_boundaries(counts: ValueCounts) -> Array:
-    """Return the places of the values after which MDLP cuts."""
+    """Return the indices of the distinct values after which MDLP cuts."""
     classes = int(counts.labels.max()) + 1
     run = -(-len(counts.values) * classes // _MOST_CELLS)
     runs = -(-len(counts.values) // run)
@@ -436,8 +455,14 @@ def _mdlp_boundaries(counts: ValueCounts) -> Array:
 
 
 def _split_recursively(table: Array) -> Array:
-    """Apply Fayyad and Irani's (1993) rule to counts of value by class."""
-    # The best cut never parts two neighbouring values whose rows are all of one class.
+    """Discretise by MDLP (Fayyad and Irani, 1993), and return the rows after which to cut.
+
+    `table` holds counts of ascending values by classes. Each interval is split at the cut that
+    minimises the class entropy of its two sides, for as long as `_passes_mdl_test` accepts that
+    cut.
+    """
+    # Only boundary points are candidates: the best cut never separates two adjacent values whose
+    # rows all have the same class.
     sole_class = np.where((table > 0).sum(axis=1) == 1, table.argmax(axis=1), -1)
     may_follow = (sole_class[1:] != sole_class[:-1]) | (sole_class[1:] < 0)
     ends = np.flatnonzero(np.append(may_follow, True))
@@ -461,14 +486,23 @@ def _split_recursively(table: Array) -> Array:
         cut = start + 1 + int(np.argmin(np.concatenate(remaining)))
         middle = cumulative[:, [cut]]
         parts = np.hstack([last - first, middle - first, last - middle])
-        if _cut_pays(parts, information(parts)):
+        if _passes_mdl_test(parts, information(parts)):
             found.append(ends[cut - 1])
             segments += [(start, cut), (cut, stop)]
     return np.array(sorted(found), dtype=int)
 
 
-def _cut_pays(parts: Array, information: Array) -> bool:
-    """Whether a cut gains more than it costs. `parts` is classes by the whole, left and right."""
+def _passes_mdl_test(parts: Array, information: Array) -> bool:
+    """Apply the MDL stopping criterion of Fayyad and Irani (1993) to one cut.
+
+    An interval has N rows, k classes and the class entropy H, and its sides have N_i, k_i and H_i.
+    The cut is accepted if
+
+        N H − N_1 H_1 − N_2 H_2 > log(N − 1) + log(3^k − 2) − (k H − k_1 H_1 − k_2 H_2)
+
+    The columns of `parts` are the class counts of the interval and of its left and right sides.
+    `information` holds N H for each of the three.
+    """
     rows, classes = parts.sum(axis=0), (parts > 0).sum(axis=0)
     if rows[0] < 2 or not rows.all():
         return False
@@ -480,7 +514,7 @@ def _cut_pays(parts: Array, information: Array) -> bool:
 
 
 def n_log_n_up_to(total: Any) -> Callable[[Array], Array]:
-    """Return n log n for counts up to `total`: a look-up if they are integers, which is faster."""
+    """Return the function n log n for counts up to `total`, as a look-up if it is an integer."""
     if isinstance(total, int | np.integer):
         counts = np.arange(total + 1.0)
         return xlogy(counts, counts).take
@@ -492,7 +526,8 @@ def n_log_n_up_to(total: Any) -> Callable[[Array], Array]:
 _MISSING_STATE = "?"
 # What XML cannot hold, or reads back as something else.
 _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-_SPELLING_ERROR = 5 * NUDGE  # so that a cut reads as the middle of two values, which it is just off
+# The relative error allowed in a printed cut, so that it shows the midpoint without the NUDGE.
+_SPELLING_ERROR = 5 * NUDGE
 _MOST_DIGITS = 17  # enough to spell any float
 _MOST_LISTED = 10  # labels in a message
 
@@ -507,13 +542,13 @@ def states(column: Column) -> list[Any]:
 
 
 def cuts_in_units(column: Numeric) -> list[float]:
-    """Return the cuts in the user's units, each with as few digits as keep it in its place."""
+    """Return the cuts in the column's own units, rounded to the fewest digits within tolerance."""
     if column.own_cuts is not None:
         return list(column.own_cuts)
-    exact = column.centre + column.scale * column.cuts
-    closest = np.diff(exact).min(initial=np.inf)
+    unrounded = column.centre + column.scale * column.cuts
+    closest = np.diff(unrounded).min(initial=np.inf)
     cuts = []
-    for cut in exact.tolist():
+    for cut in unrounded.tolist():
         tolerance = min(_SPELLING_ERROR * min(column.scale, abs(cut)), closest / 4)
         rounded = (float(f"{cut:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
         cuts.append(next(x for x in rounded if abs(x - cut) <= tolerance))
@@ -526,7 +561,7 @@ def labels_index(labels: Sequence[Any], name: Any = None) -> pd.Index:
 
 
 def distinct_texts(labels: Iterable[object]) -> list[str]:
-    """Spell each label. One that is blank, or reads like an earlier one, gets a number."""
+    """Return a distinct string for each label. A blank or repeated one gets a suffix like "#2"."""
     texts, used = [], Counter([""])
     for label in labels:
         text = stem = _UNWRITABLE.sub(lambda match: ascii(match[0])[1:-1], str(label))
@@ -542,9 +577,9 @@ def distinct_texts(labels: Iterable[object]) -> list[str]:
 def unknown_label(
     label: Any, known: list[Any], what: str, source: str = "Training had"
 ) -> ValueError:
-    """Return the error for a label that is not `known`. It suggests only a like spelling.
+    """Return the error for a label that is not `known`, with a suggestion if one is spelled alike.
 
-    For True, or for 0, the nearest of "no" and "yes" would be a guess at the meaning.
+    Otherwise it lists the known labels: to suggest "no" or "yes" for True or 0 would be a guess.
     """
     if get_close_matches(str(label).casefold(), [str(x).casefold() for x in known]):
         return unknown_name(label, known, what)

@@ -1,38 +1,42 @@
-"""Counting cells. Every discrete score and table reads its cells from here.
+"""Contingency tables in NumPy, for mutual information and conditional probability tables.
 
-Throughout, `weights` are row weights, and None stands for all ones, which count faster.
+The parent-set scores and chi-square tests count in compiled loops of their own, in `bcopt.scores`.
+
+A *code* is the position of a value among its column's levels, or -1 if it is missing. A *key* is
+one integer that stands for a combination of codes. `weights` are row weights, and None stands for
+all ones, which are counted faster.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from bcopt.aliases import Array
 
-# Marking or counting in an array of every possible key beats sorting the keys, unless that array
-# is this many times as long as they are. An array within the slack costs nothing either way.
+# Counting in a dense array of every possible key is faster than sorting the keys, unless that array
+# has more than _SPARSE_RATIO entries for each key, plus _SLACK.
 _SPARSE_RATIO, _SLACK = 8, 1024
-_WIDEST_SPAN = 2**40  # times one more column's size, a key still fits in 64 bits
+_WIDEST_SPAN = 2**40  # a range of keys that still fits in 64 bits when one more column is added
 _MOST_DENSE_CELLS = 2**23  # 64 MB
 _CELLS_AT_ONCE = 2**16  # a block of this size, and what is derived from it, stays in the cache
 _KEYS_AT_ONCE = 2**20  # bounds the memory of sorting
 _WORD = 64  # rows in a word of bits
 _LEAST_WORDS = 256  # in one step, so that NumPy's inner loop is long enough to be fast
-_WORDS_PER_KEY = 3  # crossing so many words of bits takes as long as counting one row's key
+_WORDS_PER_KEY = 3  # AND and popcount on this many words take as long as counting one key
 
 
 def is_sparse(span: int, keys: int) -> bool:
-    """Whether so many keys are better sorted than counted in an array of `span` places."""
+    """Whether sorting this many `keys` is faster than counting them in an array of size `span`."""
     return span > _SPARSE_RATIO * keys + _SLACK
 
 
 def number(keys: Array, span: int) -> tuple[Array, Array]:
-    """Return the distinct keys, all below `span`, and each key's place among them."""
-    if (keys[1:] >= keys[:-1]).all():  # as the contexts of a table's cells are
+    """Return ``np.unique(keys, return_inverse=True)`` for keys in [0, `span`), but faster."""
+    if (keys[1:] >= keys[:-1]).all():  # already sorted, as a table's parent configurations are
         is_first = np.ones(len(keys), dtype=bool)
         is_first[1:] = keys[1:] != keys[:-1]
         return keys[is_first], np.cumsum(is_first) - 1
@@ -46,7 +50,10 @@ def number(keys: Array, span: int) -> tuple[Array, Array]:
 def configurations(
     codes: Sequence[Array], sizes: Sequence[int] | Array, rows: int
 ) -> tuple[Array, int]:
-    """Number the combinations of codes that occur, missing ones too, and say how many do."""
+    """Return each row's index among the combinations of codes that occur, and their number.
+
+    A missing value counts as one more level.
+    """
     distinct, places = number(*_keys(codes, sizes, rows))
     return places, len(distinct)
 
@@ -54,7 +61,10 @@ def configurations(
 def occupied_cells(
     codes: Sequence[Array], sizes: Sequence[int], weights: Array | None
 ) -> tuple[Array, Array]:
-    """Return each combination of codes that occurs, as a column, and the weight of its rows."""
+    """Return a sparse contingency table: the codes of its non-empty cells, and their counts.
+
+    The codes have the shape (columns, cells). A missing value counts as one more level, -1.
+    """
     rows, shape = len(codes[0]), [size + 1 for size in sizes]
     if not is_sparse(math.prod(shape), rows):
         counts = np.bincount(_keys(codes, sizes, rows)[0], weights)
@@ -69,7 +79,10 @@ def occupied_cells(
 
 
 def _keys(codes: Sequence[Array], sizes: Sequence[int] | Array, rows: int) -> tuple[Array, int]:
-    """Return a key for each row that sorts as its codes do, and a number above all the keys."""
+    """Return each row's codes as one mixed-radix key, and a strict upper bound on the keys.
+
+    Keys sort as the rows' codes do. They are renumbered whenever they could overflow.
+    """
     widths = [int(size) + 1 for size in sizes]
     narrow = math.prod(widths) <= np.iinfo(np.int16).max  # narrow keys are quicker to form
     keys: Array = np.zeros(rows, dtype=np.int16 if narrow else np.intp)
@@ -96,9 +109,10 @@ def totals(keys: Array, weights: Array) -> Array:
 
 
 class Cells(NamedTuple):
-    """Non-empty cells: level `a` of column `u` meets level `b` of column `v` > `u`.
+    """The non-empty cells of the two-way tables of some pairs of columns, within strata.
 
-    Levels are numbered through all the columns.
+    Cell i has the count `rows[i]`, for level `a[i]` of column `u[i]` and level `b[i]` of column
+    `v[i]`, where u < v. Levels are numbered consecutively across all the columns.
     """
 
     u: Array
@@ -122,15 +136,15 @@ def margins(cells: Cells) -> tuple[Array, Array, Array]:
     )
 
 
-class Crossed(NamedTuple):
-    """Every cell of some neighbouring columns, crossed with all the columns after their first."""
+class DenseBlock(NamedTuple):
+    """Dense two-way tables of each of some consecutive columns u with every later column v."""
 
     columns: range
-    rows: Array  # their levels, by the later columns' levels, by strata; 0 unless v > u
+    rows: Array  # counts, by level of u, level of v and stratum; 0 unless v > u
 
 
 class LevelSums:
-    """Adds up a crossed block over the levels of each column."""
+    """Sums a `DenseBlock`'s array over the levels of each column u, or of each column v."""
 
     def __init__(self, columns: range, starts: list[int]) -> None:
         self._down = np.subtract(starts[columns.start : columns.stop + 1], starts[columns.start])
@@ -144,48 +158,39 @@ class LevelSums:
         return np.add.reduceat(cells, self._across, axis=1)
 
 
-def pair_cells(
-    codes: Array, sizes: Array, strata: Array, count: int, weights: Array | None = None
-) -> Iterator[Cells]:
-    """Cross every pair of columns within each of `count` strata; missing values are left out.
-
-    All the cells of a pair arrive together.
-    """
-    return PairCounter(codes, sizes, strata, count, weights).cells()
-
-
 class PairCounter:
-    """Crosses pairs of columns within strata, a few columns at a time, in bounded memory."""
+    """Counts the two-way table of every pair of columns within each of `count` strata.
+
+    A row in which either value is missing is left out of that pair's table. To bound memory, the
+    tables are produced a few columns at a time. Sparse tables are counted by sorting keys, and
+    dense ones by `np.bincount` or by bitsets, whichever is estimated to be faster.
+    """
 
     def __init__(
         self, codes: Array, sizes: Array, strata: Array, count: int, weights: Array | None
     ) -> None:
         self._codes, self._sizes, self._weights = codes, sizes, weights
         self._strata, self._count = strata, count
-        self._owner = np.repeat(np.arange(len(sizes)), sizes)
+        self._column_of_level = np.repeat(np.arange(len(sizes)), sizes)
         self.starts: list[int] = [0, *np.cumsum(sizes).tolist()]  # each column's first level
 
     def cells(self, leading: int | None = None) -> Iterator[Cells]:
-        """Yield the cells of every pair, or of those whose `u` is below `leading`."""
+        """Yield the non-empty cells of every pair, or only of the pairs with u < `leading`.
+
+        All the cells of one pair are in the same item.
+        """
         for block in self.blocks(leading):
-            yield self._filled(block) if isinstance(block, Crossed) else block
+            yield self._non_empty_cells(block) if isinstance(block, DenseBlock) else block
 
-    def tables(self) -> Iterator[Crossed]:
-        """Yield whole tables only, for a caller who knows that they are small."""
-        return cast(Iterator[Crossed], self.blocks(may_sort=False))
-
-    def blocks(
-        self, leading: int | None = None, may_sort: bool = True
-    ) -> Iterator[Crossed | Cells]:
-        """Yield the same as `cells`, but as whole tables where most cells can be filled."""
+    def blocks(self, leading: int | None = None) -> Iterator[DenseBlock | Cells]:
+        """Yield the same counts as `cells`, but as dense blocks where the tables are not sparse."""
         columns, rows = self._codes.shape
         end = columns - 1 if leading is None else min(leading, columns - 1)
         first = 0
         while first < end:
             breadth = (self.starts[-1] - self.starts[first + 1]) * max(self._count, 1)
             cells = int(self._sizes[first]) * breadth
-            is_thin = cells > _MOST_DENSE_CELLS or is_sparse(cells, rows * (columns - first - 1))
-            if is_thin and may_sort:
+            if cells > _MOST_DENSE_CELLS or is_sparse(cells, rows * (columns - first - 1)):
                 yield from self._by_sorting(first)
                 first += 1
                 continue
@@ -193,10 +198,10 @@ class PairCounter:
             last_level = self.starts[first] + _CELLS_AT_ONCE // breadth
             while stop < end and self.starts[stop + 1] <= last_level:
                 stop += 1
-            yield self._crossed(range(first, stop))
+            yield self._dense_block(range(first, stop))
             first = stop
 
-    def _crossed(self, columns: range) -> Crossed:
+    def _dense_block(self, columns: range) -> DenseBlock:
         starts = self.starts
         top, left = starts[columns.start], starts[columns.start + 1]
         shape = (starts[columns.stop] - top, starts[-1] - left, self._count)
@@ -204,19 +209,27 @@ class PairCounter:
         count = self._add_by_bits if self._bits_are_faster else self._add_by_keys
         for u in columns:
             count(u, table[starts[u] - top : starts[u + 1] - top, starts[u + 1] - left :])
-        return Crossed(columns, table)
+        return DenseBlock(columns, table)
 
-    def _filled(self, crossed: Crossed) -> Cells:
-        _, width, count = crossed.rows.shape
-        filled = np.flatnonzero(crossed.rows > 0)
+    def _non_empty_cells(self, dense: DenseBlock) -> Cells:
+        _, width, count = dense.rows.shape
+        filled = np.flatnonzero(dense.rows > 0)
         both = filled // count  # several times faster than `unravel_index`
         down = both // width
-        a = down + self.starts[crossed.columns.start]
-        b = both - down * width + self.starts[crossed.columns.start + 1]
-        rows = crossed.rows.take(filled).astype(float)
-        return Cells(self._owner.take(a), self._owner.take(b), a, b, filled - both * count, rows)
+        a = down + self.starts[dense.columns.start]
+        b = both - down * width + self.starts[dense.columns.start + 1]
+        rows = dense.rows.take(filled).astype(float)
+        return Cells(
+            self._column_of_level.take(a),
+            self._column_of_level.take(b),
+            a,
+            b,
+            filled - both * count,
+            rows,
+        )
 
     def _by_sorting(self, u: int) -> Iterator[Cells]:
+        """Yield the non-empty cells of column `u` with each later column, by sorting keys."""
         codes, levels = self._codes, self.starts[-1]
         head = (self._strata.astype(np.intp) * levels + self.starts[u] + codes[u]) * levels
         step = max(_KEYS_AT_ONCE // max(codes.shape[1], 1), 1)
@@ -230,7 +243,14 @@ class PairCounter:
                 keys, places = np.unique(keys, return_inverse=True)
                 rows = np.bincount(places, np.broadcast_to(self._weights, seen.shape)[seen])
             stratum, a, b = np.unravel_index(keys, (max(self._count, 1), levels, levels))
-            yield Cells(self._owner[a], self._owner[b], a, b, stratum, rows.astype(float))
+            yield Cells(
+                self._column_of_level[a],
+                self._column_of_level[b],
+                a,
+                b,
+                stratum,
+                rows.astype(float),
+            )
 
     def _add_by_keys(self, u: int, table: Array) -> None:
         """Fill column `u`'s table with one `bincount` for each later column."""
@@ -254,7 +274,7 @@ class PairCounter:
         return self._weights is None and level_pairs * words < _WORDS_PER_KEY * keys
 
     def _add_by_bits(self, u: int, table: Array) -> None:
-        """Fill column `u`'s table by AND and popcount."""
+        """Fill column `u`'s table by AND and popcount on the levels' bitsets."""
         bits, word_strata, opens_stratum = self._bits
         own, later = bits[self.starts[u] : self.starts[u + 1]], bits[self.starts[u + 1] :]
         step = max(_CELLS_AT_ONCE // (len(own) * len(later)), _LEAST_WORDS)
@@ -265,15 +285,15 @@ class PairCounter:
             edges = np.flatnonzero(opens)
             both = np.bitwise_count(own[:, None, words] & later[None, :, words])
             sums = np.add.reduceat(both, edges, axis=2, dtype=np.int32)
-            # Strata without rows have no words, and so break the run.
+            # An empty stratum has no words, so the strata in this step may not be consecutive.
             present = word_strata[words][edges]
             table[:, :, slice(None) if len(present) == self._count else present] += sums
 
     @cached_property
     def _bits(self) -> tuple[Array, Array, Array]:
-        """Return a bit for each level and row, each word's stratum, and whether it is its first.
+        """Return each level's bitset of rows, each word's stratum, and which words start one.
 
-        Rows stand in order of stratum, and each stratum is padded to whole words.
+        Rows are sorted by stratum, and each stratum is padded to whole 64-bit words.
         """
         members = np.bincount(self._strata, minlength=self._count)
         words = -(-members // _WORD)

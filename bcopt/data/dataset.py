@@ -1,4 +1,4 @@
-"""The training rows of a fit, with their nodes and the settings that they are treated by."""
+"""`Dataset`, the training rows of a fit, with its node names and the estimator's settings."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ class Nodes:
             raise unknown_name(name, self.names) from None
 
     def adjacency(self, arcs: Iterable[Arc]) -> Array:
-        """Return the Boolean matrix of some arcs, with their tails down the side."""
+        """Return the Boolean adjacency matrix, in which [u, v] is True for an arc u → v."""
         adjacency = np.zeros((len(self), len(self)), dtype=bool)
         for u, v in arcs:
             adjacency[self.position(u), self.position(v)] = True
@@ -73,13 +73,13 @@ class Nodes:
         return graph
 
     def arcs(self, adjacency: Array) -> list[Arc]:
-        """Undo `adjacency`."""
+        """Return the arcs of an adjacency matrix, as pairs of names."""
         return [(self.names[u], self.names[v]) for u, v in np.argwhere(adjacency).tolist()]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """An estimator's arguments of these names, and a seed drawn from its `random_state`."""
+    """The estimator's arguments of the same names, and a seed drawn from its `random_state`."""
 
     density: str
     smoothing: str | float
@@ -87,14 +87,14 @@ class Settings:
     n_jobs: int | None
     verbose: bool = False
     missing: str = "category"
-    unused_classes: int = 0  # that the dtype of y declares, and no row has
+    unused_classes: int = 0  # classes that the dtype of y declares, but no row has
 
     def map(self, function: Callable[[Any], T], items: Iterable[Any], label: str = "") -> list[T]:
         """Apply `function` on `n_jobs` threads; NumPy and SciPy release the GIL in the work."""
         return list(self.each(function, items, label))
 
     def each(self, function: Callable[[Any], T], items: Iterable[Any], label: str) -> Iterator[T]:
-        """Yield the results of `map` in order, and show a bar if verbose work takes long."""
+        """Yield the results of `map` in order, with a progress bar if `verbose` and slow."""
         items, stopwatch = list(items), limits.running_stopwatch()
         if label:
             limits.announce(label)
@@ -126,11 +126,12 @@ def checked_settings(
 
 
 class IncompleteTableError(ValueError):
-    """A parent-set score has met missing values. A solve answers this with structural EM."""
+    """A parent-set score met missing values. A solve catches this and runs structural EM."""
 
     def __init__(self, message: str, reads_numbers: bool = False) -> None:
         super().__init__(message)
-        self.reads_numbers = reads_numbers  # whether the score does, and not only their bins
+        # Whether the score uses numeric values, not just bins.
+        self.reads_numbers = reads_numbers
 
 
 class Dataset:
@@ -197,11 +198,11 @@ class Dataset:
             0 are left out of the result.
         intervened : Boolean DataFrame, optional
             With the rows of `X` and some of its columns: True where the experimenter set the cell.
-            Such a row is left out of that node's built-in score, and counts for all the others
+            Such a row is left out of that node's built-in score, and counts for all other nodes
             (Cooper and Yoo, 1999). Structural EM leaves out a row in which a set cell is missing.
             A node that is set in every row is refused, and so is any dependence measure.
         class_weight, density, categorical, discretizer, bins, smoothing
-            As for `BayesNetClassifier`. MDLP needs a class, so without one its place is taken by
+            As for `BayesNetClassifier`. MDLP needs a class, so a table without one gets
             quantile bins.
         missing : {"auto", "category", "impute", "ignore"}
             As for `BayesNetClassifier`. "auto" is "category" with a class, and "ignore" without.
@@ -266,7 +267,7 @@ class Dataset:
 
     @cached_property
     def constants(self) -> tuple[Name, ...]:
-        """The names of the attributes that take one value, and so tell nothing."""
+        """The names of the attributes that take only one value."""
         return tuple(self.attributes[v] for v in np.flatnonzero(~self._counts.table.varied))
 
     def take(self, rows: Array) -> "Dataset":
@@ -285,9 +286,9 @@ class Dataset:
         return Dataset(self.X.iloc[rows], self._counts.take(rows), self._settings)
 
     def _for_score(self, child: int) -> "Dataset":
-        """Return the table with the weight 0 where a node was set. It copies no cell.
+        """Return the data for a node's score, with weight 0 in the rows that intervene on it.
 
-        Nodes that were set together share the result, and so all that is computed from it.
+        No cell is copied. Nodes with the same intervened rows share the result, and so its cache.
         """
         table = self._counts.table
         if table.intervened is None or not (is_set := table.intervened[child]).any():
@@ -300,7 +301,7 @@ class Dataset:
         return self._counts.cached(("not set", table.set_together[child]), compute)
 
     def _require_observational(self, what: str) -> None:
-        """Refuse interventions for something that would take set cells for observed ones."""
+        """Raise if there are interventions, which `what` would mistake for observations."""
         if (flags := self._counts.table.intervened) is not None and flags.any():
             raise ValueError(
                 f"{what} cannot honour interventions. Use a parent-set score, as exact_dag does, "
@@ -308,10 +309,12 @@ class Dataset:
             )
 
     def _require_complete(self, child: int, sets: Array, reads_numbers: bool) -> None:
-        """Refuse to score families with missing values, unless those count as a category.
+        """Refuse to score a family with missing values that the score cannot take as a category.
 
-        A parent that is sometimes missing cannot screen off its own parents, so any score of the
-        table as it stands would invent arcs. So would the mean in place of a missing number.
+        That is any missing value under ``missing="ignore"``, and otherwise a missing number if the
+        score `reads_numbers`. Conditioning on a parent that is sometimes missing does not make the
+        child independent of that parent's own parents, so the scores would add spurious arcs. So
+        would replacing a missing number by the mean.
         """
         table = self._counts.table
         refused = np.flatnonzero(table.incomplete).tolist()
@@ -368,12 +371,12 @@ def encode_dataset(
         table.require_regressions(f"The density {settings.density!r}")
     counts = Counts(table)
     if "mdlp" in options.discretizer and table.continuous and counts.times_entered > 1:
-        counts = Counts(_cut_again(table, weights / counts.times_entered, options))
+        counts = Counts(_rediscretised(table, weights / counts.times_entered, options))
     return Dataset(frame, counts, settings), rule
 
 
-def _cut_again(table: EncodedTable, weights: Array, options: ColumnOptions) -> EncodedTable:
-    """Cut as if the table had been entered once: MDLP would take its copies for evidence."""
+def _rediscretised(table: EncodedTable, weights: Array, options: ColumnOptions) -> EncodedTable:
+    """Discretise again with deflated `weights`, or MDLP would count duplicate rows as evidence."""
     columns, codes = list(table.columns), table.rows.codes.copy()
     for v, column in enumerate(table.columns):
         if isinstance(column, Numeric) and column.scale and column.own_cuts is None:

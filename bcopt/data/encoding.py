@@ -1,4 +1,4 @@
-"""From a user's table, target and weights to arrays, for training rows and for later ones."""
+"""Validating a user's table, target and weights and encoding them as arrays, to fit or predict."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -47,7 +47,7 @@ class ColumnOptions:
         always_cut: bool,
         keep: Any,
     ) -> "ColumnOptions":
-        """With `always_cut`, a column in which MDLP finds no cut gets quantile bins."""
+        """Validate the arguments. With `always_cut`, quantiles are used if MDLP finds no cut."""
         own_cuts = discretizer if isinstance(discretizer, Mapping) else {}
         if isinstance(discretizer, Mapping):
             discretizer = "mdlp"
@@ -166,7 +166,8 @@ def encode_target(y: Any, frame: pd.DataFrame) -> tuple[Name, Array, Array]:
             "classifier needs classes. Cut it into ranges, or convert its values to text."
         )
     if classes.dtype.kind not in "Obiu":
-        # Seen once each, the classes would draw a warning that y looks like a regression target.
+        # The classes are repeated, or scikit-learn would warn that so many unique values look like
+        # a regression target.
         check_classification_targets(np.tile(classes, 3))
     limits.check(len(classes), limits.CLASSES, f"classes in {name!r}", "Is it the right target?")
     cleaning.warn_of_measured_target(name, classes.tolist())
@@ -191,7 +192,7 @@ def sorted_classes(labels: Any) -> Array:
 
 
 def class_positions(met: Array, classes: Array) -> Array:
-    """Return the position in `classes` of each class that some rows have."""
+    """Return the position in `classes` of each label in `met`, and refuse an unknown one."""
     position = {label: k for k, label in enumerate(classes.tolist())}
     if unknown := [label for label in met.tolist() if label not in position]:
         raise ValueError(
@@ -207,7 +208,7 @@ def class_positions(met: Array, classes: Array) -> Array:
 def cleaned(
     frame: pd.DataFrame, y: Any, labels: Array, weights: Array, options: ColumnOptions
 ) -> tuple[pd.DataFrame, set[Name]]:
-    """Return the training rows with their numbers as numbers, and the columns to leave out."""
+    """Return the training rows with numeric text parsed, and the names of the columns to drop."""
     _check_width(frame.shape[1])
     categorical = _named(frame, options.categorical)
     frame = cleaning.with_numbers(frame, categorical, weights)
@@ -269,6 +270,7 @@ def _has_few_integers(column: Numeric) -> bool:
 
 
 def _named(frame: pd.DataFrame, names: str | Collection[Name]) -> set[Name]:
+    """Resolve "all", "auto" (no column) or a list of names to a set of column names."""
     if isinstance(names, str):
         return set(frame.columns) if names == "all" else set()
     return {_column_name(frame, name) for name in names}
@@ -342,7 +344,7 @@ def with_fitted_types(columns: list[Column], frame: pd.DataFrame) -> pd.DataFram
 
 
 def with_late_labels(columns: list[Column], frame: pd.DataFrame) -> list[Column]:
-    """Make categorical each column that has been empty so far, if later rows bring it labels."""
+    """Make each column that has been all missing categorical, if the new rows hold labels in it."""
     columns = list(columns)
     for v, column in enumerate(columns):
         cells = frame.get(column.name)
@@ -352,14 +354,14 @@ def with_late_labels(columns: list[Column], frame: pd.DataFrame) -> list[Column]
 
 
 def is_empty(column: Numeric) -> bool:
-    """Whether training has seen no value of a column. Imputing makes one of zeros look the same."""
+    """Whether training saw no value of a column. Under imputation, all zeros also counts."""
     return not (column.scale or column.centre) and (
         column.extent is None or column.fill is not None
     )
 
 
 def _holds_labels(column: Column, cells: Any) -> bool:
-    """Whether a column was taken for numbers only because it was empty, and now shows labels."""
+    """Whether a column is numeric only because it was all missing, and `cells` are labels."""
     if not (isinstance(column, Numeric) and is_empty(column)):
         return False
     frame = cleaning.with_numbers(pd.DataFrame({column.name: cells}), ())
@@ -371,7 +373,7 @@ def _holds_labels(column: Column, cells: Any) -> bool:
 
 @dataclass
 class WeightRule:
-    """What turns a user's weights into counts. The first fit fixes it for later rows."""
+    """Converts sample and class weights to row counts. Later rows reuse the first fit's rule."""
 
     scale: float  # multiplies `sample_weight`
     by_class: Array
@@ -384,7 +386,11 @@ class WeightRule:
     def fit(
         cls, given: Array | None, class_weight: Any, classes: Array, labels: Array, scale_up: bool
     ) -> "WeightRule":
-        """With `scale_up`, positive weights that average under 1, as AdaBoost's do, average 1."""
+        """Fit the rule to the sample weights `given` and to `class_weight`.
+
+        With `scale_up`, positive weights whose mean is under 1, as AdaBoost's is, are scaled to a
+        mean of 1.
+        """
         members = np.bincount(labels, given, len(classes))
         by_class = _class_weights(class_weight, classes, members)
         products = cls(1.0, by_class).counts(given, labels)
@@ -413,7 +419,7 @@ def checked_sample_weight(sample_weight: Any, rows: int) -> Array | None:
 
 
 def checked_intervened(intervened: Any, frame: pd.DataFrame, target: Name | None) -> Array:
-    """Return the attributes and then the class, by rows: whether the experimenter set the cell."""
+    """Validate `intervened`, and return it as a mask of nodes by rows, with the class last."""
     flags = intervened
     if not isinstance(flags, pd.DataFrame):
         if hasattr(flags, "columns"):
@@ -449,6 +455,7 @@ def checked_intervened(intervened: Any, frame: pd.DataFrame, target: Name | None
 
 
 def _to_mean_one(weights: Array) -> float:
+    """Return the factor that raises the mean positive weight to 1, or 1 if it is no lower."""
     return max(float(np.count_nonzero(weights) / weights.sum()), 1.0)
 
 

@@ -1,7 +1,7 @@
-"""Numbers held as text, in a file or a DataFrame: telling them from codes, and converting them.
+"""Parsing numbers that are stored as text, and telling them from codes such as postcodes.
 
-A column of text comes as a pandas category, so that each distinct cell is examined once. Among
-its text may stand cells that are stored as numbers, which are those numbers whatever the rest is.
+A column of text is passed as a pandas categorical, so that each distinct value is examined once. It
+may also hold cells that are already numbers, and those are never reinterpreted.
 """
 
 import re
@@ -17,7 +17,7 @@ MISSING_MARKERS = ("?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"
 EXACT_INTEGERS = 2**53  # from here on, a float cannot tell an integer from the next
 
 _THOUSANDS = {".": ",", ",": "."}
-# Typesetters' spaces between thousands. A plain space is also what parts a telephone number.
+# No-break and thin spaces separate thousands. Plain spaces do not, as telephone numbers have them.
 _THIN_SPACES = "\u00a0\u202f\u2009"
 _NUMBER = {
     mark: re.compile(
@@ -31,18 +31,18 @@ _NUMBER = {
 _QUANTITY = re.compile(
     r"[^\w#№]*(?P<amount>\d{1,3}(?:['’\s]\d{3})+(?:[.,]\d+)?|\d(?:[\d.,]*\d)?)(?P<unit>\D{0,8})"
 )
-# The units that are written against an integer. Any other letters there make a code: "12B".
+# Units that may follow an integer with no space. Other letters there mark a code, as in "12B".
 _SHORT_UNIT = re.compile(r"[kmcdµμn]?[gmlLs]|mmHg|lbs?|oz|ft|in|mi|min|sec|h|hrs?|yrs?|k|[kMG]B")
 
 # Up to this many distinct values are plausible as levels, such as 2, 3, 4 and "5more".
 MOST_LEVELS = 20
-# A value that is no number, in a smaller share than this, is a slip and not part of the design.
-_SLIP_SHARE = 0.05
-# So many distinct codes are no slips of the keyboard, however long the column is.
+# Non-numeric cells in a smaller share of the rows than this are typing errors, and not categories.
+_TYPO_SHARE = 0.05
+# This many distinct alphanumeric codes are not typing errors, however long the column is.
 _MANY_CODES = 10
 # A measurement comes in one unit or a few. The letters of postcodes such as "1234 AB" vary freely.
 _MOST_UNITS = 3
-# So many distinct values, evenly spread, show that a column of names is no column of numbers.
+# The number of distinct values that is sampled to find a number, or to decide the decimal mark.
 _ENOUGH_VALUES = 500
 
 
@@ -54,7 +54,7 @@ def is_number(cell: Any) -> bool:
 
 
 def coded(cells: pd.Series, markers: Collection[str] = ()) -> pd.Series:
-    """Return cells as a category, without outer spaces, and missing where empty or marked so."""
+    """Return the cells as a stripped categorical, with empty cells and `markers` as missing."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         codes, distinct = cells.array.codes, cells.array.categories
     else:
@@ -71,41 +71,47 @@ def coded(cells: pd.Series, markers: Collection[str] = ()) -> pd.Series:
 
 
 def _tidy(cell: str) -> str:
-    """Text from a web page has no-break spaces, which matter only between thousands."""
+    """Strip a cell, and make its no-break spaces plain unless they separate thousands."""
     cell = cell.strip()
     return cell.replace("\u00a0", " ") if "\u00a0" in cell and not is_number(cell) else cell
 
 
 def has_number(values: list[Any]) -> bool:
-    """Whether a number, perhaps with a unit, is among a column's distinct values."""
+    """Whether an evenly spaced sample of `values` holds a number, perhaps with a unit."""
     spread = values[:: max(1, len(values) // _ENOUGH_VALUES)]
     texts = {str(x).strip() for x in spread}
     return any(is_number(x) or _unit(x) is not None for x in texts)
 
 
-def holds_numbers(cells: pd.Series, lone_word_is_slip: bool = True) -> bool:
-    """Whether a category of text is meant as numbers, even if some of its cells are not."""
+def holds_numbers(cells: pd.Series, lone_word_is_typo: bool = True) -> bool:
+    """Whether a categorical of text is meant to be numeric, even if some cells are not numbers.
+
+    With `lone_word_is_typo`, a single non-numeric cell counts as a typing error even in a short
+    column.
+    """
     values = cells.cat.categories.tolist()
     if values and not has_number(values):
         return False
-    strays = [] if _plain_numbers(values, ".") else [x for x in values if not is_number(x)]
-    if not strays:
+    non_numbers = [] if _plain_numbers(values, ".") else [x for x in values if not is_number(x)]
+    if not non_numbers:
         return code_among(values) is None
 
-    units = {value: unit for value in strays if (unit := _unit(str(value))) is not None}
+    units = {value: unit for value in non_numbers if (unit := _unit(str(value))) is not None}
     has_units = len(set(units.values()) - {""}) <= _MOST_UNITS
-    others = [str(value) for value in strays if not (has_units and value in units)]
+    others = [str(value) for value in non_numbers if not (has_units and value in units)]
     if len(others) > len(values) / 2 or _are_lettered_codes(others, values):
         return False
     if len(values) > MOST_LEVELS:
         return True
-    stray_rows = int(cells.isin(strays).sum())
-    are_slips = (lone_word_is_slip and stray_rows == 1) or stray_rows < _SLIP_SHARE * cells.count()
-    return are_slips and len(strays) < len(values)
+    non_number_rows = int(cells.isin(non_numbers).sum())
+    are_typos = (
+        lone_word_is_typo and non_number_rows == 1
+    ) or non_number_rows < _TYPO_SHARE * cells.count()
+    return are_typos and len(non_numbers) < len(values)
 
 
 def code_among(values: list[Any]) -> str | None:
-    """Among integers, return one that shows them to be codes: by a leading zero, or its length."""
+    """If all values are digits, return one that must be a code: zero-padded, or too long."""
     if not all(str(value).isdigit() for value in values):
         return None
     texts = (x for x in values if isinstance(x, str))
@@ -114,7 +120,10 @@ def code_among(values: list[Any]) -> str | None:
 
 
 def _unit(cell: str) -> str | None:
-    """Return the letters of a quantity's unit, which may be none, or None for no quantity."""
+    """Return the letters of the unit in a cell such as "12 kg".
+
+    That is "" if the unit has no letters, as in "$5", and None if the cell is not a quantity.
+    """
     match = _QUANTITY.fullmatch(cell)
     if not match or not is_number(re.sub(r"['’\s]", "", match["amount"])):
         return None
@@ -125,13 +134,13 @@ def _unit(cell: str) -> str | None:
     return None if is_hyphenated or (is_joined and match["amount"].isdigit()) else letters
 
 
-def _are_lettered_codes(strays: list[str], values: list[Any]) -> bool:
+def _are_lettered_codes(non_numbers: list[str], values: list[Any]) -> bool:
     """Whether enough values mix digits and letters, as tickets do, for all to be codes."""
-    codes = sum(map(_is_lettered_code, strays))
+    codes = sum(map(_is_lettered_code, non_numbers))
     if codes >= _MANY_CODES:
         return True
     has_fractions = any(is_number(value) and not str(value).isdigit() for value in values)
-    return codes > 1 and codes >= _SLIP_SHARE * len(values) and not has_fractions
+    return codes > 1 and codes >= _TYPO_SHARE * len(values) and not has_fractions
 
 
 def _is_lettered_code(cell: str) -> bool:
@@ -140,7 +149,7 @@ def _is_lettered_code(cell: str) -> bool:
 
 
 def needed_mark(cells: Iterable[Any]) -> str | None:
-    """Return the decimal mark that most of the cells need, or None if either would do."""
+    """Return the decimal mark of most of the unambiguous numbers, or None if there are none."""
     votes: Counter[str] = Counter()
     for cell in cells:
         if isinstance(cell, str) and ("." in cell or "," in cell):
@@ -155,7 +164,10 @@ def needed_mark(cells: Iterable[Any]) -> str | None:
 
 
 def first_ambiguous(cells: pd.Series, marks: str) -> str | None:
-    """Describe the first number such as "1,234", for a table in which nothing shows the mark."""
+    """Describe the first number, such as "1,234", that holds one of `marks`, or return None.
+
+    This is for the error message about a table whose decimal mark could not be determined.
+    """
     written = [x for x in cells.cat.categories.tolist() if isinstance(x, str)]
     ambiguous = [x for mark in marks for x in written if mark in x and is_number(x)]
     if not ambiguous:
@@ -164,21 +176,24 @@ def first_ambiguous(cells: pd.Series, marks: str) -> str | None:
 
 
 def numbers(cells: pd.Series, decimal: str, remedy: str) -> pd.Series:
-    """Convert a category of text, or name its first cell that is no number, and the `remedy`."""
+    """Convert a categorical of text to numbers.
+
+    Raises a ValueError that names the first cell that is not a number, and ends with `remedy`.
+    """
     written = cells.cat.categories.tolist()
     values = _plain_numbers(written, decimal) or [number(cell, decimal) for cell in written]
-    if strays := [cell for cell, value in zip(written, values, strict=True) if value is None]:
-        if is_number(cells[cells.isin(strays)].iloc[0]):
+    if non_numbers := [cell for cell, value in zip(written, values, strict=True) if value is None]:
+        if is_number(cells[cells.isin(non_numbers)].iloc[0]):
             remedy = f"Other numbers have the decimal mark {decimal!r} (--decimal). {remedy}"
-        raise ValueError(f"{_first(cells, strays)} is not a number. {remedy}")
-    array = np.array(values, dtype=np.uint64 if _are_huge(values) else None)
+        raise ValueError(f"{_first(cells, non_numbers)} is not a number. {remedy}")
+    array = np.array(values, dtype=np.uint64 if _need_uint64(values) else None)
     dtype = {"i": "Int64", "u": "UInt64"}.get(array.dtype.kind, "Float64")
     converted = pd.array(array, dtype=dtype).take(cells.cat.codes.to_numpy(), allow_fill=True)
     return plain_dtype(pd.Series(converted, cells.index, name=cells.name))
 
 
-def _are_huge(values: list[Any]) -> bool:
-    """Whether all are integers, and only 64 bits without a sign hold them."""
+def _need_uint64(values: list[Any]) -> bool:
+    """Whether all values are non-negative integers, and some are too large for int64."""
     is_past_int64 = max(values, default=0) >= 2**63 and min(values) >= 0
     return is_past_int64 and all(isinstance(value, int) for value in values)
 
@@ -196,7 +211,10 @@ def number(cell: Any, decimal: str) -> int | float | None:
 
 
 def plain_dtype(cells: pd.Series) -> pd.Series:
-    """Give numbers NumPy's dtype, unless floats would round integers beside a missing value."""
+    """Convert nullable numbers to a NumPy dtype, unless that would round large integers.
+
+    Integers with a missing value become floats, which are exact only below `EXACT_INTEGERS`.
+    """
     values = cells.array
     if values.dtype.kind in "iu" and not values.isna().any():
         values = values.to_numpy(f"{values.dtype.kind}8")
@@ -206,7 +224,7 @@ def plain_dtype(cells: pd.Series) -> pd.Series:
 
 
 def _plain_numbers(values: list[Any], decimal: str) -> list[Any]:
-    """Convert at speed the usual column, of plain numbers. Any other gives an empty list."""
+    """Parse text that holds only plain numbers, as a fast path. Otherwise return an empty list."""
     with suppress(TypeError, ValueError):
         text = "|".join(values)
         if not re.search(rf"[^-+|0-9eE{decimal}]", text) and text.count("|") < len(values):

@@ -1,7 +1,9 @@
-"""A table as arrays: its rows, what has been counted in it, and what makes one observation.
+"""The encoded training table, a cache of its statistics, and the treatment of duplicate rows.
 
-`EncodedTable` is the frozen data, and `Counts` remembers what is computed from it. The rest finds
-identical rows, and decides whether their copies are separate evidence or one weighted observation.
+`EncodedTable` is the frozen data, and `Counts` caches what is computed from it. The rest merges
+identical rows, and decides how many independent *observations* each distinct row stands for. Ten
+copies of a row, or a weight of 10, may be ten independent draws that happen to agree, or one draw
+that was duplicated or upweighted. Cross-validation holds out a whole observation at a time.
 """
 
 from collections.abc import Callable, Hashable
@@ -16,7 +18,8 @@ from bcopt.data.columns import WEIGHT_DIGITS, Column, Numeric, huge_cell_error
 from bcopt.data.counting import occupied_cells, totals
 
 T = TypeVar("T")
-_SPELLED_OUT_ROWS = 200_000  # weights may stand for any number of rows; memory may not
+# Caps the rows made by expanding weights into copies, to bound memory.
+_MOST_EXPANDED_ROWS = 200_000
 
 
 @dataclass
@@ -59,7 +62,7 @@ class EncodedTable:
 
     @cached_property
     def uneven_weights(self) -> Array | None:
-        """The weights, or None if all are 1: what `np.bincount` counts fastest with."""
+        """The weights, or None if all are 1, since `np.bincount` is faster without weights."""
         return None if (self.weights == 1).all() else self.weights
 
     @cached_property
@@ -90,7 +93,7 @@ class EncodedTable:
         return column
 
     def require_regressions(self, what: str) -> None:
-        """Refuse a cell so huge that `what` could not hold its column's numbers."""
+        """Raise if a column has an extreme outlier (`HUGE`), since `what` needs its raw values."""
         for column in self.columns:
             if isinstance(column, Numeric) and column.huge_cell:
                 raise huge_cell_error(what, column.name, *column.huge_cell)
@@ -104,7 +107,7 @@ class EncodedTable:
 
     @cached_property
     def measured(self) -> list[int]:
-        """The numeric attributes with more values than a few levels."""
+        """The `continuous` attributes that are not discrete, as a rating scale or 0/1 is."""
         return [v for v in self.continuous if self.numeric(v).levels is None]
 
     @cached_property
@@ -115,7 +118,7 @@ class EncodedTable:
 
     @cached_property
     def fingerprints(self) -> Array:
-        """A number for each row, which rows share if their attributes are the same."""
+        """A hash of each row's attributes, by random projection. Identical rows share it."""
         prints = np.zeros(len(self))
         for v, factor in enumerate(1 + np.random.default_rng(0).random(len(self.columns))):
             codes, values = self.rows.codes[v], self.rows.values.get(v)
@@ -124,9 +127,9 @@ class EncodedTable:
 
     @cached_property
     def set_together(self) -> Array:
-        """A label for each node, shared by those that were set in the same rows, or never.
+        """A group number for each node, shared by nodes that are intervened on in the same rows.
 
-        Interventions show the direction of an arc exactly if its ends have different labels.
+        An intervention orients an arc directly if and only if its ends are in different groups.
         """
         if self.intervened is None:
             return np.zeros(len(self.sizes), dtype=int)
@@ -145,18 +148,13 @@ class EncodedTable:
             self, rows=self.rows.take(rows), labels=labels, weights=weights, intervened=flags
         )
 
-    def sample(self, size: int, seed: int) -> Array:
-        """Return the ascending positions of up to `size` rows, whatever their weights."""
-        rng = np.random.default_rng(seed)
-        return np.sort(rng.choice(len(self), min(len(self), size), replace=False))
-
 
 class Counts:
-    """Remembers what is computed from one table, so that nothing is counted twice.
+    """A table with a cache of its statistics, so that nothing is counted twice.
 
     `table` has the rows as they were given, since a count depends neither on their order nor on
-    the choice between a weight and copies. Folds and samples would, so take those from `merged`,
-    `sample` or `spelled_out`.
+    whether a row is weighted or repeated. Folds and samples would depend on both, so take those
+    from `merged`, `sample`, `observations` or `expanded_rows`.
     """
 
     def __init__(
@@ -176,12 +174,12 @@ class Counts:
         return Counts(self.table.take(rows), self.whole, self.units[rows])
 
     def for_factor(self, child: int) -> "Counts":
-        """Return the counts of the rows in which a node was not set, or of all if there is none."""
+        """Return the counts of the rows that do not intervene on `child`, or of all if all do."""
         flags = self.table.intervened
         if flags is None or not flags[child].any() or flags[child].all():
             return self
         counts = self.take(~flags[child])
-        # A completed row has the fingerprint of the row that it is a copy of.
+        # Not recomputed, since a row completed by EM has its incomplete original's fingerprint.
         vars(counts.table)["fingerprints"] = self.table.fingerprints[~flags[child]]
         return counts
 
@@ -193,7 +191,7 @@ class Counts:
 
     @cached_property
     def by_class(self) -> list[tuple[Array, Array]]:
-        """For each attribute, the pairs of its code and a class that occur, and their weights."""
+        """Each attribute's contingency table with the class, as `occupied_cells` returns it."""
         table, classes = self.table, len(self.table.classes)
         return [
             occupied_cells([codes, table.labels], [column.size, classes], table.uneven_weights)
@@ -209,27 +207,30 @@ class Counts:
 
     @cached_property
     def merged(self) -> "Counts":
-        """The counts of the distinct rows in canonical order, each weighing as all its copies."""
+        """The counts of the distinct rows in canonical order, with their copies' weights summed."""
         positions, weights, _ = self.distinct
         return Counts(self.table.reweighted(positions, weights), self.whole, self.units[positions])
 
     @cached_property
     def units(self) -> Array:
-        """For each row, the weight of the observation that it is part of, which leaves as one."""
+        """For each row, the weight of the observation that it belongs to.
+
+        This is how much weight cross-validation holds out together with the row.
+        """
         if self._units is not None:
             return self._units
         return observation_weights(self.table, self.distinct)[self.distinct.places]
 
     @cached_property
     def squares(self) -> Array | None:
-        """Each row's share of the observations' squared weights; None if those are nearly 1."""
+        """Each row's term of Σ w² over the observations, or None if their weights w are near 1."""
         weights = self.table.weights
         return weights * self.units if are_heavy(self.units, weights) else None
 
     @cached_property
     def times_entered(self) -> float:
-        """The weight that counts as one row of evidence: 2 for a table stacked on itself."""
-        return typical_weight(self.units, self.table.weights)
+        """The weight per effective observation: 2 for a table in which every row is duplicated."""
+        return weight_per_observation(self.units, self.table.weights)
 
     @cached_property
     def copies(self) -> Array:
@@ -238,12 +239,15 @@ class Counts:
         if self.squares is None:
             return np.ones(len(table.classes))
         members = (table.labels == k for k in range(len(table.classes)))
-        return np.array([typical_weight(self.units[own], table.weights[own]) for own in members])
+        return np.array(
+            [weight_per_observation(self.units[own], table.weights[own]) for own in members]
+        )
 
     def flattened(self, power: float) -> "Counts":
-        """Raise each observation's weight to `power`, about the geometric mean of its class.
+        """Temper the weights: replace each observation's weight w by g (w / g) ** `power`.
 
-        So a class's weight stays, and so does the total.
+        Here g is the geometric mean weight in its class, so class weights are not tempered. The
+        result is rescaled to the same total weight.
         """
         table, logs = self.table, np.log(self.units)
         observations = table.weights / self.units
@@ -254,7 +258,10 @@ class Counts:
         return Counts(flat, self.whole, self.units * factors)
 
     def effective_share(self) -> float:
-        """Return Kish's effective sample size as a share of the observations, within classes."""
+        """Return Kish's effective sample size as a share of the number of observations.
+
+        Only the variation of weights within classes lowers it, so class weights do not.
+        """
         if self.squares is None:
             return 1.0
         table = self.table
@@ -263,49 +270,60 @@ class Counts:
         return float(table.weights @ mean_weights / self.squares.sum())
 
     def sample(self, size: int, seed: int) -> EncodedTable:
-        """Return up to `size` distinct rows, weighted so that they stand for the table."""
+        """Return up to `size` distinct rows, by systematic sampling in proportion to weight.
+
+        A sampled row weighs as often as it was drawn. A table that is small enough is returned
+        merged.
+        """
         positions, weights, _ = self.distinct
         if len(positions) <= size:
             return self.merged.table
-        drawn = spread_evenly(weights, size, np.random.default_rng(seed).random())
+        drawn = systematic_sample(weights, size, np.random.default_rng(seed).random())
         drawn, times = np.unique(drawn, return_counts=True)
         return self.table.reweighted(positions[drawn], times.astype(float))
 
-    def spelled_out(self) -> Array:
-        """Return positions in canonical order, each as often as its row weighs.
+    def expanded_rows(self) -> Array:
+        """Return row positions in canonical order, each repeated as many times as its weight.
 
-        This is for what cannot read a weight. Fractions are rounded, and very heavy weights
-        are scaled down.
+        This is for methods that cannot take weights. Fractional weights are rounded, and a very
+        large total is scaled down.
         """
         positions, weights, _ = self.distinct
-        count = min(max(round(self.table.total), 1), max(len(self.table), _SPELLED_OUT_ROWS))
-        return positions[spread_evenly(weights, count)]
+        count = min(max(round(self.table.total), 1), max(len(self.table), _MOST_EXPANDED_ROWS))
+        return positions[systematic_sample(weights, count)]
 
     def observations(self, most: int | None = None) -> "Counts":
-        """Return the rows to deal into folds: copies stay together, and chance repeats part.
+        """Return a table with one row per observation, to be split into folds.
 
-        Past `most` observations, they are an even sample.
+        Duplicates of one observation become one weighted row, and rows that agree by chance stay
+        separate. If there are more than `most` observations, a systematic sample of them is
+        returned.
         """
         positions, weights, _ = self.distinct
         parts = np.maximum(np.rint(weights / self.units[positions]), 1)
-        most = most or max(len(self.table), _SPELLED_OUT_ROWS)
-        drawn = spread_evenly(parts, min(int(parts.sum()), most))
+        most = most or max(len(self.table), _MOST_EXPANDED_ROWS)
+        drawn = systematic_sample(parts, min(int(parts.sum()), most))
         units = (weights / parts)[drawn]
         return Counts(self.table.reweighted(positions[drawn], units), self.whole, units)
 
 
 def splits(table: EncodedTable, count: int, seed: int) -> list[tuple[Array, Array]]:
-    """Deal each class's rows out in turn, which suits a class with fewer rows than folds."""
+    """Return the training and test positions of `count` stratified cross-validation folds.
+
+    The shuffled rows of each class are dealt round-robin, so a class may have fewer rows than
+    folds.
+    """
     shuffle = np.random.default_rng(seed).random(len(table))
     fold = np.argsort(np.lexsort([shuffle, table.labels])) % count
     numbers = range(min(count, len(table)) if len(table) > 1 else 0)
     return [(np.flatnonzero(fold != k), np.flatnonzero(fold == k)) for k in numbers]
 
 
-def spread_evenly(weights: Array, count: int, offset: float = 0.5) -> Array:
-    """Return `count` positions at equal steps of cumulative weight; `offset` is below 1.
+def systematic_sample(weights: Array, count: int, offset: float = 0.5) -> Array:
+    """Draw `count` positions by systematic sampling, at equal steps of cumulative weight.
 
-    If the weights are integers and add up to `count`, each position comes as often as it weighs.
+    The first draw is at the fraction `offset` of a step. If the weights are integers that sum to
+    `count`, each position is drawn as many times as its weight.
     """
     cumulative = np.cumsum(weights)
     return np.searchsorted(cumulative, (np.arange(count) + offset) * (cumulative[-1] / count))
@@ -323,20 +341,21 @@ class DistinctRows(NamedTuple):
 
     positions: Array
     weights: Array
-    places: Array  # of each of the table's rows among the distinct ones
+    places: Array  # for each row of the table, its index among the distinct rows
 
 
 def merge_identical_rows(table: EncodedTable, attributes: list[int]) -> DistinctRows:
-    """Merge identical rows. The result does not depend on the order in which they stand.
+    """Merge identical rows. The result does not depend on the order of the rows.
 
-    Rows are sorted along a fixed direction, which takes one sort however many columns there are.
-    `attributes` lists those that vary, in the order in which they get their part in it.
+    Rows are sorted by a fixed random projection, which takes one sort however many columns there
+    are, and neighbours with equal keys are then compared in full. `attributes` lists the
+    non-constant attributes, in the order in which they are assigned the projection's coefficients.
     """
     keys = _projection(table, attributes)
     order = np.argsort(keys)
-    suspects = np.flatnonzero(np.diff(keys[order]) == 0)
+    ties = np.flatnonzero(np.diff(keys[order]) == 0)
     repeats_last = np.zeros(len(table), dtype=bool)
-    repeats_last[suspects + 1] = _equal(table, attributes, order[suspects], order[suspects + 1])
+    repeats_last[ties + 1] = _equal(table, attributes, order[ties], order[ties + 1])
     firsts = np.flatnonzero(~repeats_last)
     places = np.empty(len(table), dtype=np.intp)
     places[order] = np.cumsum(~repeats_last) - 1
@@ -344,6 +363,7 @@ def merge_identical_rows(table: EncodedTable, attributes: list[int]) -> Distinct
 
 
 def _projection(table: EncodedTable, attributes: list[int]) -> Array:
+    """Return each row's sort key: a fixed random linear combination of its cells."""
     nodes = [-1, *attributes]
     largest = _EXACT_FLOATS // int((table.sizes[nodes] + 1).sum())
     direction = np.zeros(len(table.sizes))
@@ -360,6 +380,7 @@ def _projection(table: EncodedTable, attributes: list[int]) -> Array:
 
 
 def _equal(table: EncodedTable, attributes: list[int], first: Array, second: Array) -> Array:
+    """Whether row first[i] equals row second[i], in class, interventions and `attributes`."""
     equal = table.labels[first] == table.labels[second]
     if table.intervened is not None:
         equal &= (table.intervened[:, first] == table.intervened[:, second]).all(axis=0)
@@ -371,77 +392,93 @@ def _equal(table: EncodedTable, attributes: list[int], first: Array, second: Arr
     return equal
 
 
-# Observations: how much of a row's weight a fold or a leave-one-out score leaves out as one
+# Observations: how much of a row's weight cross-validation holds out at once
 
-# A row that chance would give less than half a time is, when it does occur, mostly alone.
+# A row is *improbable* if its expected count is below this. Such a row is seldom drawn twice.
 _IMPROBABLE = 0.5
-_LIGHT_SHARE = 0.1  # of the distinct rows, which count as the light ones
-_CHANCE_WEIGHT = 10  # times what independence predicts, which dependent columns can still reach
-_LEAST_WITNESSES = 10  # improbable rows, for their median weight to mean something
-_NEARLY_ONE = 1.25  # observations that weigh less in the mean are single rows and a few duplicates
-_GIANTS = 4  # observations; more heavy ones than this are a way of weighting
-_FEW_ROWS = 50  # distinct ones: what two or three categories and a class can make
+_LIGHT_SHARE = 0.1  # the quantile of the distinct rows' weights that measures a light row
+_CHANCE_WEIGHT = 10  # dependence can explain up to this multiple of a row's expected count
+_LEAST_FOR_MEDIAN = 10  # rows that are needed to trust a median of their weights
+_NEARLY_ONE = 1.25  # a lower mean weight of observations counts as no duplication
+_MOST_OUTLIERS = 4  # up to this many heavy observations are outliers; more are a weighting scheme
+_FEW_ROWS = 50  # distinct rows: about what two or three attributes and a class allow
 _SMALL_TABLE = 500  # distinct rows; too few to tell uneven frequencies from uneven weights
 # Weights have a heavy tail if one row in twenty weighs this many medians. Counts from a
 # Poisson or even an exponential distribution stay below 5.
 _TAIL_SHARE, _HEAVY_TAIL = 0.05, 6
-_LEAST_CORRELATION, _LEAST_Z = 0.25, 4  # of the weights of like rows, and its standard score
+# Least correlation of neighbours' log weights, and its z-score.
+_LEAST_CORRELATION, _LEAST_Z = 0.25, 4
 
 
 def observation_weights(table: EncodedTable, distinct: DistinctRows) -> Array:
-    """Return how much of each distinct row's weight is one observation, and so is left out as one.
+    """Estimate, for each distinct row, the weight of one independent observation of it.
 
-    That is all of it, however heavy it is, unless chance explains its copies: a copy that stayed
-    would vouch for it. Integer weights are told from copies by nothing, so that the two are equal.
+    Cross-validation holds out this much at once. If a row's copies are duplicates, it is the row's
+    whole weight, since a duplicate would leak into its own leave-one-out score. If they are
+    independent draws, it is 1. Integer weights and repeated rows are treated alike. The heuristic
+    is bcopt's own:
+
+    1. If the weights are all about 1 or less, each distinct row is one observation.
+    2. If few rows are possible, or similar rows have correlated weights, the weights are
+       frequencies, and an observation weighs at most 1.
+    3. If the weights have a heavy tail, each distinct row is one observation.
+    4. Otherwise each weight is compared with the row's expected count under naive Bayes. A row far
+       above it is one observation. The median weight of the improbable rows estimates how often
+       every row was duplicated, and is the weight of an observation of the other rows.
     """
     weights = distinct.weights
     if not are_heavy(weights, weights):
         return weights
     merged = table.reweighted(distinct.positions, weights)
-    # A class's weight, or its frequency, multiplies all its rows alike.
+    # Divide by the class's median, since a class weight multiplies all its rows alike.
     log_weights = np.log(weights) - np.log(_class_medians(weights, merged))[merged.labels]
     alike = np.unique(merged.fingerprints, return_inverse=True)[1]
     in_two_classes = np.bincount(alike)[alike] > 1
-    if _is_small(merged, in_two_classes) or _like_rows_weigh_alike(merged, log_weights):
+    if _has_small_support(merged, in_two_classes) or _neighbour_weights_correlate(
+        merged, log_weights
+    ):
         return np.minimum(weights, 1)
     if np.quantile(log_weights, 1 - _TAIL_SHARE) >= np.log(_HEAVY_TAIL):
         return weights
 
     stands_out = log_weights >= np.log(_HEAVY_TAIL)
-    # A row that stands out must not explain itself, so only the other rows count for it.
+    # An unusually heavy row must not explain its own weight, so it counts only once here.
     log_expected = _log_expected(merged, (weights - np.minimum(weights, 1)) * stands_out)
-    is_one = stands_out & (log_expected < np.log(weights / _CHANCE_WEIGHT))
-    if (is_one & ~in_two_classes).sum() <= _GIANTS:
-        is_one &= ~in_two_classes  # a common row, such as one of zeros, occurs in every class
+    is_one_observation = stands_out & (log_expected < np.log(weights / _CHANCE_WEIGHT))
+    if (is_one_observation & ~in_two_classes).sum() <= _MOST_OUTLIERS:
+        # A row that is truly common, such as one of zeros, occurs in several classes.
+        is_one_observation &= ~in_two_classes
 
-    # The rows that chance is unlikely to give even once show how often the others were entered.
-    # Where even the light rows weigh hundreds, as in a survey, "once" grows with them.
+    # An improbable row was probably drawn once, so its weight shows the factor of duplication. If
+    # even light rows weigh hundreds, as in a survey, the weight of one draw is scaled up to match.
     once = max(float(np.quantile(weights, _LIGHT_SHARE)) / _CHANCE_WEIGHT, 1)
-    witness = (log_expected < np.log(_IMPROBABLE * once)) & ~in_two_classes & ~stands_out
+    is_improbable = (log_expected < np.log(_IMPROBABLE * once)) & ~in_two_classes & ~stands_out
     copies = np.ones(len(merged.classes))
-    if witness.sum() >= _LEAST_WITNESSES:
-        copies = np.maximum(_class_medians(weights[witness], merged.take(witness)), 1)
-        is_one |= witness
-    return np.where(is_one, weights, np.minimum(weights, copies[merged.labels]))
+    if is_improbable.sum() >= _LEAST_FOR_MEDIAN:
+        copies = np.maximum(_class_medians(weights[is_improbable], merged.take(is_improbable)), 1)
+        is_one_observation |= is_improbable
+    return np.where(is_one_observation, weights, np.minimum(weights, copies[merged.labels]))
 
 
 def are_heavy(observations: Array, weights: Array) -> bool:
-    """Whether rows of these weights belong, in the mean, to observations of more than one row."""
+    """Whether the weighted mean of the rows' observation weights is clearly above 1."""
     return bool(weights @ observations > _NEARLY_ONE * weights.sum())
 
 
-def typical_weight(observations: Array, weights: Array) -> float:
-    """Return the weight that counts as one row of evidence, from 1.
+def weight_per_observation(observations: Array, weights: Array) -> float:
+    """Return the weight per effective observation, Σ w² / Σ w over the observations, or 1.
 
-    The total over it is Kish's effective sample size. But a few giants among single rows, such as
-    a row of zeros that fills half the table, say nothing of what the others are worth.
+    The total weight divided by this is the effective sample size of Kish (1965). The result is 1 if
+    the weights are near 1, apart from a few outliers such as a row of zeros that fills half the
+    table.
     """
     if not are_heavy(observations, weights):
         return 1.0
     sizes, place = np.unique(observations, return_inverse=True)
     at_least_as_heavy = np.cumsum((np.bincount(place, weights) / sizes)[::-1])[::-1]
     ordinary = (
-        observations <= sizes[np.flatnonzero(at_least_as_heavy.round() > _GIANTS).max(initial=0)]
+        observations
+        <= sizes[np.flatnonzero(at_least_as_heavy.round() > _MOST_OUTLIERS).max(initial=0)]
     )
     if not are_heavy(observations[ordinary], weights[ordinary]):
         return 1.0
@@ -451,13 +488,13 @@ def typical_weight(observations: Array, weights: Array) -> float:
 def _class_medians(weights: Array, table: EncodedTable) -> Array:
     """Return each class's median weight; a class with few rows gets that of all."""
     medians = np.full(len(table.classes), np.median(weights))
-    for k in np.flatnonzero(np.bincount(table.labels) >= _LEAST_WITNESSES):
+    for k in np.flatnonzero(np.bincount(table.labels) >= _LEAST_FOR_MEDIAN):
         medians[k] = np.median(weights[table.labels == k])
     return medians
 
 
-def _is_small(merged: EncodedTable, in_two_classes: Array) -> bool:
-    """Whether so few rows are possible that any large sample must repeat them all."""
+def _has_small_support(merged: EncodedTable, in_two_classes: Array) -> bool:
+    """Whether so few rows are possible that any large sample must repeat them."""
     weights = merged.weights
     if len(merged) < _SMALL_TABLE and 2 * weights[in_two_classes].sum() > merged.total:
         return True
@@ -465,11 +502,11 @@ def _is_small(merged: EncodedTable, in_two_classes: Array) -> bool:
     return len(merged) < _FEW_ROWS and not merged.measured and not is_stacked
 
 
-def _like_rows_weigh_alike(merged: EncodedTable, log_weights: Array) -> bool:
-    """Whether a row's weight tells that of the rows which differ from it in one category.
+def _neighbour_weights_correlate(merged: EncodedTable, log_weights: Array) -> bool:
+    """Whether log weights correlate between rows that differ in just one discrete column.
 
     Frequencies do, since such rows share most factors of their probability, however the columns
-    depend on each other. Weights that were given row by row do not.
+    depend on each other. Weights that were assigned row by row do not.
     """
     nodes = [v for v in np.flatnonzero(merged.sizes > 1).tolist() if v not in merged.measured]
     cells = {v: merged.codes[v] for v in nodes}
@@ -490,7 +527,7 @@ def _like_rows_weigh_alike(merged: EncodedTable, log_weights: Array) -> bool:
     every = [np.empty((2, 0), dtype=np.intp)]
     for v in nodes:
         others = keys - factors[v] * cells[v].astype(np.int64)
-        # Most rows have no like, and a sort on one key finds that many times faster than on two.
+        # Most rows have no neighbour. Sorting on one key discards them much faster than on two.
         order = np.argsort(others)
         repeats = np.diff(others[order]) == 0
         order = np.sort(order[np.append(repeats, False) | np.append(False, repeats)])
@@ -503,9 +540,10 @@ def _like_rows_weigh_alike(merged: EncodedTable, log_weights: Array) -> bool:
 
 
 def _log_expected(table: EncodedTable, uncounted: Array) -> Array:
-    """Return the log of each row's count if the attributes were independent in each class.
+    """Return each row's log expected count under naive Bayes, fitted to the table itself.
 
-    So much of a row's own weight as `uncounted` says is left out of the frequencies of its values.
+    For each row, the part `uncounted` of its own weight is left out of the frequencies of its
+    values.
     """
     members = table.class_totals[table.labels]
     expected = np.log(members)

@@ -1,8 +1,15 @@
-"""Chi-square tests of pairs of columns, within the strata of other columns.
+"""Chi-square tests of conditional independence, with Pearson's statistic or G.
 
-BC-OM tests each pair given each third column. One table of three columns holds three such tests,
-so where that table is small it is counted once. Any other test counts its rows stratum by stratum.
-A row with a missing value in any of a test's columns is left out of that test.
+Each configuration of the conditioning columns is a *stratum*. A cell has the count O, and the
+expected count E = row total · column total / stratum total. Summed over the cells of all strata,
+
+    X² = Σ (O − E)² / E = Σ O (O / E − 1)        G = 2 Σ O log(O / E)
+
+so only the non-empty cells are needed. A test's *excess* is its statistic minus its critical value.
+
+BC-OM tests each pair given each third column. One three-way table serves three such tests, so where
+that table is small it is counted once. Any other test counts its rows stratum by stratum. A row
+with a missing value in any of a test's columns is left out of that test.
 """
 
 import math
@@ -21,13 +28,14 @@ from bcopt.scores.discrete import Columns, count_common, new_parts, part_rows
 from bcopt.scores.scorers import columns_of
 
 _MOST_BIT_CELLS = 512  # in a table of three columns; past this, counting row by row is faster
-_ROWS_AT_ONCE = 2**26  # of the table, times the triples: a loop then returns within 0.1 seconds
+# Rows times triples in one compiled call, which then takes under 0.1 seconds.
+_ROWS_AT_ONCE = 2**26
 _TABULATED = 2_000  # degrees of freedom, up to which critical values are looked up
 
 
 @inner_loop
 def _term(count: float, expected: float, is_pearson: bool) -> float:
-    """Return a filled cell's term of Pearson's statistic, or of G."""
+    """Return a non-empty cell's term of Pearson's statistic, or of G."""
     return count * (count / expected - 1 if is_pearson else 2 * math.log(count / expected))
 
 
@@ -37,8 +45,8 @@ def _tests_by_rows(
 ) -> Array:
     """Test the first column of `path` against each of `others`, given the rest of `path`.
 
-    Returns the statistics, and below them the observed degrees of freedom. A column's first `known`
-    levels are values, and one more may stand for missing ones.
+    Row 0 of the result holds the statistics, and row 1 the observed degrees of freedom. Column v
+    has `known[v]` real levels, and a code beyond those stands for a missing value.
     """
     parts, result = new_parts(columns, len(path)), np.zeros((2, len(others)))
     part_rows(columns, parts, path)
@@ -78,9 +86,10 @@ def _tests_by_rows(
 def _tests_of_triples(
     columns: Columns, known: Array, pairs: Array, u: int, is_pearson: bool
 ) -> Array:
-    """For each v and w of `pairs`, test the triple's three pairs: given u, given v and given w.
+    """For each (v, w) of `pairs`, test v ⊥ w | u, u ⊥ w | v and u ⊥ v | w.
 
-    Returns the statistics and the observed degrees of freedom, by those three tests, by `pairs`.
+    The result has the shape (2, 3, pairs): the statistics and then the observed degrees of freedom,
+    for those three tests.
     """
     levels, words = columns.sizes[u], columns.bits.shape[1]
     for v in pairs.ravel():
@@ -101,7 +110,7 @@ def _tests_of_triples(
 def _count_triple(
     columns: Columns, u: int, v: int, w: int, is_new_pair: bool, both: Array, table: Array
 ) -> None:
-    """Count three columns. `both` keeps the rows of each cell of the first two, as bits."""
+    """Fill `table` with the three-way counts. `both` caches the bitsets of the cells of (u, v)."""
     sizes, first, bits = columns.sizes, columns.first_bits, columns.bits
     has_bits = first[u] != NONE and first[v] != NONE
     for a in range(sizes[u] if has_bits and is_new_pair else 0):
@@ -166,7 +175,7 @@ def _test_triple(
 
 @inner_loop
 def _degrees(totals: Array) -> int:
-    """Return one less than the number of levels that a stratum has."""
+    """Return the number of non-zero `totals` minus one, and at least 0."""
     seen = 0
     for total in totals:
         seen += total > 0
@@ -180,13 +189,13 @@ class ChiSquareTests:
         self._data, self._is_pearson, self._nominal, self._alpha = data, is_pearson, nominal, alpha
         self._columns = columns_of(data._counts, data._settings.unused_classes)
         self._known = data._counts.table.sizes.astype(np.int64)
-        # A constant takes no part: its coefficients are 0, and to condition on it would bring in
+        # Constant columns are skipped: their coefficients are 0, and conditioning on one would add
         # the unconditional test.
         self._varied = np.flatnonzero(self._known > 1)
         self._stopwatch = limits.running_stopwatch()
         self._critical = np.zeros(1)  # by degrees of freedom
 
-    def of(self, u: int, others: Array, given: Sequence[int]) -> tuple[Array, Array]:
+    def statistics(self, u: int, others: Array, given: Sequence[int]) -> tuple[Array, Array]:
         """Return the statistic and the degrees of freedom of u against each of `others`."""
         path, known = np.array([u, *given]), self._known
         statistic, dof = _tests_by_rows(self._columns, known, path, others, self._is_pearson)
@@ -195,16 +204,19 @@ class ChiSquareTests:
         return np.maximum(statistic, 0), dof
 
     def combined(self, givens: list[list[int]] | None, combine: Callable[[Array], Any]) -> Array:
-        """Return `combine` of each pair's excesses, given each list that holds neither of the pair.
+        """Return the matrix of `combine` applied to each pair's excesses, one per conditioning set.
 
-        None stands for each third column. A pair that is left with no list is tested alone.
+        `givens` lists the conditioning sets, and None stands for each single column. A pair skips
+        the sets that hold either of its columns, and is tested unconditionally if none is left.
         """
         lists = [[w] for w in self._varied.tolist()] if givens is None else givens
 
         def from_one(u: int) -> Array:
             later, row = self._varied[self._varied > u], np.zeros(len(self._known))
             own = [given for given in lists if u not in given]
-            excess = np.array([self._excess(*self.of(u, later, given)) for given in [*own, []]])
+            excess = np.array(
+                [self._excess(*self.statistics(u, later, given)) for given in [*own, []]]
+            )
             for v, values in zip(later.tolist(), excess.T, strict=True):
                 applies = [v not in given for given in own]
                 row[v] = combine(values[[*applies, not any(applies)]])
@@ -215,8 +227,8 @@ class ChiSquareTests:
             upper[u] = row
         return upper + upper.T
 
-    def least(self) -> Array:
-        """Return what `combined` does for the least excess given each third column, but faster."""
+    def minimum_excess(self) -> Array:
+        """Return ``combined(None, np.min)``, but faster, by sharing the three-way tables."""
         varied, known = self._varied, self._known
         if len(varied) < 3:
             return self.combined(None, np.min)
@@ -225,7 +237,7 @@ class ChiSquareTests:
         small, large = varied[is_small], varied[~is_small]
 
         def from_one(u: int) -> Array:
-            """Take the triples that start at u, and u's other tests against later columns."""
+            """Test the small triples whose first column is u, and u's other later pairs."""
             least, later = np.full((len(known),) * 2, np.inf), varied[varied > u]
             partners = small[small > u] if u in small else small[:0]
             pairs = partners[np.transpose(np.triu_indices(len(partners), 1))]
@@ -242,7 +254,7 @@ class ChiSquareTests:
             for third in varied[varied != u].tolist() if len(large) else ():
                 others = large[large > u] if u in small and third in small else later
                 if len(others := others[others != third]):
-                    excess = self._excess(*self.of(u, others, [third]))
+                    excess = self._excess(*self.statistics(u, others, [third]))
                     least[u, others] = np.minimum(least[u, others], excess)
             return least
 

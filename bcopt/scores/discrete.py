@@ -1,10 +1,14 @@
-"""Parent-set scores on counts: their formulas, and two ways to count a family's table.
+"""Discrete parent-set scores: their formulas, and two ways to count a family's contingency table.
 
-Notation: the child has r values, and its parents have q combinations of values, the *contexts*.
-n_jk rows have context j and the child's value k, and n_j = Σ_k n_jk. Only filled cells are listed.
+Notation: the child has r values, and its parents have q configurations, which the code calls
+*contexts*. n_jk rows have context j and the child's value k, and n_j = Σ_k n_jk. A cell is *filled*
+if n_jk > 0, and only filled cells are listed.
 
-Consecutive parent sets mostly differ in their first member alone. So both ways of counting keep the
-rows parted by the other members, and only cross those parts with the first.
+Consecutive parent sets mostly differ in their first member alone. So both ways of counting use
+partition refinement: they keep the rows partitioned by the other members, and only cross-tabulate
+that partition with the first. A *path* lists the columns by which the rows are split in turn,
+starting with the child, and a *depth* is a position in it. One way holds the partition as sorted
+row numbers, and the other as bitsets.
 """
 
 import math
@@ -19,22 +23,26 @@ from bcopt.parent_sets import NONE
 
 LIKELIHOOD, BDEU, K2, LEAVE_ONE_OUT = range(4)
 _WORD = 64  # rows in a word of bits
-_MOST_BIT_LEVELS = 32  # of a column whose rows are held as bits, which take 4 bytes a row at most
+_MOST_BIT_LEVELS = 32  # a column with more gets no bitsets, which caps them at 4 bytes a row
 _MOST_BIT_CELLS = 256  # in a family's table; past this, counting row by row is faster
-_MOST_SUMS = 2**24  # that are kept for other children, at 8 bytes each
-_REMEMBERED = 2**12  # values of the log-gamma function, which take longer than the counting
+_MOST_SUMS = 2**24  # entries in the cache `Sums`, at 8 bytes each
+_REMEMBERED = 2**12  # cached values of log-gamma, which costs more than the counting
 
 
 class Columns(NamedTuple):
-    """A table as the loops read it. A last, constant column stands for the padding of a set."""
+    """A table as the compiled loops read it.
+
+    A constant column is appended, so that the padding of a parent set, -1, indexes a harmless
+    column.
+    """
 
     codes: Array  # columns by rows, with no value missing
     sizes: Array
-    arities: Array  # the sizes, with the declared levels that no row has, as in bnlearn and pgmpy
+    arities: Array  # sizes plus declared levels that no row has, as in bnlearn and pgmpy
     weights: Array
-    bits: Array  # for each level of each column, a bit for each row; none if rows have weights
+    bits: Array  # a bitset of rows for each level of each column; empty if rows have weights
     first_bits: Array  # for each column, the row of `bits` of its first level, or NONE
-    n_log_n: Array  # of each possible count; empty if rows have weights
+    n_log_n: Array  # n log n for each possible count n; empty if rows have weights
 
 
 def columns_of(codes: Array, sizes: Array, arities: Array, weights: Array) -> Columns:
@@ -63,16 +71,18 @@ class Formula(NamedTuple):
     """Which score to compute."""
 
     kind: int
-    charge: float = 0.0  # for each free parameter: 1 for AIC, and log(rows) / 2 for BIC
+    charge: float = 0.0  # penalty per free parameter: 1 for AIC, and log(rows) / 2 for BIC
     ess: float = 1.0  # BDeu's equivalent sample size
     rows_are_whole: bool = True  # whether no weight is under 1
 
 
 def _ranks(columns: int) -> Array:
-    """Return the table by which a set of columns gets its place in an array of sums.
+    """Return the table that maps a set of columns to its index in `Sums.values`.
 
-    Its i-th lowest member v adds entry [i, v], and its size k adds [k, columns]. That is the
-    combinatorial number system, after the smaller sets. It stops at the size that is too many.
+    Sets are ordered by size, and then ranked by the combinatorial number system. A set's i-th
+    lowest member v, from i = 0, adds entry [i, v] = C(v, i + 1). Its size k adds entry [k,
+    columns], the number of smaller sets. The table stops at the size at which the sets would exceed
+    `_MOST_SUMS`.
     """
     rows, first = list[list[int]](), 0
     while len(rows) <= columns and first + math.comb(columns, len(rows)) <= _MOST_SUMS:
@@ -82,10 +92,10 @@ def _ranks(columns: int) -> Array:
 
 
 class Sums(NamedTuple):
-    """The sum over the cells of each set of columns, or 0 if it is not yet known.
+    """A cache of one sum over the contingency table of each set of columns; 0 means not yet known.
 
-    A family's likelihood or BDeu is the difference of two such sums, so a set is counted only once,
-    whichever of its columns is the child.
+    A family's log-likelihood or BDeu is the sum for the family minus the sum for its parents. So a
+    set is counted only once, whichever of its columns is the child.
     """
 
     ranks: Array
@@ -95,7 +105,7 @@ class Sums(NamedTuple):
 def new_sums(columns: Columns, formula: Formula) -> Sums:
     ranks = _ranks(len(columns.sizes) - 1)
     ranks = ranks if formula.kind in (LIKELIHOOD, BDEU) else ranks[:1]
-    return Sums(ranks, np.zeros(ranks[-1, -1] + 1))  # its memory is taken only as it is filled
+    return Sums(ranks, np.zeros(ranks[-1, -1] + 1))  # pages are allocated only when written
 
 
 # The formulas
@@ -107,7 +117,15 @@ def _sums(
 ) -> tuple[float, float]:
     """Return a sum over the counts n_jk of a family's `cells`, and one over the n_j of `contexts`.
 
-    The score is the first less the second, less the charge for its q (r − 1) free parameters.
+    The score is the first minus the second, minus the penalty for its q (r − 1) free parameters.
+    With g(n, α) = log Γ(n + α) − log Γ(α), the two sums are:
+
+        log-likelihood   Σ n_jk log n_jk            Σ n_j log n_j
+        BDeu             Σ g(n_jk, ess / (q r))     Σ g(n_j, ess / q)
+        K2               Σ g(n_jk, 1)               Σ g(n_j, r)
+        leave-one-out    Σ n_jk log n_jk            Σ n_j log(n_j + r − 1)
+
+    The last is the leave-one-out log-likelihood under Laplace smoothing.
     """
     if formula.kind == BDEU:  # Buntine (1991)
         ess = formula.ess
@@ -134,7 +152,10 @@ def _sum_n_log(counts: Array, added: float, n_log_n: Array) -> float:
 
 @inner_loop
 def _sum_log_rising(counts: Array, prior: float, memo: Array) -> float:
-    """Return Σ log Γ(n + prior) − log Γ(prior). A row of `memo` holds n, the prior and the term."""
+    """Return Σ [log Γ(n + prior) − log Γ(prior)] over the counts n.
+
+    `memo` is a direct-mapped cache, each of whose rows holds an n, a prior and their term.
+    """
     total, offset = 0.0, int(math.log(prior) * _REMEMBERED)
     for n in counts:
         slot = (int(n) + offset) % _REMEMBERED
@@ -149,7 +170,7 @@ def _sum_log_rising(counts: Array, prior: float, memo: Array) -> float:
 def scores(
     columns: Columns, formula: Formula, sums: Sums, child: int, sets: Array, floor: Array
 ) -> Array:
-    """Score parent sets of one child. One that cannot pass its `floor` gets minus infinity."""
+    """Score parent sets of one child. One that cannot exceed its `floor` may get minus infinity."""
     rows, depths, result = len(columns.weights), sets.shape[1] + 1, np.empty(len(sets))
     memo = np.zeros((_REMEMBERED if formula.kind in (BDEU, K2) else 0, 3))
     scratch = np.empty(depths, dtype=np.int64), np.empty(rows + 1), np.empty(rows + 1), memo
@@ -170,12 +191,12 @@ def _score_each(
     scratch: tuple[Array, Array, Array, Array],
     result: Array,
 ) -> None:
-    """Count and score each set, unless a bound shows that it cannot pass its floor.
+    """Count and score each set, unless an upper bound shows that it cannot exceed its floor.
 
-    A log-likelihood is at most 0, so AIC and BIC are at most minus their charge for parameters
-    (de Campos and Ji, JMLR 2011). Under BDeu, the first row to fall into a cell has a probability
-    of at most 1 / r, and more parents fill no fewer cells. So BDeu ≤ −(filled cells) · log r, which
-    is the bound f of Correia, Cussens and de Campos (AISTATS 2020). It needs weights of at least 1.
+    A log-likelihood is at most 0, so AIC and BIC are at most minus their penalty (de Campos and Ji,
+    JMLR 2011). Under BDeu, the first row to fall into a cell has a probability of at most 1 / r,
+    and more parents fill no fewer cells. So BDeu ≤ −(filled cells) · log r, which is the bound f of
+    Correia, Cussens and de Campos (AISTATS 2020). It needs weights of at least 1.
     """
     (parts, cells_as_bits), (path, cells, contexts, memo) = parted, scratch
     r = columns.arities[child]
@@ -192,7 +213,8 @@ def _score_each(
             result[i] = sums.values[of_family] - sums.values[of_parents] - charge
             continue
 
-        # The rows are parted by the columns of the `path`: the child, then the set from its end.
+        # `path` is the child, then the non-constant parents from last to first. The set's first
+        # such parent is left off the path, and is `crossed` with the partition.
         path[0], depth, crossed = child, 1, NONE
         size, by_bits = float(columns.sizes[child]), columns.first_bits[child] != NONE
         for place in range(sets.shape[1] - 1, -1, -1):
@@ -220,7 +242,11 @@ def _score_each(
 
 @inner_loop
 def _places(ranks: Array, child: int, parents: Array) -> tuple[int, int]:
-    """Return the places of the sums of a family and of its parents, or NONE if they have none."""
+    """Return the indices in `Sums.values` of a family and of its parents.
+
+    Both are NONE if the family is too large for the cache, or the parents are not in ascending
+    order.
+    """
     k, last, of_family, of_parents, below_child = 0, NONE, 0, 0, 0
     for parent in parents:
         if parent != NONE:
@@ -238,13 +264,13 @@ def _places(ranks: Array, child: int, parents: Array) -> tuple[int, int]:
 
 
 class Parts(NamedTuple):
-    """At each depth, the rows in order of context, and within a context in order of the child."""
+    """The rows at each depth of a path, sorted by context and then by the child's value."""
 
-    path: Array  # the column by which each depth was parted, or NONE
-    rows: Array  # depths by places
-    starts: Array  # depths by contexts: each context's first place, and then the end
-    contexts: Array  # how many each depth has
-    filled: Array  # how many filled cells it has
+    path: Array  # the column that splits the rows at each depth, or NONE
+    rows: Array  # for each depth, the row numbers in sorted order
+    starts: Array  # for each depth, where each context starts in `rows`, and then the end
+    contexts: Array  # the number of non-empty contexts at each depth
+    filled: Array  # the number of filled cells at each depth
     in_cell: Array  # scratch, by level; all 0 between calls
     in_context: Array
     met: Array  # scratch: two lists of levels
@@ -269,7 +295,10 @@ def new_parts(columns: Columns, depths: int) -> Parts:
 
 @inner_loop
 def part_rows(columns: Columns, parts: Parts, path: Array) -> int:
-    """Part the rows along a path, from where it leaves the last. Return the filled cells."""
+    """Partition the rows by the columns of `path`, and return the number of filled cells.
+
+    The depths that `path` shares with the previous call's path are reused.
+    """
     child = columns.codes[path[0]]
     for depth in range(len(path)):
         if parts.path[depth] == path[depth]:
@@ -316,7 +345,11 @@ def part_rows(columns: Columns, parts: Parts, path: Array) -> int:
 def _cross_rows(
     columns: Columns, parts: Parts, depth: int, crossed: int, cells: Array, contexts: Array
 ) -> tuple[int, int]:
-    """List the counts of the parts crossed with one more column, and return the lists' lengths."""
+    """Cross-tabulate the partition at `depth` with the column `crossed`.
+
+    Writes the non-zero n_jk to `cells` and n_j to `contexts`, and returns how many there are of
+    each.
+    """
     child, codes, rows = columns.codes[parts.path[0]], columns.codes[crossed], parts.rows[depth]
     in_cell, in_context, jk, j = parts.in_cell, parts.in_context, 0, 0
     for part in range(parts.contexts[depth]):
@@ -343,17 +376,17 @@ def _cross_rows(
     return jk, j
 
 
-# Counting by bits, 64 rows at a time, which suits small tables of unweighted rows
+# Counting by bitsets, 64 rows at a time, which suits small contingency tables of unweighted rows
 
 
 class _CellBits(NamedTuple):
-    """The filled cells at each depth, in order of context. The depths follow each other."""
+    """A bitset of rows for each filled cell, stored by depth, and within a depth by context."""
 
-    path: Array  # the column by which each depth was parted, or NONE
+    path: Array  # the column that splits the rows at each depth, or NONE
     first: Array  # each depth's first cell, and then the end
     bits: Array  # cells by words
     counts: Array
-    context_end: Array  # for each cell, the one after the last of its context
+    context_end: Array  # for each cell, the index just past the last cell of its context
 
 
 @compiled
@@ -370,7 +403,7 @@ def _new_cell_bits(columns: Columns, depths: int) -> _CellBits:
 
 @inner_loop
 def _part_bits(columns: Columns, cells: _CellBits, path: Array) -> int:
-    """Part the cells along a path, from where it leaves the last. Return how many are filled."""
+    """Do what `part_rows` does, on bitsets, and return the number of filled cells."""
     words = columns.bits.shape[1]
     for depth in range(len(path)):
         if cells.path[depth] == path[depth]:
@@ -409,9 +442,10 @@ def _part_bits(columns: Columns, cells: _CellBits, path: Array) -> int:
 def _cross_bits(
     columns: Columns, parts: _CellBits, depth: int, crossed: int, cells: Array, contexts: Array
 ) -> tuple[int, int]:
-    """List the counts of the cells crossed with one more column, and return the lists' lengths."""
+    """Do what `_cross_rows` does, on bitsets."""
     first_level, levels, jk, j = columns.first_bits[crossed], columns.sizes[crossed], 0, 0
-    rest = parts.counts[-_MOST_BIT_LEVELS:]  # scratch: the last level has what the others leave
+    # Scratch: the last level's counts come by subtraction.
+    rest = parts.counts[-_MOST_BIT_LEVELS:]
     context = parts.first[depth]
     while context < parts.first[depth + 1]:
         end = parts.context_end[context]
@@ -435,7 +469,7 @@ def _cross_bits(
 
 @inner_loop
 def count_common(first: Array, second: Array) -> int:
-    """Count the rows that two sets of bits share."""
+    """Return the size of the intersection of two bitsets."""
     count = 0
     for word in range(len(first)):
         count += count_bits(first[word] & second[word])

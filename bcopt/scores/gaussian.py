@@ -1,7 +1,7 @@
-"""The regressions behind the Gaussian parent-set scores: what parents leave of a child's scatter.
+"""Least-squares regressions of a child on its parent sets, for the Gaussian scores.
 
-A matrix `root` has a row for each column of the table, such that root · rootᵀ is the scatter
-matrix.
+`scatter` is the matrix of centred sums of squares and products. `root` is a square root of it, with
+a row for each column of the table, such that root · rootᵀ = scatter.
 """
 
 import math
@@ -14,7 +14,8 @@ from bcopt.network.densities import POOLED_ROWS, ROUNDING_VARIANCE
 from bcopt.parent_sets import NONE
 from bcopt.scores.discrete import Columns, new_parts, part_rows
 
-# Cholesky's method loses as many digits as its pivots cancel. Past this share, so would a score.
+# The Cholesky factorisation loses digits when its pivots cancel. If the smallest relative pivot
+# times the relative residual is below this, the family is computed by Gram–Schmidt instead.
 _ILL_CONDITIONED = 1e-6
 
 
@@ -22,11 +23,15 @@ _ILL_CONDITIONED = 1e-6
 def regressions(
     scatter: Array, root: Array, rounding: float, child: int, sets: Array, wants_volume: bool
 ) -> tuple[Array, Array]:
-    """Return the child's residual sum of squares on each set, and log |scatter of the set|.
+    """Return the child's residual sum of squares on each set P, and log det scatter[P, P].
 
-    This is the Cholesky factorisation of each family, from the set's last member to its first and
-    then the child. A *run* of sets that differ only in their first member shares a *stem*, the
-    other members, and is finished at once. A sum of squares under `rounding` counts as 0.
+    Both come from the Cholesky factor L of the family's scatter matrix, ordered from the set's last
+    member to its first and then the child: they are L[child, child]² and Σ log L[p, p]² over p in
+    P. The log-determinant, or *log-volume*, is valid only with `wants_volume`.
+
+    A *run* of consecutive sets that differ only in their first member shares the factor of the
+    other members, its *stem*, and is finished in one pass. A parent whose pivot is at most
+    `rounding` is collinear with the others, and is skipped.
     """
     width, columns = sets.shape[1], len(scatter)
     residuals, log_volumes = np.empty(len(sets)), np.zeros(len(sets))
@@ -81,7 +86,10 @@ def regressions(
 
 @inner_loop
 def _run(sets: Array, first: int, place: int, members: Array) -> int:
-    """List the members at one place of the sets, from `first`, that agree in all other places."""
+    """Write the first members of the run that starts at set `first`, and return its length.
+
+    They are at column `place` of `sets`, and go into `members`.
+    """
     for count in range(min(len(sets) - first, len(members))):
         members[count] = member = sets[first + count, place]
         differences = 0
@@ -99,8 +107,8 @@ def _eliminate(
     """Extend the stem's Cholesky factor L by each member u, in a column of `work`.
 
     Row j gets L[u, j] = (scatter[u, stem[j]] − Σ_{e<j} L[u, e] L[j, e]) / L[j, j]. The last two
-    rows get what the stem leaves of u's scatter with itself and with the child. The last column of
-    `factor` is the child's row of L.
+    rows get the entries [u, u] and [u, child] of the Schur complement, which is the scatter after
+    regressing out the stem. The last column of `factor` is the child's row of L.
     """
     pivots, towards = work[-2], work[-1]
     for i, u in enumerate(members):
@@ -132,12 +140,16 @@ def bic(
     charge: float,
     shift: float,
 ) -> Array:
-    """Return −N / 2 · (log(2π σ²) + 1) − charge · (k + 2) + shift for each set of k parents.
+    """Return the linear Gaussian BIC of each set of k parents, on N `rows`.
 
-    One that does not pass its `floor` gets minus infinity, which saves the logarithm.
+        −N / 2 · (log(2π σ²) + 1) − charge · (k + 2) + shift
+
+    σ² is the residual sum of squares over N. A set that scores below its `floor` gets minus
+    infinity, which saves computing the logarithm.
     """
     scores = regressions(scatter, root, rounding, child, sets, False)[0]
-    needed, largest = np.nan, 0.0  # the likelihood that the last set needed, and its residual
+    # The log-likelihood that reaches the floor, and the largest residual that gives it.
+    needed, largest = np.nan, 0.0
     for i in range(len(sets)):
         padding = 0
         while padding < sets.shape[1] and sets[i, padding] == NONE:
@@ -158,7 +170,10 @@ def bic(
 def _gram_schmidt(
     root: Array, rounding: float, child: int, parents: Array, basis: Array
 ) -> tuple[float, float]:
-    """Return the same for one family by the modified Gram–Schmidt process, which is stable."""
+    """Return one family's residual sum of squares and log-determinant, by modified Gram–Schmidt.
+
+    This works on `root`, so it is slower than the Cholesky factorisation but numerically stable.
+    """
     count, log_volume, squares = 0, 0.0, 0.0
     for k in range(len(parents) + 1):
         source, vector = root[parents[k] if k < len(parents) else child], basis[count]
@@ -189,10 +204,12 @@ def _dot(first: Array, second: Array) -> float:
 def grouped_log_likelihoods(
     columns: Columns, values: Array, child: int, contexts: Array, sets: Array, pooled: Array
 ) -> Array:
-    """Regress a child's `values` on each set of the others, in each group of rows.
+    """Return each set's conditional linear Gaussian log-likelihood.
 
-    The groups are the combinations of the set's categorical columns, which are its row of
-    `contexts`. Equal contexts follow each other.
+    For set i, `contexts[i]` holds the categorical parents and `sets[i]` the numeric ones. The rows
+    are grouped by the configuration of the former, and each group has its own regression on the
+    latter. Sets with the same categorical parents should be consecutive, so that they share the
+    grouping.
     """
     width, result, first = contexts.shape[1], np.zeros(len(sets)), 0
     parts, path = new_parts(columns, width + 1), np.empty(width + 1, np.int64)
@@ -225,11 +242,11 @@ def _add_groups(
     pooled: Array,
     result: Array,
 ) -> None:
-    """Add up the likelihoods of some groups of rows.
+    """Add each group's maximised Gaussian log-likelihood to each set's entry of `result`.
 
-    A group that its regression fits exactly, such as one of equal values, has no variance of its
-    own. It borrows a few rows of the `pooled` variance, which is that of the same regression on all
-    the rows.
+    A group that its regression fits exactly, such as one of equal values, would have an infinite
+    likelihood. Its variance is shrunk towards `pooled`, that of the same regression on all the
+    rows, with a prior weight of `POOLED_ROWS` rows.
     """
     # Only the columns that these sets hold are read, with the child first.
     place, needed, count = np.full(len(values) + 1, NONE), np.empty(len(values), np.int64), 1
@@ -253,7 +270,7 @@ def _add_groups(
             total, roots[i] = total + weights[row], math.sqrt(weights[row])
         for v in range(count):
             own, mean = values[needed[v]], 0.0
-            origin = own[members[0]]  # from there, equal values are exactly 0
+            origin = own[members[0]]  # subtracted first, so that a constant is exactly 0
             for row in members:
                 mean += weights[row] * (own[row] - origin)
             for i, row in enumerate(members):

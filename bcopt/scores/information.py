@@ -1,4 +1,12 @@
-"""Mutual information on bins and categories, as matrices over the nodes."""
+"""Mutual information of categorical and binned columns, as matrices over the nodes.
+
+The plug-in estimate, from the counts n of the N rows and their margins, is
+
+    I(u; v | class) = Σ n_abc / N · log(n_abc n_c / (n_ac n_bc))
+
+It is the edge weight of TAN (Friedman, Geiger and Goldszmidt, 1997). `corrected_information`
+replaces it where it is badly biased.
+"""
 
 from collections.abc import Callable
 
@@ -11,11 +19,11 @@ from bcopt.data.counting import Cells, LevelSums, PairCounter, margins, totals
 from bcopt.data.table import Counts, EncodedTable
 
 _ROUNDING = 1e-13  # nats; differences of entropies leave this much where the truth is 0
-# A many-valued column has more values than a rating scale, and too few rows of each to fill a
-# table. Its plug-in information is then mostly bias.
+# A categorical column is *many-valued* if it has more than _SCALE_VALUES levels, and fewer than
+# _ROWS_PER_VALUE rows per level. Its plug-in mutual information is then mostly bias.
 _SCALE_VALUES, _ROWS_PER_VALUE = 10, 200
-_STRENGTHS = (2.0, 16.0, 128.0)  # of the smoothing under which such a column may show its worth
-_CHANCE_GAIN = 3.0  # nats in all: what noise seldom gains under the best of those
+_STRENGTHS = (2.0, 16.0, 128.0)  # the prior sample sizes m that the leave-one-out estimate tries
+_CHANCE_GAIN = 3.0  # total nats; noise seldom gains more, even with the best m
 
 
 def class_information(counts: Counts) -> Array:
@@ -30,7 +38,7 @@ def class_information(counts: Counts) -> Array:
 
 
 def with_relevance(counts: Counts, among_attributes: Array) -> Array:
-    """Border a matrix over the attributes with I(v; class)."""
+    """Extend a matrix over the attributes by a last row and column that hold I(v; class)."""
     matrix = np.zeros(np.add(among_attributes.shape, 1))
     matrix[:-1, :-1] = among_attributes
     matrix[-1, :-1] = matrix[:-1, -1] = class_information(counts)
@@ -38,7 +46,7 @@ def with_relevance(counts: Counts, among_attributes: Array) -> Array:
 
 
 def conditional_information(counts: Counts) -> Array:
-    """Return I(u; v | class) for each pair of attributes, bordered by I(v; class).
+    """Return the plug-in I(u; v | class) of all pairs, and I(v; class) in a last row and column.
 
     Each pair is measured on the rows in which neither is missing.
     """
@@ -71,9 +79,10 @@ def conditional_information(counts: Counts) -> Array:
 
 
 def _margin_terms(counts: Counts) -> Array | None:
-    """Return what the margins take from each pair's Σ n log n, if no value is missing.
+    """Return each pair's Σ n_ac log n_ac + Σ n_bc log n_bc − Σ n_c log n_c.
 
-    All pairs then share their rows, and so their margins.
+    N · I(u; v | class) is Σ n_abc log n_abc minus this. Returns None if any value is missing, since
+    each pair then has its own rows, and so its own margins.
     """
     if any(UNOBSERVED in cells[0] for cells, _ in counts.by_class):
         return None
@@ -84,7 +93,7 @@ def _margin_terms(counts: Counts) -> Array | None:
 def _with_missing(
     cells: Array, sums: LevelSums, n_log_n: Callable[[Array], Array]
 ) -> tuple[Array, Array]:
-    """Return each pair's information times its rows, and those rows."""
+    """Return N · I(u; v | class) and N for each pair of a dense block, from its own margins."""
     by_row, by_column = sums.over_v(cells), sums.over_u(cells)
     total = sums.over_u(by_row)
     within = sums.over_v(sums.over_u(n_log_n(cells)) - n_log_n(by_column))
@@ -107,28 +116,32 @@ def many_valued(counts: Counts) -> Array:
 
 
 def corrected_information(counts: Counts) -> Array:
-    """Return `conditional_information`, but for the pairs with a many-valued attribute.
+    """Return `conditional_information`, corrected for the bias of many-valued attributes.
 
-    Such a pair gets what knowing that attribute adds to the leave-one-out likelihood of the
-    other, for each row. That is 0 for noise, and near the information otherwise.
+    For a pair with such an attribute u, the estimate is the gain per row in the leave-one-out
+    log-likelihood of the other variable v, when u is added to what v is conditioned on. The best of
+    several smoothing strengths is taken, less an allowance for chance. That is about 0 for noise,
+    and near the mutual information otherwise. This correction is bcopt's own.
     """
 
     def compute() -> Array:
         table, many = counts.table, many_valued(counts)
         matrix, n = conditional_information(counts).copy(), len(many)
-        # The attribute with the most values comes first, and so is the one that is given.
+        # Many-valued attributes come first, by falling size, so each pair conditions on such a one.
         order = np.lexsort([-table.sizes[:-1], ~many])
         gains, rows = np.zeros((len(_STRENGTHS), n * n)), np.zeros(n * n)
         for cells in _counter(table, order).cells(leading=int(many.sum())):
             pair, one = order[cells.u] * n + order[cells.v], counts.copies[cells.stratum]
-            terms = _gains(cells.rows, *margins(cells), one, table.sizes[order[cells.v]])
+            terms = _leave_one_out_gains(
+                cells.rows, *margins(cells), one, table.sizes[order[cells.v]]
+            )
             for gain, term in zip(gains, terms, strict=True):
                 np.add.at(gain, pair, term)
             np.add.at(rows, pair, cells.rows)
-        worth = _per_row(counts, gains, rows).reshape(n, n)
+        gain_per_row = _net_gain_per_row(counts, gains, rows).reshape(n, n)
         concerned = many[:, None] | many
-        matrix[:-1, :-1][concerned] = (worth + worth.T)[concerned]
-        matrix[-1, :-1][many] = matrix[:-1, -1][many] = _class_worth(counts)[many]
+        matrix[:-1, :-1][concerned] = (gain_per_row + gain_per_row.T)[concerned]
+        matrix[-1, :-1][many] = matrix[:-1, -1][many] = _class_gains(counts)[many]
         return matrix
 
     if not many_valued(counts).any():
@@ -136,31 +149,44 @@ def corrected_information(counts: Counts) -> Array:
     return counts.cached("corrected information", compute)
 
 
-def _class_worth(counts: Counts) -> Array:
-    """Return what each attribute adds to the leave-one-out likelihood of the class."""
+def _class_gains(counts: Counts) -> Array:
+    """Return each attribute's gain per row in the leave-one-out log-likelihood of the class."""
     attribute, rows, totals_of_cell = _cells_with_class(counts)
     n, classes = len(counts.table.columns), len(counts.table.classes)
-    terms = _gains(rows, *totals_of_cell, counts.copies.max(), classes)
+    terms = _leave_one_out_gains(rows, *totals_of_cell, counts.copies.max(), classes)
     gains = np.array([np.bincount(attribute, term, n) for term in terms])
-    return _per_row(counts, gains, np.bincount(attribute, rows, n))
+    return _net_gain_per_row(counts, gains, np.bincount(attribute, rows, n))
 
 
-def _gains(
+def _leave_one_out_gains(
     rows: Array, given: Array, marginal: Array, total: Array, one: Array, size: Array | int
 ) -> list[Array]:
-    """For each strength, return what each cell's left-out rows gain by the given value."""
+    """For each strength m, return each cell's leave-one-out log-likelihood gain from knowing u.
+
+    The cell of u = a and v = b has the count n_ab (`rows`), and the margins n_a (`given`), n_b
+    (`marginal`) and n (`total`). One observation of weight w (`one`) is left out, and v has r
+    (`size`) values. The gain compares the marginal estimate p with an m-estimate that is shrunk
+    towards it:
+
+        p = (n_b − w + 1 / r) / (n − w + 1)
+        gain = n_ab · log((n_ab − w + m p) / (n_a − w + m) / p)
+    """
     one = np.minimum(one, rows)
     without = (marginal - one + 1 / size) / (total - one + 1)
     return [rows * np.log(((rows - one) / without + m) / (given - one + m)) for m in _STRENGTHS]
 
 
-def _per_row(counts: Counts, gains: Array, rows: Array) -> Array:
+def _net_gain_per_row(counts: Counts, gains: Array, rows: Array) -> Array:
+    """Return the best strength's gain, less the allowance for chance, per row and at least 0."""
     beyond_chance = gains.max(axis=0) - _CHANCE_GAIN * counts.copies.max()
     return beyond_chance.clip(min=0) / np.where(rows > 0, rows, np.inf)
 
 
 def _cells_with_class(counts: Counts) -> tuple[Array, Array, tuple[Array, Array, Array]]:
-    """Cross each attribute with the class: every cell's attribute, count and three totals."""
+    """List the non-empty cells of each attribute's table with the class, without missing values.
+
+    Returns each cell's attribute and count, and the totals of its value, its class and its table.
+    """
     attribute = np.repeat(np.arange(len(counts.by_class)), [len(n) for _, n in counts.by_class])
     code, label = np.hstack([cells for cells, _ in counts.by_class])
     rows = np.concatenate([n for _, n in counts.by_class])

@@ -1,4 +1,4 @@
-"""Scores of a child and its parents, higher being better. `scorers` has the built-in ones."""
+"""Local scores of a child and its parents; higher is better. `scorers` has the built-in ones."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,8 +19,8 @@ Score: TypeAlias = str | Callable[[Dataset, Name, tuple[Name, ...]], float]
 
 NAMES = ("loglik", "aic", "bic", "mdl", "bdeu", "k2", "loo", "gaussian_bic", "bge")
 _PENALISED = ("aic", "bic", "mdl", "gaussian_bic")
-_TIE = 1e-12  # a score that passes its floor by a smaller share does so by rounding alone
-_ROWS_AT_ONCE = 2**25  # of the table, times the sets: a loop then returns within about 0.1 seconds
+_TIE = 1e-12  # relative; a score that exceeds its floor by less is a tie
+_ROWS_AT_ONCE = 2**25  # rows times sets in one compiled call, which then takes about 0.1 seconds
 
 
 def family_score(
@@ -72,13 +72,14 @@ def family_scores(
     data : Dataset
     child : name
     sets : ndarray
-        A row for each set, of positions in ``data.nodes``, with -1 where a set has fewer. This is
-        what `View.parent_array` returns.
+        A row for each set, of positions in ``data.nodes``, padded with -1. This is what
+        `View.parent_array` returns.
     score, ess, alpha_mu, alpha_w, penalty
         As for `objectives.FamilyScore`.
     floor : float or array
         The score that each set must beat to be of use, as `View.family_sum` supplies it. A set
-        that does not gets minus infinity, and is not counted if a bound on its score shows that.
+        that does not gets minus infinity, without being counted if an upper bound rules it out.
+        A callable `score` ignores the floor.
 
     Returns
     -------
@@ -127,7 +128,7 @@ class ChildScores:
         data._require_complete(v, sets, reads_numbers)
         with limits.running_stopwatch().phase("coefficients"):
             if callable(score):
-                return _own_scores(data, self.child, sets, score)
+                return _user_scores(data, self.child, sets, score)
             scorer, sets = self._scorer(), np.require(sets, requirements=["C", "W"])
             floor, step = np.full(len(sets), floor, dtype=float), max(_ROWS_AT_ONCE // len(data), 1)
             pieces = (slice(first, first + step) for first in range(0, len(sets), step))
@@ -153,7 +154,10 @@ class ChildScores:
         return scorers.scorer(self.data, self.data._nodes.position(self.child), parameters)
 
     def _unchecked(self) -> Callable[[Array, Array], Array]:
-        """Return a built-in score's function of sets, whose members may be in any order."""
+        """Return the built-in score as a function of (sets, floor), with no validation.
+
+        The members of a set may be in any order.
+        """
         return partial(self._scorer(), self.data._nodes.position(self.child))
 
     @property
@@ -163,7 +167,7 @@ class ChildScores:
 
 
 def joint_bound(children: Sequence[ChildScores]) -> float:
-    """Return a bound on the sum of all the nodes' built-in scores, in any network, or infinity."""
+    """Return an upper bound on any network's total built-in score, or infinity if none is known."""
     first, *others = (each._scorer() for each in children)
     return scorers.joint_bound(first) if all(each is first for each in others) else math.inf
 
@@ -189,8 +193,8 @@ def local_scores(
         As for `objectives.FamilyScore`.
     max_parents : int
     prune : bool
-        Whether to leave out each set that a subset scores as well as. That keeps the best network,
-        but perhaps not the best under a constraint.
+        Whether to drop each parent set that scores no better than one of its subsets. That keeps an
+        optimal network, but perhaps not an optimal one under a constraint.
     within : float, optional
         Prune only the sets that a subset beats by more than this. That keeps every network that
         `bcopt.near_optimal` lists with the same margin.
@@ -234,7 +238,7 @@ def local_scores(
             )
 
         sets, values = (
-            _unbeaten(listed, scores_of, n, within) if prune else (listed, scores_of(listed))
+            _pruned(listed, scores_of, n, within) if prune else (listed, scores_of(listed))
         )
         table[child] = dict(
             zip(parent_sets.to_tuples(sets + (sets >= v), labels), values.tolist(), strict=True)
@@ -242,10 +246,10 @@ def local_scores(
     return table
 
 
-def _unbeaten(
+def _pruned(
     sets: Array, scorer: Callable[..., Array], nodes: int, margin: float | None
 ) -> tuple[Array, Array]:
-    """Return the sets that pruning leaves, and their scores."""
+    """Prune the sets that a subset dominates, and return the others with their scores."""
     values = np.empty(len(sets))
 
     def gain_of(rows: Array | slice, floor: Array) -> Array:
@@ -256,8 +260,9 @@ def _unbeaten(
     return sets[kept], values[kept]
 
 
-def _own_scores(data: Dataset, child: Name, sets: Array, score: Any) -> Array:
-    # The function is kept with its values so that its id cannot pass to another object.
+def _user_scores(data: Dataset, child: Name, sets: Array, score: Any) -> Array:
+    """Score each set with a user's function, and cache the values."""
+    # The cache holds a reference to the function, so that its id cannot be reused.
     _, known = data._counts.cached(("score", id(score), child), lambda: (score, {}))
     wanted, stopwatch = parent_sets.to_tuples(sets), limits.running_stopwatch()
     for parents in wanted:

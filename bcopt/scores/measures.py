@@ -1,9 +1,9 @@
 """Dependence measures: a number for each pair of columns.
 
 First come the coefficients and the functions that evaluate any measure, then the built-in measures,
-and last `Significant`, which wraps one. Those named CMI estimate I(u; v) within each class, and
-weight it by the class's share of the rows. A pair with a categorical column, or with the class, is
-measured on bins.
+and last `Significant`, which wraps one. Those named CMI estimate the conditional mutual information
+I(u; v | class): they estimate I(u; v) within each class, and weight it by the class's share of the
+rows. A pair with a categorical column, or with the class, gets the plug-in estimate on bins.
 """
 
 import math
@@ -37,13 +37,13 @@ from bcopt.scores.information import (
 )
 
 Measure: TypeAlias = Callable[[Dataset], Any]
-_USUAL_LEVEL = 0.05
+_DEFAULT_ALPHA = 0.05
 _JITTER = 1e-7  # standard deviations: far above rounding, and far below any real difference
 _SAME_VALUE = 1e-13  # standard deviations; closer values differ by rounding alone
 _POINTS_AT_ONCE = 2**18  # rows times pairs: the estimator then returns within about 0.1 seconds
 _LEAST_ROWS = 2  # a class needs more rows than this to show any dependence
-_CANCELLED = 1e-6  # where 1 − ρ² is less, the difference has lost too many digits
-_NO_VARIANCE = 1e-12  # of a column's squares; what is left below this is rounding
+_CANCELLED = 1e-6  # a smaller 1 − ρ² has lost too many digits, and is recomputed by regression
+_NO_VARIANCE = 1e-12  # relative to a column's sum of squares; a lower variance is rounding error
 _LEAST_SHUFFLES = 19  # enough for the usual level of 0.05
 _TIED_DIGITS = 10  # values that agree to so many digits differ by rounding alone
 
@@ -55,7 +55,7 @@ class Coefficients(Mapping[Arc, float]):
     ----------
     nodes : sequence of names
     matrix : ndarray
-        Square, in the order of `nodes`, with `u` down the side.
+        Square, in the order of `nodes`, with a row for each `u`.
     """
 
     def __init__(self, nodes: Sequence[Name], matrix: Array) -> None:
@@ -81,7 +81,7 @@ class Coefficients(Mapping[Arc, float]):
         return repr(self.to_frame())
 
     def to_numpy(self) -> Array:
-        """Return a copy of the matrix, in the order of the nodes, with `u` down the side.
+        """Return a copy of the matrix, in the order of the nodes, with a row for each `u`.
 
         Returns
         -------
@@ -90,7 +90,7 @@ class Coefficients(Mapping[Arc, float]):
         return self._matrix.copy()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return the matrix, with `u` down the side and `v` along the top.
+        """Return the matrix, with a row for each `u` and a column for each `v`.
 
         Returns
         -------
@@ -141,7 +141,7 @@ def _evaluate(measure: Measure | None, data: Dataset) -> Array:
             f"not {measure!r}."
         )
     data._require_observational("A dependence measure")
-    # The measure is kept with its matrix so that its id cannot pass to another object.
+    # The cache holds a reference to the measure, so that its id cannot be reused.
     # Its parameters are in the key, since `set_params` may change them between two solves.
     key = id(measure), repr(measure) if isinstance(measure, BaseEstimator) else None
     with limits.running_stopwatch().phase("coefficients"):
@@ -224,7 +224,7 @@ def by_relevance(data: Dataset) -> list[Name]:
 
 
 class _BuiltInMeasure(BaseEstimator):
-    """Computes its coefficients once for a table and its arguments."""
+    """Base class of the built-in measures, which caches coefficients by table and arguments."""
 
     def __call__(self, data: Dataset) -> Coefficients:
         """Return the measure of each pair of the nodes of `data`."""
@@ -248,7 +248,7 @@ class Test(NamedTuple):
 
 
 class ChiSquare(_BuiltInMeasure):
-    """BC-OM's dependence coefficient, which is positive if no third variable explains a pair.
+    """BC-OM's chi-square coefficient: positive if a pair is dependent given each third variable.
 
         c(u, v) = min over w of [ χ²(u, v | w) − critical value at level alpha ]
 
@@ -262,13 +262,14 @@ class ChiSquare(_BuiltInMeasure):
         "observed" is Σ (rows seen − 1)(columns seen − 1) over the strata. "nominal" is the
         textbook's (r_u − 1)(r_v − 1) r_w, which rejects nearly every arc on sparse tables.
     alpha : float, optional
-        The level. The default is that of the method that uses the measure, or else 0.05.
+        The significance level. The default is that of the method that uses the measure, or 0.05.
     given : list, optional
         What to condition on, in place of each other variable. An item is a node, or a list of nodes
         to condition on together, which may be empty. A pair skips the items that hold it, and with
         none left its test is unconditional.
     combine : {"min", "max", "mean"} or callable
-        What makes one coefficient of a pair's tests. A function gets an array of their values.
+        How a pair's tests are reduced to one coefficient. A function gets an array that holds each
+        test's statistic minus its critical value.
 
     Examples
     --------
@@ -295,7 +296,7 @@ class ChiSquare(_BuiltInMeasure):
         self.combine = combine
 
     def test(self, data: Dataset, u: Name, v: Name, given: Sequence[Name] = ()) -> Test:
-        """Test whether `u` and `v` are independent given any columns.
+        """Test whether `u` and `v` are conditionally independent given some columns.
 
         Parameters
         ----------
@@ -311,7 +312,7 @@ class ChiSquare(_BuiltInMeasure):
         """
         data._require_observational("A test of independence")
         first, second, *context = map(data._nodes.position, (u, v, *given))
-        (statistic,), (dof,) = self._tests(data).of(first, np.array([second]), context)
+        (statistic,), (dof,) = self._tests(data).statistics(first, np.array([second]), context)
         return Test(float(statistic), int(dof), float(chdtrc(dof, statistic)) if dof else 1.0)
 
     def _tests(self, data: Dataset) -> Any:
@@ -319,12 +320,12 @@ class ChiSquare(_BuiltInMeasure):
             raise ValueError(
                 f"{self!r}: statistic is 'pearson' or 'g', and dof is 'observed' or 'nominal'."
             )
-        alpha = _check_level(_USUAL_LEVEL if self.alpha is None else self.alpha)
+        alpha = _check_alpha(_DEFAULT_ALPHA if self.alpha is None else self.alpha)
         return ChiSquareTests(data, self.statistic == "pearson", self.dof == "nominal", alpha)
 
     def _compute(self, data: Dataset) -> Array:
         if self.given is None and self.combine == "min":
-            return self._tests(data).least()
+            return self._tests(data).minimum_excess()
         combine = self.combine
         if not callable(combine):
             combine = getattr(np, one_of("combine", combine, ("min", "max", "mean")))
@@ -339,7 +340,7 @@ class ChiSquare(_BuiltInMeasure):
         return self._tests(data).combined(givens, combine)
 
 
-def _check_level(alpha: float) -> float:
+def _check_alpha(alpha: float) -> float:
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1, not {alpha!r}.")
     return alpha
@@ -361,13 +362,13 @@ class DiscreteCMI(_BuiltInMeasure):
 
 
 def _corrected(data: Dataset) -> Coefficients:
-    """The measure of the "auto" density: `DiscreteCMI`, but not fooled by many-valued columns."""
+    """The measure of the "auto" density: `DiscreteCMI`, bias-corrected for many-valued columns."""
     count = len(data.nodes)
     return Coefficients(data.nodes, corrected_information(data._counts)[:count, :count])
 
 
 def _on_bins(counts: Counts) -> Array:
-    """Return the matrix with the pairs that are not numeric filled in."""
+    """Return the plug-in matrix on bins, whose numeric pairs the caller then overwrites."""
     counts.table.require_regressions("A measure on numbers")
     n = len(counts.table.columns)
     if len(counts.table.rows.values) == n:
@@ -382,7 +383,7 @@ class KnnCMI(_BuiltInMeasure):
 
     Columns are standardised within each class. Ties are broken by a tiny jitter that is seeded
     by the column's own ranks, so the estimate is symmetric, repeats exactly, and ignores units
-    and the order of rows and columns. It can be negative. A row weight counts as so many copies.
+    and the order of rows and columns. It can be negative. A row of weight w counts as w copies.
 
     Parameters
     ----------
@@ -394,7 +395,7 @@ class KnnCMI(_BuiltInMeasure):
         self.k = k
 
     def _compute(self, data: Dataset) -> Array:
-        k, rows = whole_number("KnnCMI's k", self.k, least=1), data._counts.spelled_out()
+        k, rows = whole_number("KnnCMI's k", self.k, least=1), data._counts.expanded_rows()
         matrix, table = _on_bins(data._counts), data._counts.table
         pairs = np.array([*combinations(range(len(table.continuous)), 2)]).reshape(-1, 2)
         nats, counted = np.zeros((2, len(pairs)))
@@ -416,12 +417,13 @@ class KnnCMI(_BuiltInMeasure):
 
 
 def _jittered(x: Array, ranks: Array) -> Array:
+    """Standardise a column, and break its ties with noise that is seeded by its ranks."""
     seen = x[~np.isnan(x)]
     if len(seen) < 2 or not np.ptp(seen):
         return x
     noise = np.random.default_rng(zlib.crc32(ranks.tobytes())).random(len(x))
     z = (x - seen.mean()) / seen.std(ddof=1)
-    # A far cell squeezes the others together, and the jitter must stay well inside their gaps.
+    # An outlier squeezes the other values together, and the jitter must stay inside their gaps.
     gaps = np.diff(np.unique(z))
     return z + min(_JITTER, gaps[gaps > _SAME_VALUE].min(initial=1) / 100) * noise
 
@@ -445,9 +447,9 @@ class GaussianCMI(_BuiltInMeasure):
 
 
 def _gaussian_information(points: Array, weights: Array) -> tuple[Array, Array]:
-    """Return each pair's information, on the rows that have both, and the weight of those."""
+    """Return each pair's −½ log(1 − ρ²) on its pairwise complete rows, and those rows' weight."""
     seen = ~np.isnan(points)
-    # From one of its own values, a constant is exactly 0, and sums of squares lose few digits.
+    # Shift each column by one of its values: a constant becomes exactly 0, and sums cancel less.
     origin = points[seen.argmax(axis=0), np.arange(points.shape[1])]
     x = np.where(seen, points - origin, 0)
     present = seen * weights[:, None]
@@ -512,19 +514,20 @@ _DEFAULTS: dict[str, Measure] = {
 
 
 class Significant(_BuiltInMeasure):
-    """A measure less its critical value, so that only significant pairs are positive.
+    """A measure minus its critical value, so that only significant pairs are positive.
 
-    `ChiSquare` has its own critical values. For any other measure, a pair's critical value is
-    the 1 − alpha quantile of its values on seeded shuffles of the table. For two attributes,
-    every column is shuffled within each class, so the null is independence given the class. For
-    an attribute and the class, the class is shuffled, so the null is plain independence.
+    `ChiSquare` has its own critical values. Any other measure gets a permutation test: a pair's
+    critical value is the 1 − alpha quantile of its values on seeded shuffles of the table. For two
+    attributes, every column is shuffled within each class, so the null is independence given the
+    class. For an attribute and the class, the class is shuffled, so the null is plain independence.
 
     Parameters
     ----------
     measure : callable, optional
         The default is `ChiSquare()`.
     alpha : float
-        The level. A permutation test at level alpha takes about 2 / alpha evaluations.
+        The significance level. A permutation test takes about 1 / alpha shuffles, and at least 19.
+        With a class, each shuffle evaluates the measure twice.
     """
 
     def __init__(self, measure: Measure | None = None, alpha: float = 0.05) -> None:
@@ -533,30 +536,30 @@ class Significant(_BuiltInMeasure):
 
     def _compute(self, data: Dataset) -> Array:
         measure = ChiSquare() if self.measure is None else self.measure
-        alpha = _check_level(self.alpha)
+        alpha = _check_alpha(self.alpha)
         if isinstance(measure, ChiSquare):
-            level = alpha if measure.alpha is None else measure.alpha
-            return _evaluate(copy(measure).set_params(alpha=level), data)
+            own_alpha = alpha if measure.alpha is None else measure.alpha
+            return _evaluate(copy(measure).set_params(alpha=own_alpha), data)
         shuffles = max(math.ceil(1 / alpha) - 1, _LEAST_SHUFFLES)
         rank = max(int(round(alpha * (shuffles + 1), _TIED_DIGITS)), 1)
         largest = np.full((rank, len(data.nodes), len(data.nodes)), -np.inf)
-        plain = _spelled_out(data)
-        # Threads go to the measure itself, so the shuffles take turns.
+        plain = _with_expanded_rows(data)
+        # The measure itself uses the threads, so the shuffles run one after another.
         in_turn = replace(data._settings, n_jobs=None)
         for null in in_turn.each(partial(_null, measure, plain), range(shuffles), "shuffles"):
             largest = np.sort(np.concatenate([largest, [null]]), axis=0)[1:]
         return _evaluate(measure, data) - largest[0]
 
 
-def _spelled_out(data: Dataset) -> Dataset:
+def _with_expanded_rows(data: Dataset) -> Dataset:
     """Return the rows in canonical order, with copies in place of weights, ready to shuffle."""
-    rows = data._counts.spelled_out()
+    rows = data._counts.expanded_rows()
     table = data._counts.table.reweighted(rows, np.ones(len(rows)))
     return Dataset(data.X.iloc[rows], Counts(table), replace(data._settings, verbose=False))
 
 
 def _null(measure: Measure, data: Dataset, shuffle: int) -> Array:
-    """Return the measure of each pair on one shuffle that makes that pair independent."""
+    """Return one draw from each pair's permutation null distribution of the measure."""
     null = _evaluate(measure, _shuffled_within_classes(data, shuffle)).copy()
     if data.target is not None:
         table = data._counts.table

@@ -1,9 +1,10 @@
-"""The second k-nearest-neighbour estimator of mutual information (Kraskov et al., 2004).
+"""The second k-nearest-neighbour (KSG) estimator of mutual information (Kraskov et al., 2004).
 
     I = ψ(k) − 1/k + ψ(N) − mean(ψ(n_x) + ψ(n_y))
 
-A point's k nearest neighbours are those in the maximum norm. n_x counts the other points that lie
-no farther from it along x than one of those does, and n_y likewise.
+A point's k nearest neighbours are found in the maximum norm. Its radius along x is the largest
+distance in x to any of them, and n_x counts the other points whose x is within that radius.
+Likewise for y.
 """
 
 import math
@@ -44,7 +45,7 @@ def information(
                 first[1] = first[1] if n else last[1]
                 n += 1
         counts[pair] = n
-        if n > 2 and first[0] < last[0] and first[1] < last[1]:  # a constant tells nothing
+        if n > 2 and first[0] < last[0] and first[1] < last[1]:  # a constant has the estimate 0
             own_k, total = min(k, n - 1), 0.0
             _find_radii(xs[:n], ys[:n], x_place[:n], own_k, radii)
             for i in range(n):
@@ -56,11 +57,11 @@ def information(
 
 @compiled
 def _find_radii(xs: Array, ys: Array, x_place: Array, k: int, radii: Array) -> None:
-    """Find how far each point's k nearest neighbours reach along x, and along y.
+    """Write each point's radius along x into radii[0], and along y into radii[1].
 
-    Point i is (xs[x_place[i]], ys[i]), and both arrays ascend. The points are cut into strips of
-    equal size along x, each in order of y. A search goes up and down the point's own strip, and
-    then the strips to each side, until none can hold a nearer point.
+    Point i is (xs[x_place[i]], ys[i]), and `xs` and `ys` ascend. The points are cut along x into
+    strips of equal count, each sorted by y. The search for neighbours goes up and down the point's
+    own strip, and then the strips to each side, until none can hold a nearer point.
     """
     n = len(ys)
     size = int(math.sqrt(2 * k * n))  # a strip is then about as wide as a neighbourhood

@@ -1,6 +1,7 @@
-"""The built-in parent-set scores, each bound to a table. Their loops are in the next two modules.
+"""The built-in parent-set scores, each bound to a table.
 
-A new score is a `Scorer`, and a line in `scorer`.
+Their compiled loops are in `discrete` and `gaussian`. To add a score, write a `Scorer`, construct
+it in `scorer`, and list its name in `local.NAMES`.
 """
 
 import math
@@ -13,7 +14,7 @@ from scipy.special import gammaln
 
 from bcopt import parent_sets
 from bcopt.aliases import Array
-from bcopt.data.columns import Categorical, Numeric, ValueCounts, spread_cuts
+from bcopt.data.columns import Categorical, Numeric, ValueCounts, blended_cuts
 from bcopt.data.dataset import Dataset
 from bcopt.data.table import Counts
 from bcopt.network.densities import ROUNDING_VARIANCE
@@ -22,19 +23,19 @@ from bcopt.scores import discrete, gaussian
 from bcopt.scores.discrete import Columns, Formula
 
 _RESOLUTIONS = (8, 13, 20, 32, 50, 80, 128)  # bins; each is about 1.6 times the last
-_NEARLY_SINGULAR = 1e-16  # of a variance in standard units, which rounding may then have made
-_LEAST_ROWS_IN_A_BIN = 10  # BIC would not pay for a bin of fewer
+_NEARLY_SINGULAR = 1e-16  # a standardised residual variance below this may be rounding error
+_LEAST_ROWS_IN_A_BIN = 10  # on average; smaller bins would not repay BIC's penalty
 
 
 class Scorer(Protocol):
-    """Scores parent sets, which are a C-ordered array as in `parent_sets`, but in any order."""
+    """Scores parent sets: a C-ordered array as in `parent_sets`, but with members in any order."""
 
     def __call__(self, child: int, sets: Array, floor: Array) -> Array:
-        """Return each set's score. One that cannot pass its `floor` may get minus infinity."""
+        """Return each set's score. One that cannot exceed its `floor` may get minus infinity."""
 
 
 class Parameters(NamedTuple):
-    """A built-in score's name and numbers, as `objectives.FamilyScore` has them."""
+    """A built-in score's name and hyperparameters, as in `objectives.FamilyScore`."""
 
     name: str
     ess: float = 1.0
@@ -44,12 +45,12 @@ class Parameters(NamedTuple):
 
 
 def scorer(data: Dataset, child: int, parameters: Parameters) -> Scorer:
-    """Return the scorer of one child. It reads only the rows in which the child was not set."""
+    """Return the scorer of one child. It ignores the rows that intervene on that child."""
     data = data._for_score(child)
     counts, (name, ess, alpha_mu, alpha_w, penalty) = data._counts, parameters
 
     def make() -> Scorer:
-        if not counts.table.total:  # `take` has kept only rows in which the child was set
+        if not counts.table.total:  # every row of this subset intervenes on the child
             return lambda child, sets, floor: np.zeros(len(sets))
         if name == "bge":
             return _BGe(data, alpha_mu, alpha_w)
@@ -67,17 +68,20 @@ def scorer(data: Dataset, child: int, parameters: Parameters) -> Scorer:
         }[name]
         columns = columns_of(counts, data._settings.unused_classes)
         formula = formula._replace(rows_are_whole=bool(columns.weights.min() >= 1))
-        return _on_counts(columns, formula)
+        return _discrete_scorer(columns, formula)
 
     return counts.cached(parameters, make)
 
 
-def _on_counts(columns: Columns, formula: Formula) -> Scorer:
+def _discrete_scorer(columns: Columns, formula: Formula) -> Scorer:
     return partial(discrete.scores, columns, formula, discrete.new_sums(columns, formula))
 
 
 def columns_of(counts: Counts, unused_classes: int) -> Columns:
-    """Return the counted rows, with a level for missing values, so that all sets share the rows."""
+    """Return the rows of positive weight as `Columns`, with missing values as one more level.
+
+    Every parent set is then scored on the same rows.
+    """
 
     def make() -> Columns:
         table = counts.table
@@ -95,10 +99,11 @@ def columns_of(counts: Counts, unused_classes: int) -> Columns:
 
 
 class _FinerBins:
-    """The numeric columns in ever more bins, for a category that has them as parents.
+    """Scores a categorical child with its numeric parents binned at several resolutions.
 
-    A family takes the one resolution that gives it the best BIC. So a sharp threshold on one number
-    gets many bins, and three numbers at once keep their columns' few.
+    Each family takes the one resolution that gives it the best penalised score. So a sharp
+    threshold on one numeric parent gets many bins, while a family with three keeps the columns'
+    default bins. This method is bcopt's own.
     """
 
     def __init__(self, counts: Counts, formula: Formula) -> None:
@@ -114,16 +119,16 @@ class _FinerBins:
             z = table.rows.values[v][kept]
             counted = ValueCounts.of(z, table.labels[kept], table.weights[kept])
             for i, bins in enumerate(resolutions, 1):
-                if len(cuts := spread_cuts(counted, bins)) >= table.sizes[v]:
+                if len(cuts := blended_cuts(counted, bins)) >= table.sizes[v]:
                     self.cuts[i][v], self._places[i, v] = cuts, len(codes)
-                    codes.append(np.searchsorted(cuts, z).astype(np.int16))  # NaN joins the last
+                    codes.append(np.searchsorted(cuts, z).astype(np.int16))  # NaN: the last bin
                     sizes.append(len(cuts) + 1)
         if len(codes) >= len(columns.codes):
             arities = np.append(columns.arities[:-1], sizes[len(table.sizes) :])
             columns = discrete.columns_of(
                 np.array(codes), np.array(sizes), arities, columns.weights
             )
-        self._scorer = _on_counts(columns, formula)
+        self._scorer = _discrete_scorer(columns, formula)
 
     def scores(self, child: int, sets: Array, floor: Array) -> tuple[Array, Array]:
         """Return each set's best score, and its resolution as a position in `cuts`."""
@@ -137,9 +142,10 @@ class _FinerBins:
 
 
 def best_cuts(counts: Counts, child: int, parents: Sequence[int]) -> dict[int, Array]:
-    """Return the cuts of the numeric parents that a category's factor sees in finer bins.
+    """Return finer cut points for those numeric parents of a categorical child that gain by them.
 
-    AIC chooses them. BIC, which suits the choice of arcs, leaves too few bins to predict well.
+    AIC chooses the resolution. BIC, which suits the choice of arcs, leaves too few bins to predict
+    well.
     """
     finer = counts.cached(
         "finer bins", lambda: _FinerBins(counts, Formula(discrete.LIKELIHOOD, 1.0))
@@ -149,7 +155,11 @@ def best_cuts(counts: Counts, child: int, parents: Sequence[int]) -> dict[int, A
 
 
 def _root_of_scatter(points: Array, weights: Array) -> Array:
-    """Return a square root of the scatter matrix of some columns, without forming that matrix."""
+    """Return a square root of the weighted scatter matrix, by QR of the centred data.
+
+    `points` is columns by rows. The scatter matrix is never formed, since that squares the
+    condition number.
+    """
     shifted = points - points[:, :1]  # so that a constant is exactly 0
     centred = shifted - (shifted @ weights / weights.sum())[:, None]
     return np.ascontiguousarray(np.transpose(np.linalg.qr((centred * np.sqrt(weights)).T, "r")))
@@ -163,24 +173,26 @@ class _GaussianBIC:
 
         −Σ_j n_j / 2 · (log(2π σ_j²) + 1) − log(N) / 2 · q (k + 2)
 
-    A categorical child has the BIC of its table. Without a class, that is on the best `_FinerBins`.
+    A categorical child has the discrete BIC, with its numeric parents binned. In a table without a
+    class, `_FinerBins` chooses those bins, unless the density is "discrete".
     """
 
     def __init__(self, data: Dataset, bic: Formula) -> None:
         table, self._data, self._bic = data._counts.table, data, bic
         table.require_regressions('The score "gaussian_bic"')
         nodes, kept = len(table.sizes), table.weights > 0
-        # By node, and last for the padding: its place among the numeric columns, or else NONE.
+        # Each node's index among the numeric columns, or NONE. The last entry is for the padding.
         self._places = np.full(nodes + 1, NONE, dtype=POSITION)
         self._places[table.continuous] = range(len(table.continuous))
         self._is_categorical = np.append(~np.isin(range(nodes), list(table.rows.values)), False)
         values = np.array([table.rows.values[v][kept] for v in table.continuous])
-        self._values = np.nan_to_num(values.reshape(-1, kept.sum()))  # incomplete ones go unread
+        # Incomplete columns are never scored.
+        self._values = np.nan_to_num(values.reshape(-1, kept.sum()))
         self._root = _root_of_scatter(self._values, table.weights[kept])
         self._scatter = self._root @ self._root.T
         self._is_all_numeric = len(table.continuous) == len(data.nodes)
         self._total, self._rounding = float(table.total), ROUNDING_VARIANCE * table.total
-        # What takes each numeric column's likelihood from standard units back to its own.
+        # The log-Jacobians that convert log-likelihoods from standard units to the columns' own.
         self._shifts = {
             v: -table.total * math.log(table.numeric(v).scale) for v in table.continuous
         }
@@ -190,15 +202,15 @@ class _GaussianBIC:
         return columns_of(self._data._counts, self._data._settings.unused_classes)
 
     @cached_property
-    def _of_a_category(self) -> Scorer:
+    def _categorical_scorer(self) -> Scorer:
         if self._data.target is not None or self._data._settings.density == "discrete":
-            return _on_counts(self._columns, self._bic)
+            return _discrete_scorer(self._columns, self._bic)
         finer = _FinerBins(self._data._counts, self._bic)
         return lambda child, sets, floor: finer.scores(child, sets, floor)[0]
 
     def __call__(self, child: int, sets: Array, floor: Array) -> Array:
         if child not in self._shifts:
-            return self._of_a_category(child, sets, floor)
+            return self._categorical_scorer(child, sets, floor)
         matrices, shift = (self._scatter, self._root, self._rounding), self._shifts[child]
         if self._is_all_numeric:
             return gaussian.bic(*matrices, child, sets, floor, self._total, self._bic.charge, shift)
@@ -228,7 +240,11 @@ class _GaussianBIC:
         return scores
 
     def joint_bound(self) -> float:
-        """Return the complete graph's likelihood, less the empty graph's charge. None passes it."""
+        """Return an upper bound on any network's score, or infinity if none is available.
+
+        It is the complete graph's log-likelihood minus the empty graph's penalty. It needs every
+        non-constant node to be numeric, and a non-singular scatter matrix.
+        """
         data, nodes = self._data, len(self._shifts)
         if nodes + len(data.constants) < len(data.nodes) or self._root.shape[1] < nodes:
             return math.inf
@@ -240,13 +256,14 @@ class _GaussianBIC:
 
 
 def joint_bound(shared: Scorer) -> float:
-    """Return a bound on any network's score, if all its nodes share this scorer, or infinity."""
+    """Return an upper bound on the score of a network whose nodes share a scorer, or infinity."""
     return shared.joint_bound() if isinstance(shared, _GaussianBIC) else math.inf
 
 
 class _BGe:
-    """The marginal likelihood of a linear Gaussian family (Kuipers, Moffa and Heckerman, 2014).
+    """The BGe score: the log marginal likelihood of a linear Gaussian family.
 
+    It is that of Geiger and Heckerman (2002), as corrected by Kuipers, Moffa and Heckerman (2014).
     With n columns, N rows, p parents P and a = α_w − n, let t = α_μ (a − 1) / (α_μ + 1), and let R
     be the scatter matrix plus t I. The prior mean is the sample mean, and so adds nothing to R.
 
