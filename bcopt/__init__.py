@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # The public names stand in `__init__.pyi`. Each is imported when it is first used, so that the
 # command line starts at once.

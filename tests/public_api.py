@@ -16,7 +16,7 @@ import bcopt
 from bcopt.cli.main import main
 
 # Users are handed these, and were never invited to make one.
-NOT_CONSTRUCTED = {"Dataset", "View", "Solution", "Task"}
+NOT_CONSTRUCTED = {"Dataset", "View", "Solution", "Task", "NearOptimal", "FittedNetwork", "Point"}
 
 
 def describe():
@@ -83,6 +83,9 @@ def _specimens():
     method = bcopt.formulations.tan().subject_to(constraint).set_params(search=search)
     found["BayesNetClassifier"] = bcopt.BayesNetClassifier(method).fit(X, y)
     found["BayesNetEnsemble"] = bcopt.BayesNetEnsemble(2).fit(X, y)
+    found["BayesNet"] = bcopt.BayesNet().fit(X)
+    found["FittedNetwork"] = found["BayesNet"].network_
+    found["NearOptimal"] = bcopt.near_optimal("exact_dag", found["Dataset"], 0)
     found["DropCorrelated"] = bcopt.study.DropCorrelated().fit(X)
     return found
 

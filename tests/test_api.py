@@ -11,7 +11,10 @@ from public_api import describe
 
 import bcopt
 
-RELEASED = json.loads((Path(__file__).parent / "fixtures" / "api-0.1.0.json").read_text())
+RELEASES = {
+    path.stem.removeprefix("api-"): json.loads(path.read_text())
+    for path in sorted((Path(__file__).parent / "fixtures").glob("api-*.json"))
+}
 
 
 @pytest.fixture(scope="module")
@@ -53,23 +56,30 @@ def test_the_comparison_notices_each_kind_of_break(new, compatible):
     assert takes_every_call(["a", "b=", "*c="], new.split()) == compatible
 
 
-def test_released_names_and_signatures_remain(current):
-    now = current["names"]
-    assert [name for name in RELEASED["names"] if name not in now] == []
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_names_and_signatures_remain(release, current):
+    before, now = RELEASES[release]["names"], current["names"]
+    assert [name for name in before if name not in now] == []
     changed = {
         name: (old, now[name])
-        for name, old in RELEASED["names"].items()
+        for name, old in before.items()
         if old is not None and not takes_every_call(old, now[name] or [])
     }
     assert changed == {}
 
 
-@pytest.mark.parametrize("command", RELEASED["commands"])
-def test_released_commands_and_flags_remain(command, current):
-    old, new = RELEASED["commands"][command], current["commands"][command]
-    assert new["arguments"] == old["arguments"]
-    for flag, accepted in old["flags"].items():
-        assert set(accepted) <= set(new["flags"][flag]), flag
+@pytest.mark.parametrize("release", RELEASES)
+def test_released_commands_and_flags_remain(release, current):
+    for command, old in RELEASES[release]["commands"].items():
+        new = current["commands"][command]
+        assert new["arguments"] == old["arguments"]
+        for flag, accepted in old["flags"].items():
+            assert set(accepted) <= set(new["flags"][flag]), (command, flag)
+
+
+def test_every_public_name_is_pinned(current):
+    """A new name goes into this version's record: see `public_api.py`."""
+    assert current["names"].keys() == RELEASES[bcopt.__version__]["names"].keys()
 
 
 def test_type_checkers_and_python_see_the_same_names():

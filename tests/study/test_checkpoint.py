@@ -105,7 +105,7 @@ def test_another_file_is_not_overwritten_as_a_checkpoint(tmp_path):
 
 
 def run(checkpoint):
-    """`checkpoint-0.2.0.sqlite` holds this, as release 0.2.0 wrote it. Never write it again."""
+    """The fixtures hold this, as each release wrote it. Never write them again."""
     methods = {"nb": GaussianNB(), "tan": "tan"}
     return compare(methods, load_table("iris"), 2, checkpoint=checkpoint, progress=False)
 
@@ -115,8 +115,9 @@ def records(path):
         return dict(database.execute("SELECT key, scores FROM fits"))
 
 
-def test_a_released_checkpoint_opens_and_loses_nothing(tmp_path):
-    released = Path(__file__).parents[1] / "fixtures" / "checkpoint-0.2.0.sqlite"
+@pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
+def test_a_released_checkpoint_opens_and_loses_nothing(release, tmp_path):
+    released = Path(__file__).parents[1] / "fixtures" / f"checkpoint-{release}.sqlite"
     path = shutil.copy(released, tmp_path / "study.db")
     before = records(path)
     results = run(path)
