@@ -1,11 +1,16 @@
-"""The heuristic for any constraint: simulated annealing with ruin-and-recreate moves.
+"""Simulated annealing with ruin-and-recreate moves: the primal heuristic for any constraint.
 
-A move clears the parents of a few related nodes. Each then takes its best choice given the rest,
-in a random order and now and then passing one over (Schrimpf and others, 2000; Christiaens and
-Vanden Berghe, 2020). A violation has a price. If the move has added any, the price rises and all
-nodes choose again, until it is mended. Metropolis's rule then accepts the move or takes it back.
+A move removes the parents of a few related nodes (ruin). In a random order, each of them then
+greedily takes its best parents given the rest (recreate; Schrimpf and others, 2000), skipping a
+candidate now and then (the "blinks" of Christiaens and Vanden Berghe, 2020).
 
-It knows the constraints only as `evaluation` reads them from the compiled model.
+Constraints are handled by a penalty on each unit of violation. If a move has increased the
+violation, the penalty rises and every node chooses again, until the increase is repaired or the
+move is given up. From a feasible graph, a feasible move that loses Δ is accepted with probability
+exp(−Δ / T), by Metropolis's rule, and the temperature T falls geometrically.
+
+The constraints are read from the compiled model by `evaluation.py`, so a user's own need no code
+here.
 """
 
 import math
@@ -49,29 +54,30 @@ from bcopt.solver.heuristics import order_by_solution
 from bcopt.solver.recheck import PRESENT
 from bcopt.solver.state import State
 
-# Work is counted in the steps of an evaluation, so that a solve repeats itself on any machine. The
-# first run has so many for each pair of a node and one of its nearby nodes: 20 milliseconds on 40.
+# Effort is measured in work units (the elementary steps that `evaluation` counts) and not in
+# seconds, so that a solve gives the same result on any machine. The first run on n nodes gets
+# _FIRST_RUN · n · min(n, _NEARBY) units, which is about 20 milliseconds for n = 40.
 _FIRST_RUN, _NEARBY = 2_500, 40
-_LONGEST_RUN = 32  # times the first. Past that, several runs do better than one.
-_SLICE = 5_000_000  # between two looks at the clock
-_TEST_WORK, _OFFER_WORK = 1_000, 500_000  # of a lazy rule's quick test, and of a recheck
+_LONGEST_RUN = 32  # as a multiple of the first run; several such runs beat one longer run
+_SLICE = 5_000_000  # work units between two checks of the clock
+_TEST_WORK, _OFFER_WORK = 1_000, 500_000  # work units for a lazy rule's test, and for a recheck
 _PATIENCE = 4  # failed runs in a row that end a thorough search
-# The proof's turn after a run, in lengths of the next. Without coupling constraints the closers
-# find good networks too.
+# The work that the exact search gets between two runs, as a multiple of the next run's length. It
+# gets more where no constraint couples the nodes, since it then finds good networks itself.
 _COUPLED_TURN, _PLAIN_TURN = 0.5, 3.0
-_BACK_OFF = 2.0  # by which each failed run lengthens the proof's next turn
+_BACK_OFF = 2.0  # each failed run multiplies the wait for the next by this
 
-# These are multiples of the typical gain of a node by its parents. The results hardly change within
-# a factor of three, on 22 cases of nine kinds of constraint.
+# The temperatures, penalties and precision below are multiples of `_typical_gain`. Changing them by
+# a factor of three hardly changed the results, on 22 cases with nine kinds of constraint.
 _HOT, _COLD = 0.1, 0.003
-_LOW_PRICE, _HIGH_PRICE, _PROHIBITIVE = 0.02, 20.0, 1e7  # of a unit of violation
-_PRECISION = 1e-3  # to which the value of a graph is known before its recheck
-_RISE = 4.0  # of the price, in each sweep that mends a violation
+_LOW_PENALTY, _HIGH_PENALTY, _PROHIBITIVE = 0.02, 20.0, 1e7  # per unit of violation
+_PRECISION = 1e-3  # a recheck that finds a graph worse by more than this turns labelling on
+_RISE = 4.0  # the factor by which the penalty rises in each repair sweep
 _MOST_RUINED = 10  # nodes
-# The shares of the choices that are passed over, of the moves that start at a price that is not
-# prohibitive, and of those that ruin all the children of one node.
-_PASSED_OVER, _SOFT_SHARE, _STAR_SHARE = 0.1, 0.3, 0.2
-_MOST_CHOICES = 300  # single arcs, of a node without listed parent sets
+# The probabilities that a candidate is skipped, that a move starts with a penalty below the
+# prohibitive one, and that a move ruins one node with all its children.
+_SKIP_SHARE, _SOFT_SHARE, _STAR_SHARE = 0.1, 0.3, 0.2
+_MOST_CHOICES = 300  # candidate arcs, for a node that is not listed
 
 
 class _Model(NamedTuple):
@@ -85,29 +91,33 @@ class _Model(NamedTuple):
 class _Search(NamedTuple):
     """The settings of a run, and its scratch arrays."""
 
-    unit: float  # the typical gain of a node by its parents
-    rows_are_monotone: bool  # whether a further arc never mends a row
-    worth_is_all: bool  # whether only the choices have costs
-    labels: bool  # as for `propagate`
+    unit: float  # `_typical_gain`, the scale of the temperatures and penalties
+    rows_are_monotone: bool  # whether adding an arc can never repair a violated row
+    worth_is_all: bool  # whether the objective is just the sum of the choices' worths
+    labelling: bool  # as for `propagate`
     test: int  # for `call_python`: the lazy rules' quick tests, or 0
     seed: Array
-    nodes: Array  # two lists of nodes
+    nodes: Array  # scratch space for two lists of nodes
     is_saved: Array  # of each node: whether `saved` has its choices from before the move
     saved: Graph
-    best: Graph  # without a violation; its totals hold its value
+    best: Graph  # the best feasible graph so far; only its adjacency and its VALUE are kept
 
 
 class Annealing:
-    """Runs of growing length, whose share of the solve's work falls while they fail."""
+    """Schedules annealing runs of doubling length, which get rarer while they find nothing better.
+
+    Together they take at most half of the time that was left when this heuristic was made.
+    """
 
     def __init__(self, state: State) -> None:
         self._state = state
         nodes = len(state.program.arc)
         self._length = self._first_length = _FIRST_RUN * nodes * min(nodes, _NEARBY)
         self._runs = self._failures = 0
-        self._due = state.context.work + self._length  # the proof's work at which a run is due
-        self._labels = False
-        self._seconds_left = state.log.stopwatch.remaining / 2  # the proof has the other half
+        self._due = state.context.work + self._length  # the next run is due at this `Context.work`
+        self._labelling = False
+        # The exact search has the other half.
+        self._seconds_left = state.log.stopwatch.remaining / 2
         self._seed = np.zeros(1, dtype=np.uint64)
 
     def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
@@ -129,10 +139,11 @@ class Annealing:
             self._due = max(self._due, context.work) + self._length * turn
 
     def _run(self, start: Array | None, deadline: float) -> Iterator[Proposal]:
-        """Cool once, from the rounding of `start`."""
+        """Run one cooling schedule from a rounding of `start`, and yield each improving graph."""
         state, user = self._state, self._state.context.user
-        # A lazy rule without a quick test sees each better graph. If it objects, the run goes back
-        # to the incumbent, with the constraints that the rule has yielded.
+        # A lazy rule without a quick `test` can only judge a graph in the recheck, so the run
+        # pauses at each improving graph. If the rule yields new constraints, the run restarts from
+        # the incumbent with those included.
         asks_rules = any(rule.test is None for rule in user.builder.rules)
         start, best, done, known = state.x if asks_rules else start, -np.inf, 0.0, None
         while done < self._length and clock() < deadline and not state.closed:
@@ -144,15 +155,15 @@ class Annealing:
                 first, best = _rounded(state.program, self._choices, start), -np.inf
             best, work = max(best, state.value + state.tolerance), min(_SLICE, self._length - done)
             shares = np.array([done, done + work]) / self._length
-            heats = search.unit * _HOT * (_COLD / _HOT) ** shares
-            _make_moves(model, search, first, float(work), heats, best, asks_rules)
+            temperatures = search.unit * _HOT * (_COLD / _HOT) ** shares
+            _make_moves(model, search, first, float(work), temperatures, best, asks_rules)
             first, done = first[:0], done + model.graph.totals[WORK]
             if search.best.totals[VALUE] > best:
                 best, done = search.best.totals[VALUE], done + _OFFER_WORK
-                yield Proposal("annealing", search.best.adjacency.copy(), exactly=True)
+                yield Proposal("annealing", search.best.adjacency.copy(), fixes_arcs=True)
                 start = state.x
                 is_overrated = best > state.value + _PRECISION * search.unit
-                self._labels |= is_overrated and known == user.constraints.height
+                self._labelling |= is_overrated and known == user.constraints.height
 
     @cached_property
     def _is_coupled(self) -> bool:
@@ -188,7 +199,7 @@ class Annealing:
             _typical_gain(choices, costs),
             bool((rows.coefficients >= 0).all()),
             not costs.any(),
-            self._labels,
+            self._labelling,
             test,
             self._seed,
             np.zeros((2, nodes), dtype=np.int64),
@@ -209,6 +220,7 @@ class Annealing:
 
 
 def _choices_of(program: Program, cost: Array) -> Choices:
+    """List each node's open parent sets, or its best single arcs if it is not listed."""
     columns, children, sets, is_listed = program.families
     nodes, is_free = len(is_listed), (program.lower < program.upper)[program.arc]
     arc_costs = np.vstack([np.where(is_free, cost[program.arc], 0), np.zeros(nodes)])  # for padding
@@ -237,7 +249,7 @@ def _choices_of(program: Program, cost: Array) -> Choices:
 
 
 def _typical_gain(choices: Choices, other_costs: Array) -> float:
-    """Return the mean of what a node's best choice gains over its smallest."""
+    """Return the mean, over the nodes, of the best choice's gain over having the fewest parents."""
     gains, sizes = [], parent_sets.sizes(choices.parents)
     for v, is_listed in enumerate(choices.is_listed):
         if len(worth := choices.worth[own := slice(*choices.first[v : v + 2])]):
@@ -246,7 +258,7 @@ def _typical_gain(choices: Choices, other_costs: Array) -> float:
 
 
 def _rounded(program: Program, choices: Choices, x: Array | None) -> Array:
-    """Return pairs of a node and a choice, from the one that is most present in `x` down."""
+    """Return the (node, choice) pairs that are positive in `x`, by decreasing value."""
     if x is None:
         return np.empty((0, 2), dtype=np.int64)
     owners = np.repeat(np.arange(len(program.arc)), np.diff(choices.first))
@@ -264,15 +276,16 @@ def _make_moves(
     search: _Search,
     first: Array,
     work: float,
-    heats: Array,
+    temperatures: Array,
     best: float,
     stops: bool,
 ) -> None:
-    """Take the `first` choices, as far as they fit, and then make moves until the work is done.
+    """Start from those `first` choices that form no cycle, and anneal for `work` units.
 
-    A graph that passes `best` is kept. With `stops`, that also ends the moves.
+    The temperature falls geometrically between the two `temperatures`. A feasible graph whose value
+    exceeds `best` is stored in `search.best`. With `stops`, the first such graph ends the call.
     """
-    _anneal(model, search, first, work, heats, best, stops)
+    _anneal(model, search, first, work, temperatures, best, stops)
 
 
 @subroutine
@@ -281,7 +294,7 @@ def _anneal(
     search: _Search,
     first: Array,
     work: float,
-    heats: Array,
+    temperatures: Array,
     best: float,
     stops: bool,
 ) -> None:
@@ -299,7 +312,7 @@ def _anneal(
         if choices.is_listed[v] and graph.degree[v] == 1:
             _choose(model, search, v, _PROHIBITIVE * search.unit, 0.0)
 
-    value, violation = _standing(model, search)
+    value, violation = _value_and_violation(model, search)
     violation += graph.totals[UNCHOSEN]
     while True:
         if violation < SLIGHT and value > max(best, search.best.totals[VALUE]):
@@ -311,20 +324,26 @@ def _anneal(
                 return
         if graph.totals[WORK] >= work:
             return
-        heat = heats[0] * (heats[1] / heats[0]) ** (graph.totals[WORK] / work)
-        least = value + heat * math.log(random_share(search.seed))  # Metropolis's threshold
+        temperature = temperatures[0] * (temperatures[1] / temperatures[0]) ** (
+            graph.totals[WORK] / work
+        )
+        least = value + temperature * math.log(random_share(search.seed))  # Metropolis's threshold
         least = least if violation < SLIGHT else -np.inf  # feasibility comes first
         new_value, new_violation = _move(model, search, violation, least)
-        is_level = new_violation < violation + SLIGHT
-        if new_violation < violation - SLIGHT or (is_level and new_value >= least):
+        is_no_worse = new_violation < violation + SLIGHT
+        if new_violation < violation - SLIGHT or (is_no_worse and new_value >= least):
             value, violation = new_value, new_violation
         else:
-            _take_back(model, search)
+            _undo_move(model, search)
 
 
 @subroutine
 def _move(model: _Model, search: _Search, allowed: float, least: float) -> tuple[float, float]:
-    """Ruin and recreate, and mend any violation past the `allowed`. Return the new standing."""
+    """Make one ruin-and-recreate move, and return the new value and violation.
+
+    While the violation exceeds `allowed` and the value is at least the acceptance threshold
+    `least`, the penalty is raised and all nodes choose their parents again.
+    """
     choices, graph, rows, _, walks = model
     nodes, seed, listed = len(graph.order), search.seed, search.nodes[1]
     for v in range(nodes):
@@ -335,21 +354,21 @@ def _move(model: _Model, search: _Search, allowed: float, least: float) -> tuple
         _clear(model, search, listed[i])
     update_walks(choices, graph, rows, walks, 0)
 
-    price = _PROHIBITIVE
+    penalty = _PROHIBITIVE
     if random_share(seed) < _SOFT_SHARE:
-        price = _LOW_PRICE * (_HIGH_PRICE / _LOW_PRICE) ** random_share(seed)
+        penalty = _LOW_PENALTY * (_HIGH_PENALTY / _LOW_PENALTY) ** random_share(seed)
     for i in range(count):
-        _choose(model, search, _drawn(listed, i, count, seed), price * search.unit, _PASSED_OVER)
-    value, violation = _standing(model, search)
-    while violation > allowed + SLIGHT and value >= least and price < _PROHIBITIVE:
-        price = price * _RISE if price < _HIGH_PRICE else _PROHIBITIVE
+        _choose(model, search, _drawn(listed, i, count, seed), penalty * search.unit, _SKIP_SHARE)
+    value, violation = _value_and_violation(model, search)
+    while violation > allowed + SLIGHT and value >= least and penalty < _PROHIBITIVE:
+        penalty = penalty * _RISE if penalty < _HIGH_PENALTY else _PROHIBITIVE
         for v in range(nodes):
             listed[v] = v
         for i in range(nodes):
             v = _drawn(listed, i, nodes, seed)
             _clear(model, search, v)
-            _choose(model, search, v, price * search.unit, 0.0)
-            value, violation = _standing(model, search)
+            _choose(model, search, v, penalty * search.unit, 0.0)
+            value, violation = _value_and_violation(model, search)
             if violation < allowed + SLIGHT:
                 break
     return value, violation + graph.totals[UNCHOSEN]
@@ -365,7 +384,11 @@ def _drawn(listed: Array, done: int, count: int, seed: Array) -> int:
 
 @subroutine
 def _related_nodes(choices: Choices, graph: Graph, seed: Array, listed: Array) -> int:
-    """List a random node with its children, or with some of its neighbours. Return how many."""
+    """Write the nodes to ruin into `listed`, and return how many they are.
+
+    The set starts from a random node, sometimes with all its children, and grows by random
+    neighbours.
+    """
     nodes, count = len(graph.order), 1
     listed[0] = random_below(seed, nodes)
     if random_share(seed) < _STAR_SHARE:
@@ -379,7 +402,7 @@ def _related_nodes(choices: Choices, graph: Graph, seed: Array, listed: Array) -
             if is_child or (graph.adjacency[u, v] and choices.arc[u, v] != ZERO):
                 neighbours += 1
                 other = u if random_below(seed, neighbours) == 0 else other
-        if random_below(seed, neighbours + 1) == 0:  # or a parent that it would like
+        if random_below(seed, neighbours + 1) == 0:  # or a parent from one of v's best choices
             number = choices.first[v + 1] - choices.first[v]
             choice = choices.first[v] + int(number * random_share(seed) ** 3)
             other = choices.parents[choice, random_below(seed, choices.parents.shape[1])]
@@ -395,6 +418,7 @@ def _related_nodes(choices: Choices, graph: Graph, seed: Array, listed: Array) -
 
 @subroutine
 def _clear(model: _Model, search: _Search, v: int) -> None:
+    """Remove all but the required parents of v, and save its choices for `_undo_move`."""
     graph = model.graph
     if not search.is_saved[v]:
         search.is_saved[v], search.saved.degree[v] = True, graph.degree[v]
@@ -405,7 +429,7 @@ def _clear(model: _Model, search: _Search, v: int) -> None:
 
 
 @subroutine
-def _take_back(model: _Model, search: _Search) -> None:
+def _undo_move(model: _Model, search: _Search) -> None:
     choices, graph, rows, _, walks = model
     for place in range(len(graph.order)):
         v = graph.order[place] = search.saved.order[place]
@@ -418,32 +442,37 @@ def _take_back(model: _Model, search: _Search) -> None:
 
 
 @subroutine
-def _choose(model: _Model, search: _Search, v: int, price: float, passed_over: float) -> None:
-    """Let a node take its best choices, at a `price` for each unit of violation."""
+def _choose(
+    model: _Model, search: _Search, v: int, penalty: float, skip_probability: float
+) -> None:
+    """Give v its best parents greedily, at a `penalty` for each unit of violation.
+
+    Each improving candidate is skipped with probability `skip_probability`.
+    """
     choices, graph, rows, _, walks = model
     put_descendants_last(choices, graph, v, search.nodes[0])
     update_walks(choices, graph, rows, walks, graph.place[v])
     while graph.degree[v] < choices.room[v]:
-        value, violation = _standing(model, search)
-        # No choice can mend more than this.
-        mendable = 0.0 if search.rows_are_monotone else violation - graph.totals[PATH_VIOLATION]
+        value, violation = _value_and_violation(model, search)
+        # An upper bound on the violation that one choice can repair, to end the scan early.
+        repairable = 0.0 if search.rows_are_monotone else violation - graph.totals[PATH_VIOLATION]
         for place in range(graph.place[v], len(graph.order)):
-            mendable += walks.missing[graph.order[place]]
+            repairable += walks.missing[graph.order[place]]
         best, best_gain = NONE, -np.inf if choices.is_listed[v] else 0.0
         for choice in range(choices.first[v], choices.first[v + 1]):
             graph.totals[WORK] += 3
-            if search.worth_is_all and choices.worth[choice] + price * mendable <= best_gain:
+            if search.worth_is_all and choices.worth[choice] + penalty * repairable <= best_gain:
                 break
             if not _fits(choices, graph, v, choice):
                 continue
             change(choices, graph, rows, v, choice)
             update_walks(choices, graph, rows, walks, graph.place[v])
-            new_value, new_violation = _standing(model, search)
+            new_value, new_violation = _value_and_violation(model, search)
             added = new_violation - violation
-            gain = new_value - value - (price * added if abs(added) > SLIGHT else 0.0)
+            gain = new_value - value - (penalty * added if abs(added) > SLIGHT else 0.0)
             if gain > best_gain:
                 is_last = choice + 1 == choices.first[v + 1]
-                if is_last or random_share(search.seed) > passed_over:
+                if is_last or random_share(search.seed) > skip_probability:
                     graph.totals[WORK] += _TEST_WORK if search.test else 0
                     if not search.test or call_python(search.test):
                         best, best_gain = choice, gain
@@ -457,7 +486,10 @@ def _choose(model: _Model, search: _Search, v: int, price: float, passed_over: f
 
 @inner_loop
 def _fits(choices: Choices, graph: Graph, v: int, choice: int) -> bool:
-    """Say whether a choice is new and closes no cycle. The descendants of v must be last."""
+    """Say whether a choice repeats no free arc and closes no cycle.
+
+    `put_descendants_last` must have run for v, so that the nodes after v are its descendants.
+    """
     for member in range(choices.parents.shape[1]):
         u = choices.parents[choice, member]
         if u != NONE and (
@@ -468,9 +500,9 @@ def _fits(choices: Choices, graph: Graph, v: int, choice: int) -> bool:
 
 
 @inner_loop
-def _standing(model: _Model, search: _Search) -> tuple[float, float]:
+def _value_and_violation(model: _Model, search: _Search) -> tuple[float, float]:
     """Return the graph's value, and its violation of the constraints."""
     totals, value, violation = model.graph.totals, 0.0, 0.0
     if len(model.own.cost):
-        value, violation = propagate(model.rows, model.own, totals, search.labels)
+        value, violation = propagate(model.rows, model.own, totals, search.labelling)
     return value + totals[VALUE], violation + totals[ROW_VIOLATION] + totals[PATH_VIOLATION]

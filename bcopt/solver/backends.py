@@ -64,7 +64,7 @@ _REFUSED = {
         "it skips checks on which a proof rests",
     ),
 }
-# A proof rests on these, so they may be lowered and not raised.
+# Optimality proofs rely on these tolerances, so a user may lower them but not raise them.
 _TOLERANCES = {
     "small_matrix_value": 1e-9,
     "ipm_optimality_tolerance": 1e-8,
@@ -76,19 +76,20 @@ _TOLERANCES = {
     "primal_residual_tolerance": 1e-7,
     "dual_residual_tolerance": 1e-7,
 }
-_FIRST_ORDER_METHODS = ("pdlp", "hipdlp")  # they stop near an optimum, and never at one
+_FIRST_ORDER_METHODS = ("pdlp", "hipdlp")  # they return only approximate optima
 _DUAL_SIMPLEX = 1
 _NOTICEABLE = 200_000  # non-zeros; a smaller linear program ends before Ctrl-C is missed
 _POLL = 0.1  # seconds between looks for Ctrl-C
-# HiGHS warns so of every linear program that is passed as arrays. It means nothing to a reader.
+# HiGHS gives this harmless warning for every linear program that is passed as arrays.
 _IDLE_WARNING = "No semi-integer/integer variables in model"
-# HiGHS's default gaps and integer tolerance call wrong answers optimal.
-_EXACT = {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-7}
+# With its default gap and integrality tolerance, HiGHS reports suboptimal solutions as optimal.
+_PROOF_OPTIONS = {"mip_rel_gap": 0.0, "mip_feasibility_tolerance": 1e-7}
 _EFFORT = {"proof": {}, "quick": {"mip_max_nodes": 1}, "first": {"mip_max_improving_sols": 1}}
-# Presolve costs more than it saves on a tight relaxation, and leaves no ray if it is infeasible.
-# Constraints come scaled. Strategy 0 takes the primal simplex after new columns, or else the dual.
+# Options for linear programs. Presolve costs more than it saves on a tight relaxation, and leaves
+# no dual ray if the LP is infeasible. bcopt has already scaled the constraints. Strategy 0 lets
+# HiGHS choose: the primal simplex after new columns, and otherwise the dual simplex.
 _LINEAR = {"presolve": "off", "simplex_scale_strategy": 0, "simplex_strategy": 0}
-# With an incumbent in hand, these cost several times what they save on bcopt's models.
+# Given a MIP start, these features of HiGHS cost several times what they save on bcopt's models.
 _WITH_A_START = {
     "presolve": "off",
     "mip_pscost_minreliable": 0,
@@ -136,10 +137,10 @@ class Problem(NamedTuple):
 
 
 class Request(NamedTuple):
-    """How to run. A solver may ignore all but `seconds`."""
+    """The settings for one run of the solver. A backend may ignore all but `seconds`."""
 
     seconds: float
-    start: Array | None = None  # values of the first columns, or NaN
+    start: Array | None = None  # a MIP start for the first columns, with NaN where unknown
     gap: float = 0.0  # absolute
     target: float = -np.inf  # a value at which to stop, if it is finite
     effort: Literal["proof", "quick", "first"] = "proof"
@@ -158,7 +159,7 @@ class Outcome(NamedTuple):
     status: str
     x: Array | None = None
     bound: float = np.inf
-    row_duals: Array | None = None  # of an optimal linear program, or a ray of an infeasible one
+    row_duals: Array | None = None  # an optimal LP's duals, or an infeasible LP's dual ray
     iterations: float = 0  # NaN if the solver does not say
     nodes: float = 0
 
@@ -174,7 +175,7 @@ class Settings(NamedTuple):
     without: frozenset[str]  # the parts that are switched off
     callback: Callable[[Event], Any] | None
     patience: float | None
-    target: float | None = None  # in the user's units: a structure so good ends the solve
+    target: float | None = None  # stop at a structure with this value, in the user's units
 
     @classmethod
     def of(cls, solver: "Solver") -> "Settings":
@@ -186,11 +187,11 @@ class Settings(NamedTuple):
 
 
 class Backend(Protocol):
-    """A solver, with the settings that the rounds read."""
+    """The interface to an LP and MIP solver, with the user's settings."""
 
     settings: Settings
     version: str
-    warm: bool  # whether a session gives duals and can be changed between runs
+    warm: bool  # whether an LP session gives duals, and can be changed and warm-started
 
     def open(self, problem: Problem, write: Callable[[str], None]) -> Any:
         """Return a session, whose `run` takes a Request and gives an Outcome."""
@@ -256,7 +257,12 @@ class HighsBackend:
 
     def __init__(self, settings: Highs) -> None:
         own = dict(settings.options or {})
-        self._options = {"log_to_console": False, "threads": settings.threads, **_EXACT, **own}
+        self._options = {
+            "log_to_console": False,
+            "threads": settings.threads,
+            **_PROOF_OPTIONS,
+            **own,
+        }
         _set(highs := highspy.Highs(), self._options)
         for name in own:
             _check_meaning(name, highs.getOptionValue(name)[1])
@@ -272,7 +278,7 @@ class HighsBackend:
 
 
 class HighsSession:
-    """One problem inside HiGHS. A linear one can be changed, and is then solved warmly."""
+    """One problem loaded into HiGHS. An LP can be changed and re-solved from its last basis."""
 
     def __init__(self, problem: Problem, options: dict[str, Any], write: Callable[[str], None]):
         self._highs, self._write, self._options = highspy.Highs(), write, options
@@ -323,7 +329,7 @@ class HighsSession:
         self._prepare(request)
         interrupted = self._run_in_thread(request)
         if highs.getModelStatus() not in _STATUSES and not interrupted:
-            # A warm simplex can give up a step short of the optimum, and stay stuck there.
+            # A warm-started simplex can fail just short of the optimum, so restart without a basis.
             highs.clearSolver()
             _set(highs, {"simplex_strategy": _DUAL_SIMPLEX})
             interrupted = self._run_in_thread(request)
@@ -341,7 +347,7 @@ class HighsSession:
         return status
 
     def _prepare(self, request: Request) -> None:
-        # The limit on a linear program counts the earlier runs too.
+        # For an LP, HiGHS counts the session's earlier runs against the time limit too.
         limit = max(request.seconds, 0) + (0 if self._integer else self._highs.getRunTime())
         options: dict[str, Any] = {"time_limit": float(limit), "output_flag": not request.quiet}
         if self._integer:
@@ -374,7 +380,7 @@ class HighsSession:
         return x, info.objective_function_value, duals
 
     def _run_in_thread(self, request: Request) -> bool:
-        """Run HiGHS, which is deaf to Ctrl-C in the main thread, and say whether that came."""
+        """Run HiGHS in a worker thread, so that Ctrl-C is noticed. Say whether it was pressed."""
         stop, done = threading.Event(), threading.Event()
         errors: list[BaseException] = []  # from the request's functions; HiGHS would swallow them
         self._subscribe(request, stop, errors)
@@ -387,8 +393,8 @@ class HighsSession:
 
         worker = threading.Thread(target=work, daemon=True)
         raised: BaseException | None = None
-        # Whatever a signal's handler raises waits for HiGHS, which aborts a process that ends
-        # while it runs.
+        # An exception from a signal handler is held back until HiGHS has stopped, because the
+        # process aborts if it exits while HiGHS is running.
         while not done.is_set():
             try:
                 if not stop.is_set() and worker.ident is None:
@@ -556,7 +562,8 @@ class _PyomoSession:
         outcome = Outcome(status, iterations=np.nan, nodes=np.nan)
         if outcome.status in ("infeasible", "unbounded", "failed") or not len(results.solution):
             return outcome
-        results.solver.status = "ok"  # or Pyomo refuses an incumbent that a limit left
+        # Otherwise Pyomo refuses to load a solution from a stopped run.
+        results.solver.status = "ok"
         if hasattr(solver, "set_instance") and not results.solution[0].variable:
             solver.load_vars()  # a persistent interface may keep the values to itself
         else:
@@ -578,7 +585,7 @@ class _PyomoSession:
 
 
 def _create(name: str) -> Any:
-    from pyomo.environ import SolverFactory  # slow to import, and HiGHS does without
+    from pyomo.environ import SolverFactory  # slow to import, and HiGHS does not need it
 
     with capture_output(io.StringIO()):
         solver = SolverFactory(name)

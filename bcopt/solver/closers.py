@@ -1,6 +1,10 @@
-"""The closers that rest on the linear relaxation: cutting planes, branching, and the solver's own.
+"""The closers that are based on the LP relaxation.
 
-The fourth, the search over orders, is in `order_search.py`.
+CuttingPlanes    the cutting-plane loop at the root node
+Branching        bcopt's own branch and bound, with pricing and cuts at every node
+IntegerProgram   the MIP solver's branch and bound, repeated while its answer violates a constraint
+
+The other closers are in `order_search.py`, `column_generation.py` and `without_paths.py`.
 """
 
 import heapq
@@ -24,32 +28,37 @@ from bcopt.solver.separators import level_constraints
 from bcopt.solver.solution import Stop
 
 _PATIENCE = 12  # rounds of cuts
-_PROGRESS = 0.01  # of the gap, which so many rounds must close for another to follow
-_ROOM = 0.3  # a cut with more slack than this only slows the integer program
+_PROGRESS = 0.01  # the root loop tails off if _PATIENCE rounds close at most this share of the gap
+_ROOM = 0.3  # a cut with more slack than this at the root is not passed to the MIP solver
 
-# With fewer parent sets than the first left after fixing, the solver's own search is the faster.
-# With fewer than the second, its general cuts still win on a long search, so it takes over.
+# Numbers of parent sets that are free after reduced-cost fixing. Up to the first, the MIP solver's
+# branch and bound is faster than bcopt's. Up to the second, its general-purpose cuts still win on a
+# long search, so it takes over after _LONG_SEARCH nodes.
 _FEW_FAMILIES, _MANY_FAMILIES = 400, 2_500
 _LONG_SEARCH = 500  # nodes
-_STILL_GROWING = 0.5  # open nodes for each one explored; with fewer, the end is in sight
-_CUT_ROUNDS = 1  # at a node whose answer is fractional; more cost more than the nodes they save
-_NODES_PER_START = 10
+_STILL_GROWING = 0.5  # open nodes per explored node; with fewer, the search is nearly over
+_CUT_ROUNDS = 1  # rounds of cuts at a fractional node; more cost more time than they save
+_NODES_PER_HEURISTIC = 10
 _PROBES = 10  # columns that are candidates for strong branching at a node
-_STALE_IN_A_TREE = 8  # solves; the next node is often far away, and its cuts would be found again
+# The age limit for slack cuts during branching, in LP solves. It is higher than at the root,
+# because best-first search jumps around the tree and would have to separate dropped cuts again.
+_STALE_IN_A_TREE = 8
 _FRACTIONAL = 1e-5
-_LEAST_LOSS = 1e-6  # so that a side which loses nothing does not hide what the other loses
+_LEAST_LOSS = 1e-6  # a floor in the product score, so that a zero factor does not hide the other
 
-_ITERATION_WORK = 20_000  # of the simplex, in the steps by which the annealing counts its work
-_EARLIER_ANSWERS = 5  # that an integer run passed on its way, and that are also cut off
-# In the solver's units, where a typical cost is at least 1: what rounding an answer may take off.
+_ITERATION_WORK = 20_000  # work units (see `Context.work`) for one simplex iteration
+_EARLIER_ANSWERS = 5  # improving solutions before a MIP run's last, which are separated too
+# The objective value that rounding an answer may lose, in the solver's units (in which a typical
+# cost is at least 1).
 _ROUNDING_LOSS = 1e-4
-_LOG_END = 600  # characters, which hold the solver's closing report
+_LOG_END = 600  # characters from the end of the log, which hold the solver's closing report
 
 
 class CuttingPlanes:
-    """Rounds of cuts on the relaxation of the whole program, which is often enough.
+    """The cutting-plane loop at the root: solve the LP relaxation, separate, and repeat.
 
-    They end early once `is_enough` says so, and go on if this closer runs again.
+    It ends when no cut is violated, the gap is closed or the dual bound tails off. It pauses when
+    `is_enough(engine, bounds)` is true, and resumes if this closer is run again.
     """
 
     phase = "relaxation"
@@ -80,7 +89,7 @@ class CuttingPlanes:
         self._is_finished = True
         for outcome, accepted in engine.rounds(solve, root.add_cuts, "relaxation"):
             if outcome.status == "infeasible" and state.x is not None:
-                return  # rounding has misled the solver, so the next closer decides
+                return  # the incumbent is feasible, so this is numerical error; try the next closer
             _take_bound(engine, outcome, "relaxation")
             if (x := outcome.x) is None:
                 return
@@ -108,10 +117,11 @@ class CuttingPlanes:
 
 
 class Branching:
-    """Branching over the priced relaxation, for models too large for an integer program.
+    """bcopt's own branch and bound (branch, price and cut) over the LP relaxation.
 
-    Unlike the solver's own search, it can price columns in and add cuts at every node, and can
-    take safe bounds. So it also proves every exact state.
+    Unlike the MIP solver, it can price columns and separate cuts at every node, and can use
+    numerically safe dual bounds. So it takes models that are too large for the MIP solver, models
+    that need path cuts at every node, and every state that `needs_safe_bounds`.
     """
 
     phase = "integer"
@@ -124,12 +134,12 @@ class Branching:
             backend.warm and engine.state.settings.uses("branching") and engine.duals is not None
         ):
             return False
-        if _cuts_paths(engine):
+        if _needs_path_cuts(engine):
             return True
-        rivals = engine.after_fixing()
-        free = rivals.lower < rivals.upper
-        only_families = rivals.families.is_listed.all() and not (free & rivals.own_columns).any()
-        many_families = free[rivals.families.columns].sum() > _FEW_FAMILIES
+        reduced = engine.after_fixing()
+        free = reduced.lower < reduced.upper
+        only_families = reduced.families.is_listed.all() and not (free & reduced.own_columns).any()
+        many_families = free[reduced.families.columns].sum() > _FEW_FAMILIES
         return bool((only_families and many_families) or free.sum() > INTEGER_LIMIT)
 
     def close(self, engine: Engine) -> None:
@@ -142,52 +152,54 @@ class Branching:
             if not tree.open and state.x is None:
                 raise Stop("infeasible")
             state.take_bound(tree.bound, "branching")
-            if state.value > value and self._starts_afresh(engine):
+            if state.value > value and self._should_restart(engine):
                 return
 
-    def _starts_afresh(self, engine: Engine) -> bool:
-        """Say whether a better incumbent calls for a finer scale, or for the last parent sets."""
+    def _should_restart(self, engine: Engine) -> bool:
+        """After a better incumbent, say whether to restart with new parent sets or a rescaling."""
         if (pricing := ColumnGeneration(after_a_proof=False)).applies(engine):
             pricing.close(engine)
-        return bool(engine.successor or engine.narrowed())
+        return bool(engine.successor or engine.rescaled())
 
     def _suits_the_solver(self, engine: Engine, tree: "SearchTree") -> bool:
+        """Say whether to hand a long search on a small enough model over to the MIP solver."""
         is_long = tree.explored >= _LONG_SEARCH and len(tree.open) >= _STILL_GROWING * tree.explored
-        if engine.state.needs_safe_bounds or _cuts_paths(engine) or not is_long:
+        if engine.state.needs_safe_bounds or _needs_path_cuts(engine) or not is_long:
             return False
-        free = tree.rivals.lower < tree.rivals.upper
-        families = free[tree.rivals.families.columns].sum()
+        free = tree.reduced.lower < tree.reduced.upper
+        families = free[tree.reduced.families.columns].sum()
         return bool(families <= _MANY_FAMILIES and free.sum() <= INTEGER_LIMIT)
 
 
-def _cuts_paths(engine: Engine) -> bool:
-    """Say whether paths need cuts at every search node, which the solver cannot add."""
+def _needs_path_cuts(engine: Engine) -> bool:
+    """Say whether the model needs path cuts at every node, which the MIP solver cannot add."""
     return engine.program.ancestry.has_wanted_paths and bool(
         engine.program.families.is_listed.all()
     )
 
 
 class Decision(NamedTuple):
-    """A column that is held at or above `value` if `up`, and else at or below it."""
+    """A branching decision: column ≥ `value` if `up`, and otherwise column ≤ `value`."""
 
     column: int
     up: bool
     value: float
-    # If the parent's answer was fractional: who chose the column, how far it was, and the bound.
+    # For updating pseudocosts after branching on a fractional value: the `Pseudocosts` that chose
+    # the column, the distance from its LP value to `value`, and the parent node's dual bound.
     chooser: "Pseudocosts | None" = None
     distance: float = 0.0
     bound: float = np.inf
 
 
 class Pseudocosts:
-    """What a unit step down or up has cost one relaxation's bound, in all and how often."""
+    """Pseudocosts: each column's mean loss of dual bound per unit of branching down, and up."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self._losses, self._tries = np.zeros((2, 2, program.width))
 
     def learn(self, decisions: tuple[Decision, ...], bound: float) -> None:
-        """Note the bound that follows the last of some decisions, if that was chosen here."""
+        """Update the pseudocost of the last decision from the child's `bound`, if this chose it."""
         for column, up, _, chooser, distance, before in decisions[-1:]:
             if chooser is self and np.isfinite(loss := before - bound):
                 self._losses[int(up), column] += max(loss, 0) / distance
@@ -196,16 +208,18 @@ class Pseudocosts:
     def split(
         self, x: Array, bound: float, probe: Callable[[Decision], float] | None = None
     ) -> list[Decision]:
-        """Return both sides of the fractional column that should cost them most, if any is.
+        """Return the two branches on the fractional column of best score, or [] if there is none.
 
-        The most promising columns that have no record yet are first tried out by `probe`, which
-        estimates a side's bound. That is reliability branching (Achterberg, Koch and Martin, 2005).
+        With `probe`, which estimates a branch's dual bound, the best candidates that have no
+        pseudocost yet are first initialised by strong branching. That is reliability branching with
+        a threshold of 1 (Achterberg, Koch and Martin, 2005).
         """
         program, part = self._program, x - np.floor(x)
         fractional = program.integer & (np.minimum(part, 1 - part) > _FRACTIONAL)
         if not fractional.any():
             return []
-        # A component's own choices, such as which attributes to use, settle many arcs at once.
+        # Branch first on a component's own variables, such as which attributes are used, since each
+        # settles many arcs. Arcs come next, and parent sets last.
         own = np.flatnonzero(fractional & program.own_columns)
         arcs = program.arc[fractional[program.arc]]
         columns = next(kind for kind in (own, arcs, np.flatnonzero(fractional)) if len(kind))
@@ -223,7 +237,7 @@ class Pseudocosts:
         return sides(int(columns[self._scores(columns, part).argmax()]))
 
     def _scores(self, columns: Array, part: Array) -> Array:
-        """Return the product of the losses that are expected on the two sides of some columns."""
+        """Return each column's product score: its expected loss down times its expected loss up."""
         usual = (self._losses.sum(axis=1) + 1) / (self._tries.sum(axis=1) + 1)
         tries = self._tries[:, columns]
         rates = np.where(tries > 0, self._losses[:, columns] / np.maximum(tries, 1), usual[:, None])
@@ -231,36 +245,43 @@ class Pseudocosts:
 
 
 class Node(NamedTuple):
+    """An open node of the branch-and-bound tree: its dual bound, and the decisions on its path."""
+
     priority: tuple[float, int]
     bound: float
     decisions: tuple[Decision, ...]
-    structure: Any = None  # its best, where that is known
+    structure: Any = None  # in a listing, the node's best structure once that is known
 
 
 class SearchTree:
-    """The open nodes. The one with the best bound is next, so that the gap closes steadily."""
+    """The branch-and-bound tree, explored best bound first so that the gap closes steadily.
+
+    For a second objective, the lexicographic constraint may be finer than the LP's tolerance. A
+    second LP then maximises the first objective at each node, and the node is pruned if that falls
+    below the first objective's optimum.
+    """
 
     def __init__(self, engine: Engine, margin: float | None = None) -> None:
-        """With a `margin`, keep whatever falls short of the incumbent by no more than that."""
+        """With a `margin`, keep the nodes whose bound is within that margin of the incumbent."""
         self.engine, self.state, self.margin = engine, engine.state, margin
-        self.is_exhaustive = (
-            engine.state.needs_safe_bounds or margin is not None
-        )  # no closer can follow
+        # In these cases the MIP solver cannot take over, so the tree must settle every node itself.
+        self.is_exhaustive = engine.state.needs_safe_bounds or margin is not None
         self.open: list[Node] = []
         self.explored = 0
-        self.rivals, self._rivals_of = engine.after_fixing(margin or 0), self.state.value
-        program, level = engine.program, self.state.goal.lexicographic
+        self.reduced, self._reduced_at = engine.after_fixing(margin or 0), self.state.value
+        program, lexicographic = engine.program, self.state.goal.lexicographic
         assert engine.root is not None
         self.relaxation = engine.root
         self.relaxation.stale = _STALE_IN_A_TREE
-        # The solver cannot see all of an exact level, so a relaxation of its own watches it.
+        # The first objective's LP, if the main LP cannot enforce the lexicographic constraint.
         self._first = None
-        if level is not None and level.is_below_tolerance:
+        if lexicographic is not None and lexicographic.is_below_tolerance:
             bounds, blocks = (program.lower, program.upper), engine.model_constraints()
-            self._first = engine.relaxation(bounds, blocks, level.cost)
+            self._first = engine.relaxation(bounds, blocks, lexicographic.cost)
         self._numbers = count()
         self._costs, self._first_costs = Pseudocosts(program), Pseudocosts(program)
-        # A bound from elsewhere would make all the early nodes look alike, so it is kept apart.
+        # The root starts at infinity, except in a listing. Capping it by another closer's bound
+        # would make the early nodes tie, and spoil the best-first order.
         self.push(np.inf if margin is None else self.state.bound, ())
 
     @property
@@ -271,7 +292,7 @@ class SearchTree:
         heapq.heappush(self.open, Node((-bound, -next(self._numbers)), bound, decisions, structure))
 
     def explore_next(self) -> bool:
-        """Close the next node or split it, and say whether either could be done."""
+        """Prune the best open node or branch on it. Return False if neither was possible."""
         log = self.engine.log
         if not self._explore(heapq.heappop(self.open)):
             return False
@@ -282,7 +303,7 @@ class SearchTree:
     def _explore(self, node: Node) -> bool:
         engine = self.engine
         lower, upper = self._bounds(node.decisions)
-        if (lower > upper).any() or not self._may_reach_the_level(node, lower, upper):
+        if (lower > upper).any() or not self._may_meet_lexicographic(node, lower, upper):
             return True
         self.relaxation.narrow(lower, upper)
         bound, sides = node.bound, list[Decision]()
@@ -299,31 +320,32 @@ class SearchTree:
                 self._costs.learn(node.decisions, outcome.bound)
             if self.closes(node, bound := min(bound, outcome.bound), structure):
                 return True
-            sides = self._towards_the_level() or self._costs.split(x, bound)
+            sides = self._branch_on_first_objective() or self._costs.split(x, bound)
             if sides and cut_round >= _CUT_ROUNDS:
                 break
         if x is None or not sides:
-            return self.is_exhaustive and self._split_blindly(node, bound, lower, upper, x)
+            return self.is_exhaustive and self._force_branching(node, bound, lower, upper, x)
         if sides[0].chooser is self._costs and self.margin is None:
-            sides = self._costs.split(x, bound, partial(self._probe, lower, upper))
-        if self.margin is None and self.explored % _NODES_PER_START == 0:
+            sides = self._costs.split(x, bound, partial(self._strong_branch, lower, upper))
+        if self.margin is None and self.explored % _NODES_PER_HEURISTIC == 0:
             engine.run_heuristics(x)
         for decision in sides:
             self.push(bound, (*node.decisions, decision))
         return True
 
     def closes(self, node: Node, bound: float, structure: Array | None) -> bool:
-        """Say whether a node needs no more work, given its bound and any structure found there."""
+        """Say whether a node can be pruned, given its dual bound and any structure found there."""
         state = self.state
         if state.is_promising(bound):
             return False
-        # A node that only a loosened gap closes stays, so that its bound is reported.
+        # If only the user's gap tolerance prunes the node, its bound stays in the heap, so that the
+        # reported dual bound remains valid.
         if state.objective.floor(bound) > state.value + state.tolerance:
             self.push(bound, ())
         return True
 
-    def _probe(self, lower: Array, upper: Array, decision: Decision) -> float:
-        """Estimate the bound after one more decision, without pricing or cuts."""
+    def _strong_branch(self, lower: Array, upper: Array, decision: Decision) -> float:
+        """Strong branching: estimate the bound after one more decision, without pricing or cuts."""
         self.relaxation.narrow(*_decided(lower, upper, [decision]))
         return max(self.relaxation.estimate(self.engine.time_left()), self.state.value)
 
@@ -334,8 +356,9 @@ class SearchTree:
         for relaxation in filter(None, [self.relaxation, self._first]):
             relaxation.add_cuts(cuts)
 
-    def _may_reach_the_level(self, node: Node, lower: Array, upper: Array) -> bool:
-        if self._first is None or (level := self.state.goal.lexicographic) is None:
+    def _may_meet_lexicographic(self, node: Node, lower: Array, upper: Array) -> bool:
+        """Say whether the first objective's LP bound at a node reaches that objective's optimum."""
+        if self._first is None or (lexicographic := self.state.goal.lexicographic) is None:
             return True
         self._first.narrow(lower, upper)
         outcome = self._first.solve(self.engine.time_left(), quiet=True)
@@ -344,23 +367,25 @@ class SearchTree:
         self._first_costs.learn(node.decisions, outcome.bound)
         if outcome.x is not None and self.state.offer(outcome.x, "branching") is None:
             self._add_cuts(self.engine.separate(outcome.x))
-        return outcome.status != "infeasible" and outcome.bound >= level.least
+        return outcome.status != "infeasible" and outcome.bound >= lexicographic.least
 
-    def _towards_the_level(self) -> list[Decision]:
-        """Split the first objective's relaxation, for as long as that is too loose to prune."""
+    def _branch_on_first_objective(self) -> list[Decision]:
+        """Branch on the first objective's LP solution, while its bound exceeds the optimum."""
         if self._first is None or (duals := self._first.duals) is None:
             return []
-        level = self.state.goal.lexicographic
-        assert level is not None
-        is_tight = duals.bound <= level.least + _ROUNDING_LOSS
+        lexicographic = self.state.goal.lexicographic
+        assert lexicographic is not None
+        is_tight = duals.bound <= lexicographic.least + _ROUNDING_LOSS
         return [] if is_tight else self._first_costs.split(duals.x, duals.bound)
 
-    def _split_blindly(
+    def _force_branching(
         self, node: Node, bound: float, lower: Array, upper: Array, x: Array | None
     ) -> bool:
-        """Split a node whose answer looks integer, yet whose safe bound does not close it.
+        """Branch at a node that is not pruned, but has no fractional column or no LP solution.
 
-        With every integer column fixed, the recheck gives the node's true value.
+        This happens when a safe dual bound stays above the value of an answer that is integer
+        within the tolerance. Once every integer column is fixed, the recheck gives the node's true
+        value.
         """
         program, cost = self.engine.program, self.state.objective.cost
         x = (np.zeros(program.width) if x is None else x).clip(lower, upper)
@@ -380,12 +405,13 @@ class SearchTree:
         return True
 
     def _bounds(self, decisions: tuple[Decision, ...]) -> tuple[Array, Array]:
-        if self._rivals_of < self.state.value:
-            self.rivals, self._rivals_of = (
+        """Return a node's column bounds. Reduced-cost fixing is redone for each new incumbent."""
+        if self._reduced_at < self.state.value:
+            self.reduced, self._reduced_at = (
                 self.engine.after_fixing(self.margin or 0),
                 self.state.value,
             )
-        return _decided(self.rivals.lower, self.rivals.upper, decisions)
+        return _decided(self.reduced.lower, self.reduced.upper, decisions)
 
 
 def _decided(lower: Array, upper: Array, decisions: Iterable[Decision]) -> tuple[Array, Array]:
@@ -399,14 +425,18 @@ def _decided(lower: Array, upper: Array, decisions: Iterable[Decision]) -> tuple
 
 
 class IntegerProgram:
-    """The solver's own branch and bound, again and again while its answer breaks a constraint."""
+    """The MIP solver's branch and bound, with constraint generation in an outer loop.
+
+    HiGHS has no lazy constraints. So while the MIP's optimum has a cycle or fails the recheck, the
+    violated constraints are added and the MIP is solved again.
+    """
 
     phase = "integer"
 
     def __init__(self) -> None:
-        # These may remove optima, so a second objective never sees them.
+        # No-good cuts. They may remove tied optima, so they are not passed to a second objective.
         self._excluded: list[Constraints] = []
-        self._passed: list[Array] = []  # the latest run's answers that were not accepted at once
+        self._passed: list[Array] = []  # the last run's earlier solutions, not accepted at once
 
     def applies(self, engine: Engine) -> bool:
         return not engine.state.needs_safe_bounds
@@ -432,26 +462,27 @@ class IntegerProgram:
                     return
                 for x in self._passed:
                     engine.keep(engine.separate(x))
-            # No separator objects to this answer, so only the solver's tolerances favour it.
-            self._excluded.append(exclusion(self._rivals, answer))
+            # The answer fails the recheck but no separator cuts it off, so it relies on the
+            # solver's tolerances. Remove it by a no-good cut.
+            self._excluded.append(exclusion(self._reduced, answer))
             engine.log.cuts["recheck"] += 1
 
     def _run(self, engine: Engine) -> Outcome:
-        """Run the solver once, and offer the structures that it passes."""
+        """Solve the MIP once, after reduced-cost fixing, and offer its improving solutions."""
         state, log = engine.state, engine.log
         log.begin_round("integer")
-        rivals = self._rivals = engine.after_fixing()
+        reduced = self._reduced = engine.after_fixing()
         blocks, refused = [*engine.model_constraints(), *engine.cuts, *self._excluded], []
         if (
             state.settings.uses("levels")
-            and len(rivals.families.columns)
-            and not rivals.written_out
+            and len(reduced.families.columns)
+            and not reduced.written_out
         ):
-            blocks.append(level_constraints(rivals, state.context.builder.register.count))
-        for limit in rivals.depth_limits if state.settings.uses("layers") else ():
-            if limit.k and rivals.families.is_listed[limit.among].all():
+            blocks.append(level_constraints(reduced, state.context.builder.register.count))
+        for limit in reduced.depth_limits if state.settings.uses("layers") else ():
+            if limit.k and reduced.families.is_listed[limit.among].all():
                 first_column = max(state.context.builder.register.count, *(x.width for x in blocks))
-                blocks.append(families_by_layer(rivals, limit, first_column))
+                blocks.append(families_by_layer(reduced, limit, first_column))
 
         def on_solution(x: Array) -> None:
             if not state.recheck.is_quick or state.offer(x, "integer") is None:
@@ -466,19 +497,20 @@ class IntegerProgram:
 
         request = Request(
             engine.time_left(),
-            start=None if state.x is None else np.where(rivals.is_stated, state.x, np.nan),
+            start=None if state.x is None else np.where(reduced.is_stated, state.x, np.nan),
             gap=state.allowed_gap,
             target=-np.inf if engine.target is None else engine.target,
             on_solution=on_solution,
             on_bound=on_bound,
         )
-        bounds = rivals.lower, rivals.upper
+        bounds = reduced.lower, reduced.upper
         subproblem = Subproblem(state.backend, log, state.objective.cost, bounds, blocks)
-        # The incumbent is among the rivals, so unless it was excluded they are feasible.
+        # Reduced-cost fixing keeps the incumbent, so "infeasible" is a numerical failure unless a
+        # no-good cut has been added.
         failures = ["failed"] if state.x is None or self._excluded else ["failed", "infeasible"]
-        # Without a start HiGHS presolves, which mends most of what made it fail.
+        # After a failure, retry without the start. HiGHS then presolves, which usually cures it.
         for attempt in (request, request._replace(start=None)):
-            outcome = subproblem.run_once(attempt, rivals.integer)
+            outcome = subproblem.run_once(attempt, reduced.integer)
             state.context.work += _ITERATION_WORK * np.nan_to_num(outcome.iterations)
             is_empty = outcome.status == "optimal" and outcome.x is None
             if outcome.status not in failures and not is_empty:
@@ -488,20 +520,19 @@ class IntegerProgram:
                 # The answer that reached the target may yet fail the recheck.
                 reached = outcome.status == "objective_target" and outcome.x is not None
                 return outcome._replace(status="optimal") if reached else outcome
-        error = badly_scaled(rivals.parts)
+        error = badly_scaled(reduced.parts)
         error.add_note(f"The solver failed. Its log ends:\n{log.text[-_LOG_END:]}")
         raise error
 
 
 def _take_bound(engine: Engine, outcome: Outcome, source: str) -> None:
-    """Take the bound of a run on the whole program, and stop if that run was the last."""
+    """Record the dual bound of a run on the whole program. Raise Stop if the solve is over."""
     state = engine.state
     if outcome.status == "infeasible":
         if state.x is None:
             raise Stop("infeasible")
-        state.take_bound(
-            state.value, source
-        )  # cuts and fixing remove nothing that beats the incumbent
+        # Cuts and reduced-cost fixing remove nothing that beats the incumbent, so it is optimal.
+        state.take_bound(state.value, source)
         raise Stop("optimal")
     if outcome.bound > -np.inf:
         state.take_bound(outcome.bound, source)

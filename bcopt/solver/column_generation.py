@@ -1,21 +1,28 @@
-"""Column generation: bringing in the parent sets of the reserve that an optimum might need.
+"""Column generation over the reserve: the dominated parent sets that have no variable yet.
 
-For any duals y of the right signs, the Lagrangian bound is
+For any duals y of the right signs, the Lagrangian dual bound is
 
-    L(y) = Σ y · side + Σ_j max(r_j · lower_j, r_j · upper_j) + Σ_v max_P price(v, P)
+    L(y) = Σ_i y_i · side_i + Σ_j max(r_j · lower_j, r_j · upper_j) + Σ_v max_P price(v, P)
 
-over the variables j that are neither arcs nor families, with their reduced costs r. A set's price
-is its value, plus its arcs' reduced costs and the duals of the cuts that it counts for. A network
-that takes P for v is worth at most L(y) less the *loss* of P against v's best price. So once every
-set whose loss is within the gap has a variable, the model needs no other.
+Here i runs over the constraints and cuts, and j over the variables that are neither arcs nor
+families, with reduced costs r_j. The *price* of a parent set P of v is its score, plus the reduced
+costs of its arcs and the duals of the cuts that it counts for (see `family_cuts`). Its *loss* is
+v's best price minus its own. A network that gives v the parents P has a value of at most
+L(y) − loss. So, as in reduced-cost fixing, only the sets whose loss is within the gap need a
+variable.
 
-Only the sets of a small lead are priced. A subset counts for every cut that its superset does,
-except for paths. With B_v for the sum of such duals at v, and of the duals that favour arcs into
-it, a set loses at least its lead less B_v. A constraint whose coefficients are not known for new
-sets, such as a user's cut, is given the dual 0.
+Most sets are not even scored, by a bound that is bcopt's own. The *lead* of a set is the margin by
+which its best subset outscores it. A subset counts for every cut that the set counts for, except
+for path and detour cuts. Let B_v be the sum of the duals of those cuts at v, and of the duals that
+reward arcs into v. Then
 
-The model without its required paths may have been bounded. Swapping a set for its best
-subset stays within that model, so a network is also worth at most that bound less any of its leads.
+    loss(v, P) ≥ lead(v, P) − B_v
+
+A cut whose coefficients are unknown for new sets, such as a user's, is given the dual 0.
+
+There is a second bound if `without_paths` has bounded the model without its required paths.
+Replacing a set by its best subset stays feasible in that model, so a network's value is at most
+that bound minus the lead of any one of its sets.
 """
 
 from collections import defaultdict
@@ -28,20 +35,24 @@ from bcopt.limits import PARENT_SETS
 from bcopt.milp.program import ZERO, Constraints, padded
 from bcopt.milp.reserve import Reserve
 from bcopt.solver.engine import Engine
-from bcopt.solver.family_cuts import Cluster, FamilyCut, add_refunds, as_constraints
+from bcopt.solver.family_cuts import Cluster, FamilyCut, add_cut_duals, as_constraints
 from bcopt.solver.numerics import safe_bound
 from bcopt.solver.relaxation import Cuts, Origin
 from bcopt.solver.state import State
 
-_FEW_SETS = 1_500  # that are brought in while the duals are still changing
-_MANY_SETS = 20_000  # up to so many, all that are within the gap come in before any branching
-_GROWTH = 8  # after that, each proof on too few sets is followed by one on so many times more
-_SETTLED = 0.2  # of the gap: if new sets raise the bound by less, the duals will change little
-_ROUNDING = 1e-13  # of the terms of the bound
+_FEW_SETS = 1_500  # sets added in one round while the duals are still changing
+_MANY_SETS = 20_000  # if at most this many sets are within the gap, all are added before branching
+_GROWTH = 8  # after each solve to optimality, up to this multiple of the present sets may be added
+_SETTLED = 0.2  # the duals count as settled if new sets raise L(y) by at most this share of the gap
+_ROUNDING = 1e-13  # a relative allowance for floating-point error in L(y)
 
 
 class ColumnGeneration:
-    """Prices the reserve at the root's duals, and hands on a larger model if that is needed."""
+    """The closer that prices the reserve at the root's duals, and adds the sets that may be needed.
+
+    It updates `State.outside`, and leaves any enlarged model in `Engine.successor`. `after_a_proof`
+    means that the restricted master problem (the model over the present sets) is already solved.
+    """
 
     phase = "relaxation"
 
@@ -56,12 +67,12 @@ class ColumnGeneration:
         state, reserve = engine.state, engine.state.context.reserve
         assert reserve is not None
         engine.time_left()
-        prices, least = Prices(engine), state.objective.in_user_units(state.least_wanted)
-        before, priced = prices.bound_on_the_variables, prices.of(reserve, 0.0)
+        duals, least = Lagrangian(engine), state.objective.in_user_units(state.least_wanted)
+        before, priced = duals.restricted_bound, duals.price(reserve, 0.0)
         gap = priced.lagrangian - least
         is_settled = priced.lagrangian - before <= _SETTLED * min(gap, abs(before))
         if self._after_a_proof or (is_settled and gap < np.inf):
-            priced = prices.of(reserve, max(gap, 0.0) * (1 + _SETTLED))
+            priced = duals.price(reserve, max(gap, 0.0) * (1 + _SETTLED))
         bounds = np.concatenate([np.empty(0), *priced.bounds.values()])
         needed = np.flatnonzero(bounds >= least)
         most = self._how_many(state, len(needed), is_settled)
@@ -79,14 +90,14 @@ class ColumnGeneration:
             engine.successor = _enlarged(engine, reserve, chosen, outside(bounds[~is_chosen]))
 
     def _how_many(self, state: State, needed: int, is_settled: bool) -> int:
-        """Return how many sets to bring in, of so many that an optimum might need."""
+        """Return how many sets to add now, out of the `needed` ones that are within the gap."""
         present = len(state.program.families.columns)
         if self._after_a_proof:
             most = max(_MANY_SETS, _GROWTH * present)
         elif is_settled and state.x is not None and needed <= _MANY_SETS:
             most = needed
         elif is_settled and state.context.is_enlarged:
-            most = 0  # a proof on those that are present will bring a better incumbent
+            most = 0  # first solve over the present sets, for a better incumbent and a smaller gap
         else:
             most = _FEW_SETS
         return max(min(most, PARENT_SETS - present), 0)
@@ -94,12 +105,12 @@ class ColumnGeneration:
 
 class _Priced(NamedTuple):
     lagrangian: float  # L(y), over the sets that were scored
-    losses: dict[int, Array]  # of each child's waiting sets
-    bounds: dict[int, Array]  # on a network that takes each of those
-    unscored: float  # the bound on a network that takes any other set of the reserve
+    losses: dict[int, Array]  # by child, the loss of each reserve set that was priced
+    bounds: dict[int, Array]  # by child, the dual bound on a network that uses each such set
+    unscored: float  # the dual bound on a network that uses any other set of the reserve
 
 
-class Prices:
+class Lagrangian:
     """The Lagrangian relaxation at the root's duals, in the user's units."""
 
     def __init__(self, engine: Engine) -> None:
@@ -107,7 +118,7 @@ class Prices:
         self._relaxed_bound = engine.state.context.relaxed_bound
         least = engine.state.objective.in_user_units(engine.state.least_wanted)
         self._greatest_lead = self._relaxed_bound - least
-        rows, row_duals, cuts, duals = _general_duals(engine)
+        rows, row_duals, cuts, duals = _usable_duals(engine)
         width = max(rows.width, program.width)
         cost = padded(objective.cost, width).copy()
         columns, js = (np.array([cut[i] for cut in cuts], dtype=np.int64) for i in (2, 1))
@@ -136,11 +147,12 @@ class Prices:
         )
 
     @property
-    def bound_on_the_variables(self) -> float:
+    def restricted_bound(self) -> float:
+        """L(y) over only the parent sets that already have a variable."""
         return self._bound(self._best)
 
-    def of(self, reserve: Reserve, room: float) -> _Priced:
-        """Price at least the waiting sets that lose no more than `room`, and could be wanted."""
+    def price(self, reserve: Reserve, room: float) -> _Priced:
+        """Price every reserve set that may lose at most `room` and is not ruled out by its lead."""
         best, losses, leads, scored_leads = self._best.copy(), {}, {}, np.zeros(len(self._best))
         for v, lead in enumerate(np.minimum(self._favour + room, self._greatest_lead).tolist()):
             if lead > 0:
@@ -161,7 +173,7 @@ class Prices:
 
     def _price(self, child: int, sets: Array, values: Array) -> Array:
         prices = values + sum(self._arcs[:, child].take(parents) for parents in sets.T)
-        add_refunds(*self._cuts, child, np.ascontiguousarray(sets), prices)
+        add_cut_duals(*self._cuts, child, np.ascontiguousarray(sets), prices)
         return prices
 
     def _bound(self, best: Array) -> float:
@@ -169,8 +181,12 @@ class Prices:
         return float(self._rest + best.sum() + _ROUNDING * sizes) if self._rest < np.inf else np.inf
 
 
-def _general_duals(engine: Engine) -> tuple[Constraints, Array, list[FamilyCut], Array]:
-    """Return the root's constraints and cuts that hold for any parent set, with their duals."""
+def _usable_duals(engine: Engine) -> tuple[Constraints, Array, list[FamilyCut], Array]:
+    """Return the root LP's rows whose coefficients are known for every parent set, with duals.
+
+    These are the model's constraints other than the links between arcs and families, and then the
+    cuts that a `FamilyCut` describes.
+    """
     program, duals, scale = engine.program, engine.duals, engine.state.objective.scale
     blocks: dict[int, Constraints] = {}
     of_rows: dict[int, dict[int, float]] = defaultdict(dict)
@@ -184,7 +200,7 @@ def _general_duals(engine: Engine) -> tuple[Constraints, Array, list[FamilyCut],
                 blocks[id(label.block)] = label.block
                 of_rows[id(label.block)][label.row] = dual * label.factor
         elif dual > 0:
-            cuts += (own := _as_rules(engine, label))
+            cuts += (own := _as_family_cuts(engine, label))
             of_cuts += [dual] * len(own)
     taken = [
         block.take(np.isin(np.arange(block.height), [*of_rows[key]]))
@@ -194,7 +210,8 @@ def _general_duals(engine: Engine) -> tuple[Constraints, Array, list[FamilyCut],
     return Constraints.stack(taken), np.array(row_duals), cuts, np.array(of_cuts)
 
 
-def _as_rules(engine: Engine, label: object) -> list[FamilyCut]:
+def _as_family_cuts(engine: Engine, label: object) -> list[FamilyCut]:
+    """Return the family cuts that a row's label stands for, if any."""
     if isinstance(label, Cluster):
         required = engine.program.ancestry.required
         return [FamilyCut.of_cluster(required, label.members, j) for j in label.js]
@@ -202,14 +219,16 @@ def _as_rules(engine: Engine, label: object) -> list[FamilyCut]:
 
 
 def _enlarged(engine: Engine, reserve: Reserve, chosen: dict[int, Array], outside: float) -> State:
-    """Return a state with more parent sets, and with the incumbent, the bounds and the cuts."""
+    """Return a state with the chosen sets added, keeping the incumbent, bounds and tight cuts."""
     state = engine.state.enlarged({v: reserve.taken(v, marks) for v, marks in chosen.items()})
     state.outside, program = (
         min(state.outside, state.objective.in_solver_units(outside)),
         state.program,
     )
     if engine.root is not None and engine.duals is not None:
-        tight = [(x, _as_rules(engine, x)) for x in engine.duals.labels[engine.duals.row_duals > 0]]
+        tight = [
+            (x, _as_family_cuts(engine, x)) for x in engine.duals.labels[engine.duals.row_duals > 0]
+        ]
         rules = [(label, own[0]) for label, own in tight if len(own) == 1]
         rows = as_constraints([cut for _, cut in rules], program.families)
         state.warm_start = (

@@ -1,10 +1,17 @@
-"""Dynamic programming over the orders of the nodes, bounded by the duals of cluster cuts.
+"""Dynamic programming over subsets of the nodes, as a beam search with pattern databases.
 
-The problem is to give each node one parent set, with no cycle and at the least cost. Nodes are
-placed one at a time, sources first, and each takes its cheapest parent set among those placed.
-A *state* is the set S of placed nodes, as the bits of one integer, and g(S) is its least cost. A
-lower bound h on the cost of the rest prunes the states. The search over subsets and its pattern
-databases follow Yuan and Malone (2013). `docs/model.md` derives the bounds.
+The problem is to give each node one parent set, with no cycle and at the least total cost c. Nodes
+are placed one at a time, sources first, and each takes its cheapest parent set among the nodes
+already placed. A *state* is the set S of placed nodes, held as a bit mask, and its least cost is
+
+    g(∅) = 0,    g(S) = min over v in S of [g(S − v) + min over P ⊆ S − v of c(v, P)]
+
+The states of one size form a *layer*. A state is pruned if g(S) + h(R) exceeds a limit, where h is
+an admissible heuristic: a lower bound on the cost of the remaining nodes R.
+
+The search over this order graph and its static pattern databases follow Yuan and Malone (2013).
+Using the LP duals of cluster inequalities to strengthen the databases, and to choose their groups,
+is bcopt's own. `docs/model.md` derives the bounds.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -20,24 +27,24 @@ from bcopt.parent_sets import random_tags
 
 MOST_NODES = 64
 BIT = np.uint64(1) << np.arange(MOST_NODES, dtype=np.uint64)
-_BLOCK = 4_096  # states that are expanded between two looks at the clock
-_PENDING = 2_000_000  # candidates, at about 50 bytes each, before their duplicates are merged
-_MOST_STEPS = 8_000_000  # that are kept for a listing, at about 20 bytes each
+_BLOCK = 4_096  # states that are expanded between two checks of the clock
+_PENDING = 2_000_000  # successors, at about 50 bytes each, that are held before duplicates merge
+_MOST_STEPS = 8_000_000  # the most edges of the order graph that `steps` keeps, at 20 bytes each
 _NO_NODE = -1
 
 
 class TooLarge(Exception):
-    """A pass would take too much memory."""
+    """A beam search would take too much memory."""
 
 
 def members(masks: Array, nodes: int) -> Array:
-    """Spell out sets of nodes, as a row of Booleans for each."""
+    """Unpack bit masks of nodes into one row of Booleans for each mask."""
     in_bytes = np.ascontiguousarray(masks, dtype="<u8").view(np.uint8).reshape(-1, 8)
     return np.unpackbits(in_bytes, axis=1, count=nodes, bitorder="little").view(bool)
 
 
 class Families:
-    """Every node's parent sets, cheapest first. `rows` says where each came from."""
+    """Every node's parent sets as bit masks, cheapest first. `rows` are the caller's indices."""
 
     def __init__(self, nodes: int, children: Array, masks: Array, costs: Array, rows: Array):
         order = np.lexsort([costs, children])
@@ -58,15 +65,16 @@ class Families:
         return np.minimum.reduceat(values, self.starts[:-1])
 
     def typical_step(self, tie: float) -> float:
-        """Return what the median node loses by its cheapest family that is not its best."""
+        """Return the median, over the nodes, of the least family cost that exceeds `tie`."""
         steps = self.least(np.where(self.costs > tie, self.costs, np.inf))
         return float(np.median(steps[steps < np.inf])) if (steps < np.inf).any() else np.inf
 
     def wanted(self, slack: float | None) -> Array:
-        """Return the parents that each node waits for.
+        """Return, for each node, the mask of parents that the dominance rule waits for.
 
-        They are those of its cheapest family, or of all that cost at most `slack` more. Once they
-        are placed, placing the node at once loses nothing.
+        These are the parents in its cheapest family, or in all its families that cost at most
+        `slack` more. Once they are placed, the node can be placed next without loss, so no other
+        successor of that state is generated.
         """
         first = self.starts[:-1]
         if slack is None:
@@ -88,17 +96,18 @@ class Families:
 
 
 class _Words(NamedTuple):
-    """The families in words of 64, so that one OR rules out all that hold an unplaced parent."""
+    """The families as bitsets of 64, so that one OR excludes all with an unplaced parent."""
 
     first: Array  # each node's first word, and then the end
-    holding: Array  # words by nodes: a bit for each family that has this node as a parent
-    costs: Array  # words by bits
+    holding: Array  # [word, u]: a bit for each of the word's families that has u as a parent
+    costs: Array  # [word, bit]: that family's cost
 
 
 class ClusterDuals(NamedTuple):
-    """A dual y ≥ 0 for each of some clusters C, in which j or more nodes have under j parents.
+    """Multipliers y ≥ 0 for cluster inequalities, each given by the bit mask of C and a number j.
 
-    Every bound here holds for any such y, so the solver's tolerances play no part.
+    The inequality says that at least j nodes of C have fewer than j parents in C. Every bound here
+    is valid for any y ≥ 0, so the LP solver's tolerances cannot make it wrong.
     """
 
     clusters: Array
@@ -109,11 +118,12 @@ class ClusterDuals(NamedTuple):
         return ClusterDuals(*(part[kept] for part in self))
 
     @property
-    def worth(self) -> float:
+    def constant(self) -> float:
+        """The constant term of the Lagrangian bound, Σ_C y_C · j."""
         return float(self.duals @ self.js)
 
     def costs(self, families: Families) -> Array:
-        """Return each cost, less the duals of the clusters that its family counts for."""
+        """Return each family's cost minus the duals of the inequalities that it helps to meet."""
         costs = families.costs.copy()
         for v in range(families.nodes):
             clusters, js, duals = self.take(self.clusters & BIT[v] != 0)
@@ -121,18 +131,19 @@ class ClusterDuals(NamedTuple):
             costs[own] -= (np.bitwise_count(families.masks[own, None] & clusters) < js) @ duals
         return costs
 
-    def affordable(self, families: Families, limit: float) -> Families:
-        """Drop the families whose reduced cost alone takes the bound past a limit."""
+    def fix_by_reduced_cost(self, families: Families, limit: float) -> Families:
+        """Reduced-cost fixing: drop each family that takes the Lagrangian bound past `limit`."""
         costs = self.costs(families)
         least = families.least(costs)
-        room = max(limit - least.sum() - self.worth, 0)
+        room = max(limit - least.sum() - self.constant, 0)
         return families.take(costs - least[families.children] <= room)
 
     def groups(self, nodes: int, largest: int) -> list[Array]:
-        """Part the nodes so that most of the duals lie within the groups.
+        """Partition the nodes for the pattern databases, keeping the large duals within groups.
 
-        Two nodes are drawn together by y / |C| for each cluster that holds both. The two groups
-        with the highest mean pull between them are merged, for as long as any two fit.
+        This is average-linkage clustering. A pair of nodes has the weight Σ j · y_C / |C| over the
+        clusters that hold both. The two groups with the highest mean weight between them are
+        merged, for as long as any two together have at most `largest` nodes.
         """
         inside = members(self.clusters, nodes).astype(float)
         pull = inside.T @ (inside * (self.duals * self.js / inside.sum(axis=1))[:, None])
@@ -149,19 +160,20 @@ class ClusterDuals(NamedTuple):
 
 
 class LowerBound(NamedTuple):
-    """Lower bounds on the cost of the nodes R that are still to be placed. The highest counts.
+    """The admissible heuristic h: a lower bound on the cost of the unplaced nodes R.
 
         h(R) = Σ_G table_G[R ∩ G] + Σ_C y_C · max(j − |C − R|, 0)
 
-    A group's table, or pattern database, holds the least reduced cost of each subset of its nodes
-    with no cycle among them. It settles the clusters within the group, so only the duals of those
-    that cross groups count. Neither that bound nor the one with y = 0 is always the higher.
+    The pattern database table_G holds the least cost of each subset of the group G, with cycles
+    forbidden only within G. That already enforces the cluster inequalities within a group. So only
+    the clusters C that cross groups are dualised, and the tables use the costs minus those duals.
+    The same bound with y = 0 is sometimes higher, so both are computed and the larger is used.
     """
 
     group: Array  # of each node
-    bit: Array  # of each node, in an index into its group's table
+    bit: Array  # each node's bit in an index into its group's table
     first: Array  # where each group's table starts, and then the end
-    tables: Array  # a column with the duals, and unless there are none, one with y = 0
+    tables: Array  # one column with the crossing duals and, if there are any, one with y = 0
     crossing: ClusterDuals
 
     @classmethod
@@ -192,12 +204,12 @@ class LowerBound(NamedTuple):
     def of_all(self) -> float:
         """The bound on the cost of a whole network."""
         totals = self.tables[self.first[1:] - 1].sum(axis=0)
-        return float(max(totals[0] + self.crossing.worth, totals[-1]))
+        return float(max(totals[0] + self.crossing.constant, totals[-1]))
 
 
 @compiled
 def _pattern_database(starts: Array, masks: Array, costs: Array, group: Array) -> Array:
-    """Return, for each subset T of a group G, its least cost when every node outside T is placed.
+    """Return the pattern database of a group G: each subset T's least cost if it is placed last.
 
     With best_v[A] the least cost of a family of v whose parents in G lie within A:
 
@@ -235,7 +247,7 @@ def _pattern_database(starts: Array, masks: Array, costs: Array, group: Array) -
 def _successors(
     states: Array, g: Array, words: _Words, wanted: Array, bound: LowerBound, limit: float
 ) -> tuple[Array, Array, Array]:
-    """Place one more node in each state. Return those with g + h ≤ limit, and their g and g + h."""
+    """Expand each state. Return the successors with g + h ≤ limit, and their g and g + h."""
     nodes, room, count = len(wanted), len(states) * len(wanted), 0
     found, found_g, found_f = np.empty(room, dtype=np.uint64), np.empty(room), np.empty(room)
     h, scratch = np.empty(nodes), (np.empty(len(bound.first), dtype=np.int64), np.empty(nodes))
@@ -274,24 +286,24 @@ def _cheapest(words: _Words, v: int, unplaced: Array, room: float) -> float:
 def _bounds_after_each(
     bound: LowerBound, state: np.uint64, h: Array, scratch: tuple[Array, Array]
 ) -> None:
-    """Set h[v] to h(R − v), for each node v of the rest R that a state leaves."""
-    (entries, refunds), (clusters, js, duals), tables = scratch, bound.crossing, bound.tables
+    """Set h[v] to h(R − v), for each node v in the set R of nodes that `state` has not placed."""
+    (entries, own_duals), (clusters, js, duals), tables = scratch, bound.crossing, bound.tables
     for group in range(len(entries)):
         entries[group] = bound.first[group]
     for v in range(len(h)):
         entries[bound.group[v]] += 0 if state & BIT[v] else bound.bit[v]
-        refunds[v] = 0.0
-    owed = 0.0
+        own_duals[v] = 0.0
+    dual_term = 0.0
     for c in range(len(clusters)):
         due = js[c] - count_bits(state & clusters[c])
         if due > 0:
-            owed, rest = owed + due * duals[c], clusters[c] & ~state
+            dual_term, rest = dual_term + due * duals[c], clusters[c] & ~state
             while rest:
-                refunds[lowest_bit(rest)] += duals[c]
+                own_duals[lowest_bit(rest)] += duals[c]
                 rest &= rest - BIT[0]
     for v in range(len(h)):
         if not state & BIT[v]:
-            with_duals, without = owed - refunds[v], 0.0
+            with_duals, without = dual_term - own_duals[v], 0.0
             for group in range(len(entries) - 1):
                 entry = entries[group] - (bound.bit[v] if group == bound.group[v] else 0)
                 with_duals, without = with_duals + tables[entry, 0], without + tables[entry, -1]
@@ -300,7 +312,10 @@ def _bounds_after_each(
 
 @inner_loop
 def _forced_node(wanted: Array, state: np.uint64) -> int:
-    """Return the first unplaced node that has no more parents to wait for, or _NO_NODE."""
+    """The dominance rule: return the first unplaced node whose `wanted` parents are all placed.
+
+    Return _NO_NODE if there is none.
+    """
     for v in range(len(wanted)):
         if not state & BIT[v] and not wanted[v] & ~state:
             return v
@@ -309,6 +324,7 @@ def _forced_node(wanted: Array, state: np.uint64) -> int:
 
 @compiled
 def _may_be_next(wanted: Array, states: Array, v: int) -> Array:
+    """Mark the states in which the dominance rule allows v to be placed next."""
     marks = np.empty(len(states), dtype=np.bool_)
     for i in range(len(states)):
         forced = _forced_node(wanted, states[i])
@@ -317,19 +333,22 @@ def _may_be_next(wanted: Array, states: Array, v: int) -> Array:
 
 
 class Steps(NamedTuple):
-    """The ways into one layer's states: each from a state of the layer before, by one family."""
+    """The edges of the order graph into one layer. Each places one node, with one family."""
 
-    states: Array  # ascending places in the layer
-    earlier: Array
+    states: Array  # the index of each edge's end in this layer, ascending
+    earlier: Array  # the index of its start in the layer before
     families: Array
 
 
 class BeamSearch:
-    """One sweep through the layers of states, keeping those with g + h ≤ `limit`.
+    """A beam search through the layers, which keeps the states with g + h ≤ `limit`.
 
-    Past `width` states in a layer it keeps the most promising, or with `all_or_nothing` raises
-    TooLarge. Whatever it has lost costs at least `cut`. Without a `slack` it keeps one optimum.
-    With one, it keeps every network that costs at most so much more than the optimum.
+    If a layer has more than `width` states, it keeps those of least g + h, or with `all_or_nothing`
+    raises TooLarge. Every network lost in that way costs at least `least_dropped`, so even a narrow
+    beam gives a dual bound, and one that drops nothing is exact.
+
+    Without a `slack`, the dominance rule preserves one optimum. With one, it preserves every
+    network that costs at most `slack` more than the optimum.
     """
 
     def __init__(
@@ -342,7 +361,7 @@ class BeamSearch:
         slack: float | None = None,
         all_or_nothing: bool = False,
     ) -> None:
-        self.families, self.limit, self.cut = families, float(limit), np.inf
+        self.families, self.limit, self.least_dropped = families, float(limit), np.inf
         self._bound, self._width, self._check = bound, width, check
         self._wanted, self._all_or_nothing = families.wanted(slack), all_or_nothing
         self.layers = [(np.zeros(1, dtype=np.uint64), np.zeros(1))]  # ascending states, and g
@@ -369,7 +388,7 @@ class BeamSearch:
         return np.array(chosen[::-1])
 
     def steps(self) -> list[Steps]:
-        """Return the steps that lie on a network within the limit, for each layer from the last."""
+        """Return the edges on any full path of cost within the limit, by layer from the last."""
         found: list[Steps] = []
         alive, to_finish = np.zeros(1, dtype=np.intp), np.zeros(1)
         for (states, _), (earlier, g) in zip(self.layers[:0:-1], self.layers[-2::-1], strict=True):
@@ -391,7 +410,11 @@ class BeamSearch:
         return found
 
     def best_by(self, gains: Array) -> Array:
-        """Return the families of the network that gains most, among those within the limit."""
+        """Return the families of the network with the highest sum of `gains`, along `steps`.
+
+        This is a longest path. The limit must admit only tied optima, so that any path along those
+        edges is itself within the limit.
+        """
         steps, total, choices = self.steps()[::-1], np.zeros(1), []
         for (ends, earlier, families), (states, _) in zip(steps, self.layers[1:], strict=True):
             totals = total[earlier] + gains[families]
@@ -408,12 +431,13 @@ class BeamSearch:
     def networks(self, width: int) -> tuple[Array, Array]:
         """Return the networks within the limit, as a family for each node, and their costs.
 
-        They are built from their sinks. One can be built in many orders, so equal parts of
-        networks are merged, by the sum of a random tag for each family. Past `width` parts the
-        costliest go, which lowers `cut`.
+        The paths of the order graph are expanded backwards, from the sinks. A network has many
+        topological orders, so equal partial networks are merged by a hash: the sum of a random tag
+        for each family. If a layer has more than `width` partial networks, the costliest are
+        dropped, which lowers `least_dropped`.
         """
         costs = self.families.costs
-        if self.cost == np.inf:  # the pass has lost them all
+        if self.cost == np.inf:  # the beam has dropped every network
             raise TooLarge
         tags = random_tags(len(costs))
         state, spent, key, trail = np.zeros(1, np.int32), np.zeros(1), np.zeros(1, np.uint64), []
@@ -423,7 +447,9 @@ class BeamSearch:
             parts: list[tuple[Array, ...]] = []
             for part, step in _ranges(first, last):
                 self._check()
-                ok = (total := spent[part] + least_after[step]) <= min(self.limit, self.cut)
+                ok = (total := spent[part] + least_after[step]) <= min(
+                    self.limit, self.least_dropped
+                )
                 part, step = part[ok], step[ok]
                 parts.append((key[part] + tags[steps.families[step]], total[ok], part, step))
                 if sum(len(each[0]) for each in parts) > width + _PENDING:
@@ -476,13 +502,13 @@ class BeamSearch:
         if len(totals) <= width:
             return slice(None)
         order = np.argpartition(totals, width)
-        self.cut = min(self.cut, float(totals[order[width]]))
+        self.least_dropped = min(self.least_dropped, float(totals[order[width]]))
         return np.sort(order[:width])
 
     def _steps_into(
         self, states: Array, room: Array, earlier: Array, g: Array
     ) -> Iterator[tuple[Array, Array, Array]]:
-        """Yield places among `states` and `earlier`, and the families that join them in time."""
+        """Yield the edges from `earlier` into `states` with g + cost ≤ `room`, as in `Steps`."""
         families = self.families
         for v in range(families.nodes):
             ends = np.flatnonzero(states & BIT[v])
@@ -497,7 +523,7 @@ class BeamSearch:
 
 
 def _ranges(first: Array, last: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield every i with every number from first[i] up to last[i], in pieces that fit in memory."""
+    """Yield all pairs (i, k) with first[i] ≤ k < last[i], in chunks that fit in memory."""
     counts = last - first
     edges = np.searchsorted(np.cumsum(counts), np.arange(_PENDING, counts.sum(), _PENDING))
     for piece in np.split(np.arange(len(counts)), edges):

@@ -1,11 +1,12 @@
-"""Branch and cut: the three kinds of part, and the one loop that they all run in.
+"""Branch and cut: the three kinds of plug-in part, and the loop that they all run in.
 
-A *separator* finds constraints that a point breaks. A *heuristic* proposes arcs to look among.
-A *closer* brings the bound down to the incumbent. The engine knows none of them by name:
-`solve.parts_for` lists them.
+A *separator* finds constraints that a point violates. A *heuristic* is a primal heuristic: it
+proposes arcs among which to look for a structure. A *closer* is an exact method, which works to
+close the gap between the dual bound and the incumbent. The engine knows none of them by name:
+`maximise.parts_for` lists them.
 
-HiGHS has no lazy constraints, and it re-solves only a linear program warmly. So every kind of
-solve here is a series of rounds: solve, offer the answer, separate it, and solve again.
+HiGHS has no lazy constraints, and can warm-start only a linear program. So every kind of solve here
+is a series of rounds: solve, offer the answer as an incumbent, separate it, and solve again.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -29,29 +30,29 @@ from bcopt.solver.relaxation import Cuts, Duals, Relaxation, Substitution, fix_b
 from bcopt.solver.solution import Stop
 from bcopt.solver.state import State
 
-_RETRIES = 30  # of one start, while lazy rules or paths keep adding constraints
-# What a round takes, and each of its columns, in the steps by which the annealing counts its work.
+_RETRIES = 30  # the most rounds for one proposal, while lazy rules or paths keep adding constraints
+# Work units (see `Context.work`) for one round, and for each column in it.
 _ROUND_WORK, _COLUMN_WORK = 2_000_000, 200
-_ROUNDING = 1e-13  # of a bound, or of the largest cost: a loss so small fixes no column
-_FINER = 100  # a fresh start pays if its scale is so many times finer
+_ROUNDING = 1e-13  # a relative allowance for floating-point error in reduced-cost fixing
+_FINER = 100  # restarting with a rescaled objective pays if the scale grows by this factor
 
 
 class Answer(NamedTuple):
-    """A solver's answer."""
+    """A solution of the LP or the MIP, as the separators see it."""
 
     x: Array
-    arcs: Array  # the value of each, or 0 if that is noise
+    arcs: Array  # the square matrix of arc values, with 0 for those within the solver's noise
     is_integer: bool
     is_structure: bool  # integer and acyclic
-    reduced_costs: Array | None  # at the root's relaxation
+    reduced_costs: Array | None  # only if this is the root LP's optimum
 
 
 class Proposal(NamedTuple):
-    """Arcs among which the solver is to find a structure, or with `exactly` all of them."""
+    """A heuristic's output: the arcs that a structure may use, or with `fixes_arcs` must use."""
 
     source: str  # the name of the part that proposes them
     arcs: Array
-    exactly: bool = False
+    fixes_arcs: bool = False
 
 
 class Separator(Protocol):
@@ -65,9 +66,10 @@ class Separator(Protocol):
 
 class Heuristic(Protocol):
     def propose(self, x: Array | None, is_thorough: bool) -> Iterable[Proposal]:
-        """Yield proposals near an answer, or before any if `x` is None.
+        """Yield proposals near the answer `x`, which is None before the first LP is solved.
 
-        The engine asks for a thorough search once, before a long proof begins.
+        `is_thorough` asks for more effort, as before the MIP solver starts or where no proof can
+        follow.
         """
 
 
@@ -78,7 +80,7 @@ class Closer(Protocol):
         """Say whether to run now, with the gap still open."""
 
     def close(self, engine: "Engine") -> None:
-        """Offer structures and tighten the bound, until the gap is closed or another should try."""
+        """Offer structures and dual bounds, until the gap closes or another closer should try."""
 
 
 class Parts(NamedTuple):
@@ -93,19 +95,20 @@ class Engine:
     def __init__(self, state: State, parts: Parts) -> None:
         self.state, self.parts = state, parts
         self.program, self.log = state.program, state.log
-        self.root: Relaxation | None = None  # of the whole program
+        self.root: Relaxation | None = None  # the root LP relaxation
         self.duals: Duals | None = None  # its latest optimum
-        self.cuts: list[Constraints] = []  # those that an integer program should start with
-        self.successor: State | None = None  # on which a closer wants the proof to go on
+        self.cuts: list[Constraints] = []  # the cut pool that each MIP solve starts with
+        self.successor: State | None = None  # an enlarged model on which the solve is to restart
         self._generated = state.context.generated
         self._tried: set[tuple[bool, bytes]] = set()
 
     def rounds(
         self, solve: Callable[[], Outcome], add: Callable[[list[Cuts]], None], source: str
     ) -> Iterator[tuple[Outcome, Array | None]]:
-        """Solve, offer and separate, until an answer breaks nothing or the caller has enough.
+        """Solve, offer and separate, until an answer violates nothing or the caller stops.
 
-        Each outcome is yielded before it is separated, with its structure if that was accepted.
+        Each outcome is yielded before it is separated, together with its structure if that passed
+        the recheck.
         """
         while True:
             known, outcome = len(self._generated), solve()
@@ -119,7 +122,7 @@ class Engine:
             add(cuts)
 
     def separate(self, x: Array) -> list[Cuts]:
-        """Run every separator. Keep what the model requires, and return the cuts."""
+        """Run every separator. Return the cuts, and store the model's own generated constraints."""
         with self.log.stopwatch.phase("separation"):
             point, cuts = self._point(x), list[Cuts]()
             self.state.context.saw_cycle |= point.is_integer and not point.is_structure
@@ -133,7 +136,7 @@ class Engine:
         return cuts
 
     def keep(self, cuts: list[Cuts]) -> None:
-        """Keep cuts for the integer programs to come."""
+        """Add cuts to the pool for later MIP solves."""
         self.cuts += [each.constraints for each in cuts]
 
     def run_heuristics(self, x: Array | None = None, is_thorough: bool = False) -> None:
@@ -144,7 +147,7 @@ class Engine:
 
     def try_out(self, proposal: Proposal, seconds: float | None = None) -> None:
         """Offer the best structure that a proposal allows, unless it has been tried."""
-        key = proposal.exactly, np.packbits(proposal.arcs).tobytes()
+        key = proposal.fixes_arcs, np.packbits(proposal.arcs).tobytes()
         if self.state.closed or key in self._tried:
             return
         self._tried.add(key)
@@ -162,15 +165,15 @@ class Engine:
         deadline: float,
         effort: Literal["quick", "first"],
     ) -> str:
-        """Solve the model's own constraints on a proposal's arcs, and return the last status.
+        """Solve the sub-MIP on a proposal's arcs, offer its solutions, and return the last status.
 
         The solver's text stays out of the log, since its "Optimal" and its bounds do not hold for
         the whole model.
         """
         program, state = self.program, self.state
-        if proposal.exactly and not is_acyclic(proposal.arcs):
+        if proposal.fixes_arcs and not is_acyclic(proposal.arcs):
             return "infeasible"
-        if proposal.exactly and (x := self._decided_by(proposal.arcs)) is not None:
+        if proposal.fixes_arcs and (x := self._decided_by(proposal.arcs)) is not None:
             return "infeasible" if state.offer(x, proposal.source) is None else "optimal"
         blocks = [program.constraints, state.context.user.constraints]
         relaxation = self.relaxation(_restricted(state, proposal), blocks, backend=backend)
@@ -185,8 +188,9 @@ class Engine:
             return outcome if state.is_promising(outcome.bound) else outcome._replace(x=None)
 
         rounds = self.rounds(solve, relaxation.add_cuts, proposal.source)
-        # Where generated constraints would have to steer the choice of arcs, annealing does better.
-        is_guess = effort == "quick" and not proposal.exactly
+        # A quick proposal that leaves arcs free gets one round only. If its answer violates a
+        # generated constraint, annealing finds a structure sooner than more rounds would.
+        is_guess = effort == "quick" and not proposal.fixes_arcs
         for outcome, accepted in islice(rounds, 1 if is_guess else _RETRIES):
             if outcome.status == "interrupted":
                 raise Stop("interrupted")
@@ -234,8 +238,9 @@ class Engine:
     def after_fixing(self, margin: float = 0.0) -> Program:
         """Return the program after reduced-cost fixing.
 
-        That fixes each integer variable whose change would lose more than `margin` against the
-        incumbent: by the root's duals, and by its own cost.
+        An integer variable is fixed if moving it off its bound would take the dual bound more than
+        `margin` below the incumbent. The test is made with the root LP's reduced costs, and again
+        with all duals at 0, where the reduced costs are the objective's coefficients.
         """
         program, state, objective = self.program, self.state, self.state.objective
         if state.x is None or not (state.settings.uses("fixing") or state.needs_safe_bounds):
@@ -244,12 +249,16 @@ class Engine:
         if (duals := self.duals) is not None:
             room = duals.bound - least + _ROUNDING * np.abs(objective.cost).max()
             program = fix_by_reduced_cost(program, duals.x, duals.reduced_costs, room)
-        room = objective.ceiling - least + _ROUNDING * abs(objective.ceiling)
-        program = fix_by_reduced_cost(program, objective.corner, objective.cost, room)
+        room = objective.trivial_bound - least + _ROUNDING * abs(objective.trivial_bound)
+        program = fix_by_reduced_cost(program, objective.best_corner, objective.cost, room)
         return _with_far_bounds(program, objective, room) if state.needs_safe_bounds else program
 
-    def narrowed(self) -> State | None:
-        """Return a fresh state without the costs that are settled, if that sees the rest better."""
+    def rescaled(self) -> State | None:
+        """Return a state with a rescaled objective, or None if rescaling would gain little.
+
+        Once reduced-cost fixing has fixed the variables with the largest costs of a wide objective,
+        the remaining costs can be scaled up to where the solver tells them apart.
+        """
         state = self.state
         if (
             not state.objective.is_wide
@@ -270,7 +279,7 @@ class Engine:
         return fresh
 
     def columns_of(self, arcs: Array) -> Array:
-        """Return the arcs and parent sets of a graph as a solution, with all else at its least."""
+        """Return a graph as a vector of columns, with its other variables at their lower bounds."""
         program, (columns, children, sets, _) = self.program, self.program.families
         inside = np.vstack([arcs, np.zeros(len(arcs), dtype=bool)])[sets, children[:, None]]
         has_all = inside.sum(axis=1) == arcs.sum(axis=0)[children]
@@ -279,7 +288,10 @@ class Engine:
         return x
 
     def _decided_by(self, arcs: Array) -> Array | None:
-        """Return the solution with these arcs, if that takes no solver. The recheck adds paths."""
+        """Return the solution that these arcs determine, or None if it takes a solver to find one.
+
+        The path variables are left for the recheck to fill in.
+        """
         program, (columns, children, _, is_listed) = self.program, self.program.families
         undecided = program.own_columns & (program.lower < program.upper)
         paths = list(self.state.context.builder.paths.read.values())
@@ -305,11 +317,11 @@ class Engine:
 
 
 def _restricted(state: State, proposal: Proposal) -> tuple[Array, Array]:
-    """Return the column bounds that leave only the proposal's arcs, or exactly those."""
+    """Return the column bounds that close all other arcs, and fix the proposal's if it says so."""
     program = state.program
     lower, upper, allowed = program.lower.copy(), program.upper.copy(), proposal.arcs
     upper[program.arc[~allowed]] = 0
-    if proposal.exactly:
+    if proposal.fixes_arcs:
         lower[program.arc[allowed & ~pruned_arcs(state.context.builder, allowed)]] = 1
     columns, children, sets, _ = program.families
     is_closed = np.vstack([~allowed, np.zeros(len(allowed), dtype=bool)])  # the last is for padding
@@ -319,15 +331,16 @@ def _restricted(state: State, proposal: Proposal) -> tuple[Array, Array]:
 
 
 def _with_far_bounds(program: Program, objective: ScaledObjective, room: float) -> Program:
-    """Bound each priced continuous column where it would lose twice the `room`.
+    """Replace the infinite bound of each continuous column with a cost, on its losing side.
 
-    A safe bound needs both ends of a column, and the end that the costs shun is often open.
+    A safe dual bound needs finite column bounds. The new bound lies where that column alone would
+    lose more than twice the gap `room`, so it removes no solution of interest.
     """
     columns = np.flatnonzero(continuous_columns(program) & (objective.cost != 0))
     if not (len(columns) and np.isfinite(room)):
         return program
     cost, lower, upper = objective.cost[columns], program.lower.copy(), program.upper.copy()
-    far = objective.corner[columns] - 2 * room / cost - np.sign(cost)
+    far = objective.best_corner[columns] - 2 * room / cost - np.sign(cost)
     lower[columns] = np.where(np.isinf(lower[columns]) & (cost > 0), far, lower[columns])
     upper[columns] = np.where(np.isinf(upper[columns]) & (cost < 0), far, upper[columns])
     return replace(program, lower=lower, upper=upper)

@@ -1,11 +1,12 @@
-"""Evaluating a graph against the compiled model while its parent sets change, in compiled loops.
+"""Incremental evaluation of a graph's objective and constraint violation, for the annealing.
 
-The graph alone decides the arcs, the parent sets, reachability and the powers. Constraints on those
-are updated only where a change touches them. Every other variable, such as a user's own, is left to
-bound propagation. That may miss a violation, so the recheck has the last word.
+The graph determines the arc, family, reachability and power variables. The activity of a constraint
+is updated only when one of those changes. Every other variable, such as a user's own, is handled by
+bound propagation. Propagation may miss a violation, so each result must still pass the recheck.
 
-A graph is held as the *choices* that each node has taken. A node with listed parent sets takes one
-of those. Any other node takes single arcs, as many as it may.
+A graph is held as the *choices* that each node has taken. For a listed node, a choice is a whole
+parent set, and it takes one. For any other node, a choice is a single arc, and it takes as many as
+its limit on parents allows.
 """
 
 import math
@@ -22,11 +23,11 @@ from bcopt.parent_sets import NONE
 
 SLIGHT = 1e-7  # a smaller violation, or change of a bound, is rounding
 _FAR = 1e8  # in place of an infinite bound; a double then still holds a constraint's slack
-_VISITS = 30  # of each constraint in one propagation, so that continuous bounds cannot creep on
+_VISITS = 30  # visits per row and variable in one propagation, since real bounds may never settle
 _ONE = np.uint64(1)
 
-# The running totals of an evaluation. UNCHOSEN counts the listed nodes that have no parent set, and
-# WORK the elementary steps, of a few nanoseconds each.
+# Indices into `Graph.totals`. UNCHOSEN counts the listed nodes that have no parent set yet. WORK
+# counts work units, which are elementary steps of a few nanoseconds each.
 VALUE, ROW_VIOLATION, PATH_VIOLATION, UNCHOSEN, WORK = range(5)
 
 
@@ -36,47 +37,48 @@ class Choices(NamedTuple):
     first: Array  # each node's first choice, and then the first of the required ones
     parents: Array  # as in `parent_sets`
     worth: Array  # what a choice adds to the objective, by its own column and its arcs
-    column: Array  # of a parent set, or else ZERO
+    column: Array  # the family variable of a parent set, or ZERO for a single arc
     is_listed: Array  # of each node
     room: Array  # how many choices each node may take, its required parents included
     arc: Array  # the column of each arc that is free, or else ZERO
 
 
 class Graph(NamedTuple):
-    taken: Array  # nodes by places: the choices of each, starting with its required parents
+    taken: Array  # [v, i]: the i-th choice that v has taken; the first is its required parents
     degree: Array  # how many choices each has taken
     adjacency: Array
-    order: Array  # a topological one
+    order: Array  # a topological order
     place: Array  # of each node in the order
     totals: Array
 
 
 class Rows(NamedTuple):
-    """The constraints, each as activity ≤ limit, by the columns that the graph decides."""
+    """The constraints as activity ≤ limit, stored by the columns that the graph determines."""
 
     starts: Array  # of each column's entries
     rows: Array
     coefficients: Array
     limit: Array
     activity: Array
-    # For a row with other variables: the activity above which it restricts them. Else NaN.
+    # For a row that also has other variables: the activity above which it can tighten their bounds
+    # or be violated. It is NaN for a row without any.
     threshold: Array
-    active: Array  # the rows above their threshold, and last how many they are
+    active: Array  # the list of rows above their threshold; the last entry is its length
     slot: Array  # of each row in that list
 
 
 class Variables(NamedTuple):
-    """The other variables, and their entries in the same rows."""
+    """The variables that the graph does not determine, with their entries in `Rows`, by row."""
 
     starts: Array  # of each row's entries
     variables: Array
     coefficients: Array
-    # The rows that a rise in variable j's lower bound affects are list 2j, and for its upper 2j +
-    # 1.
+    # Watch lists: list 2j has the rows to revisit when variable j's lower bound rises, and list
+    # 2j + 1 those to revisit when its upper bound falls.
     list_starts: Array
     affected: Array
-    stated: Array  # the lower bounds and the upper bounds
-    bounds: Array
+    stated: Array  # the model's lower bounds and upper bounds, as two rows
+    bounds: Array  # the same after propagation
     integer: Array
     cost: Array
     queue: Array  # scratch, by row
@@ -85,22 +87,24 @@ class Variables(NamedTuple):
 
 
 class Walks(NamedTuple):
-    """Sets of nodes as words of bits, by [k, v]: those from which a walk of k arcs leads to v.
+    """The state of the power and reachability variables, and of the limits on depth.
 
-    For k = 0 they are those from which any path does.
+    The first four arrays are bitsets of nodes u, indexed by [k, v, word]. `sources` has those from
+    which a walk of k arcs leads to v, or for k = 0 any path. The next three have those whose
+    variable for that walk is fixed to 1, fixed to 0, or free.
     """
 
     sources: Array
     required: Array
     forbidden: Array
-    free: Array  # those whose variable is neither
+    free: Array
     column: Array  # of that variable, by [k, u, v]
     cost: Array  # of every column
     among: Array  # for each limit on depth, whether each node counts
     deepest: Array  # the limits
     depth: Array  # limits by nodes
-    missing: Array  # how many required walks to each node are missing
-    excess: Array  # how many forbidden ones it has, and how much too deep it is
+    missing: Array  # for each node, how many required walks into it are missing
+    excess: Array  # for each node, its forbidden walks plus its depth beyond the limits
 
 
 def new_graph(choices: Choices, order: Array) -> Graph:
@@ -119,7 +123,11 @@ def new_graph(choices: Choices, order: Array) -> Graph:
 def rows_of(
     program: Program, constraints: Constraints, cost: Array, by_graph: Array
 ) -> tuple[Rows, Variables]:
-    """Arrange constraints for an evaluation. `by_graph` marks the columns that a graph decides."""
+    """Normalise the constraints for evaluation. `by_graph` marks the columns a graph determines.
+
+    Each side of a constraint that can be violated becomes one ≤ row, with a largest coefficient of
+    1.
+    """
     width = max(constraints.width, program.width)
     lower, upper = padded(program.lower, width), padded(program.upper, width, 1)
     lower, upper, by_graph = lower.clip(-_FAR), upper.clip(max=_FAR), padded(by_graph, width)
@@ -197,7 +205,7 @@ def walks_of(program: Program, read: dict[tuple[int, int, int], int], cost: Arra
 
 @inner_loop
 def _flip(rows: Rows, totals: Array, column: int, step: float) -> None:
-    """Raise a column from 0 to 1, or with a `step` of −1 lower it again."""
+    """Update the rows for a column that goes from 0 to 1 (`step` 1), or from 1 to 0 (`step` −1)."""
     for entry in range(rows.starts[column], rows.starts[column + 1]):
         row = rows.rows[entry]
         before = rows.activity[row]
@@ -238,7 +246,7 @@ def change(choices: Choices, graph: Graph, rows: Rows, v: int, choice: int) -> N
 
 @subroutine
 def put_descendants_last(choices: Choices, graph: Graph, v: int, scratch: Array) -> None:
-    """Reorder the nodes, so that all but the descendants of v come before it."""
+    """Change the topological order so that the nodes after v are exactly its descendants."""
     nodes, front, back = len(graph.order), graph.place[v], 0
     graph.totals[WORK] += 4 * (nodes - front)
     for place in range(graph.place[v], nodes):
@@ -258,7 +266,7 @@ def put_descendants_last(choices: Choices, graph: Graph, v: int, scratch: Array)
 
 @subroutine
 def update_walks(choices: Choices, graph: Graph, rows: Rows, walks: Walks, first: int) -> None:
-    """Recompute the walks to the nodes from one place in the order on, by R = A + R A."""
+    """Recompute reachability (R = A + R A), powers and depths for the nodes from place `first`."""
     lengths, nodes, words = walks.sources.shape
     if not lengths and not len(walks.deepest):
         return
@@ -309,12 +317,15 @@ def _sources(
 
 
 @subroutine
-def propagate(rows: Rows, own: Variables, totals: Array, labels: bool) -> tuple[float, float]:
-    """Return the best value of the other variables within their bounds, and their rows' violation.
+def propagate(rows: Rows, own: Variables, totals: Array, labelling: bool) -> tuple[float, float]:
+    """Propagate bounds on the other variables. Return their best objective value and the violation.
 
-    In Σ a_j x_j ≤ b, with s the slack when every term is at its least, no term can rise by more
-    than s. That tightens a bound, which may tighten others (Savelsbergh, 1994). With `labels`, each
-    variable that is then still open is set to its best bound in turn.
+    This is activity-based bound tightening (Savelsbergh, 1994). In Σ a_j x_j ≤ b, let s be the
+    slack when every term is at its minimum. No term can rise by more than s, which may tighten a
+    bound and so trigger other rows. A negative s counts as violation.
+
+    With `labelling`, each variable that is still free is then fixed in turn at its best bound and
+    propagated, without backtracking.
     """
     count, size, bounds = len(own.cost), len(own.queue), own.bounds
     if not count:
@@ -326,7 +337,7 @@ def propagate(rows: Rows, own: Variables, totals: Array, labels: bool) -> tuple[
         row = own.queue[i] = rows.active[i]
         own.is_queued[row], own.excess[row] = True, 0.0
     violation, work = 0.0, 2 * count
-    while head != tail or (labels and labelled < count):
+    while head != tail or (labelling and labelled < count):
         if head == tail:
             side = 0 if own.cost[labelled] > 0 else 1
             if bounds[0, labelled] < bounds[1, labelled] and abs(bounds[1 - side, labelled]) < _FAR:

@@ -1,12 +1,17 @@
-"""Cuts on parent sets as rules, which give a coefficient to any set, with a variable or without.
+"""Cuts on family variables, stored as rules that give the coefficient of any parent set.
 
-Each says that at least j of the chosen families *count*. With M(w, P) for the parents P together
-with the required ancestors of P and of w, a family (w, P) counts if either holds:
+Column generation needs this form, since it prices sets that have no variable yet. A family *counts*
+for a cut if its coefficient is 1, and the cut says that at least j of the chosen families count.
 
-1. w is in H, M has fewer than j nodes of A, and P meets B.
-2. w is in G, M misses E, and M lacks some node of Z.
+Let M(w, P) be the parents P together with the required ancestors of P and of w; for j > 1 it is
+just P. A cut is given by node sets H, A, B and perhaps G, E, Z. A family (w, P) counts if either
+holds:
 
-The cluster cut is the first kind with H = A and no condition on B. `path_cuts` has the others.
+1. w is in H, M has fewer than j nodes of A, and P has a node of B (if B is given).
+2. w is in G, M has no node of E, and M lacks some node of Z (if Z is not empty).
+
+The cluster inequality of a set C is the first kind with H = A = C and no B. `path_cuts` derives the
+others.
 """
 
 from collections.abc import Sequence
@@ -19,23 +24,26 @@ from bcopt.compiled import compiled, inner_loop
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns, Inequality
 from bcopt.parent_sets import NONE
 
-# The bits by which a node says what it contributes, as a child or as a parent.
+# The flags in `FamilyCut.bits`. A family is tested on the OR of its child's and its parents' flags.
 _IN_H, _IN_G, _MEETS_A, _MEETS_B, _MEETS_E = 1, 2, 4, 8, 16
 _FIRST_OF_Z, MOST_IN_Z = 8, 8
 _ALL_OF_Z = (2**MOST_IN_Z - 1) << _FIRST_OF_Z
 
 
 class Cluster(NamedTuple):
-    """The label of a cut that the sum of these nodes' cluster cuts, for each of `js`, implies."""
+    """A row's label: the sum of the cluster inequalities of `members`, over `js`, implies the row.
+
+    The row's dual can then serve as the multiplier of each of those inequalities.
+    """
 
     members: Array
     js: range
 
 
 class FamilyCut(NamedTuple):
-    """Σ family[w, P] over the families that count ≥ j, or ≥ a path's variable if there is one."""
+    """The cut Σ family[w, P] ≥ j over the families that count, or ≥ a path variable's `column`."""
 
-    bits: Array  # of each node: a row as a child, and a row as a parent
+    bits: Array  # each node's flags: row 0 for it as the child, and row 1 for it as a parent
     j: int = 1
     column: int = ZERO
 
@@ -64,6 +72,7 @@ class FamilyCut(NamedTuple):
 
     @classmethod
     def of_cluster(cls, required: Array, members: Array, j: int) -> "FamilyCut":
+        """Make a cluster inequality. For j = 1 it is strengthened by the `required` ancestors."""
         inside = np.zeros(len(required), dtype=bool)
         inside[members] = True
         below = required[members].any(axis=0) & (j == 1)
@@ -72,7 +81,7 @@ class FamilyCut(NamedTuple):
 
     @property
     def favours_parents(self) -> Array:
-        """Mark the children of which a set may count although a subset does not."""
+        """Mark the children for which a parent set may count although a subset does not."""
         return self.bits[0] & (_IN_H | _MEETS_B) == _IN_H
 
 
@@ -93,9 +102,10 @@ def as_constraints(cuts: Sequence[FamilyCut], families: FamilyColumns) -> Constr
 def _row(
     bits: Array, j: int, starts: Array, sets: Array, is_listed: Array
 ) -> tuple[Array, Array, int]:
-    """Return the families of a cut with their signs, and a constant, using as few as possible.
+    """Return the sparsest form of a cut: its families, their signs and a constant.
 
-    A child's families add up to 1. So where most of them count, the others are written instead.
+    A listed child's family variables add up to 1. So where most of them count, their sum is written
+    as 1 minus the sum of the others. That form is always used for a child that is not listed.
     """
     rows, signs, count, ones = np.empty(len(sets), np.int64), np.empty(len(sets)), 0, 0
     counts = np.empty(len(sets), np.bool_)
@@ -115,7 +125,7 @@ def _row(
 
 
 @compiled
-def add_refunds(bits: Array, js: Array, duals: Array, w: int, sets: Array, prices: Array) -> None:
+def add_cut_duals(bits: Array, js: Array, duals: Array, w: int, sets: Array, prices: Array) -> None:
     """Add to the price of each of a child's sets the duals of the cuts that it counts for."""
     for cut in range(len(js)):
         own = bits[cut]
@@ -126,6 +136,7 @@ def add_refunds(bits: Array, js: Array, duals: Array, w: int, sets: Array, price
 
 @inner_loop
 def _counts(bits: Array, j: int, w: int, sets: Array, family: int) -> bool:
+    """Say whether w with the parents `sets[family]` has the coefficient 1 in a cut."""
     met, inside = bits[0, w], 0
     for place in range(sets.shape[1]):
         if sets[family, place] != NONE:

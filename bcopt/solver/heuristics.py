@@ -1,7 +1,7 @@
-"""The heuristics: each proposes arcs, among which the solver then finds a start.
+"""Construction and rounding heuristics. Each proposes arcs, on which the engine solves a sub-MIP.
 
-Most hold the arcs to one order of the nodes, so that no cycle can occur. The solver still answers
-the model's own constraints there, so a start respects whatever the user has asked.
+Most allow only the arcs that follow one order of the nodes, so that no cycle can occur. The sub-MIP
+has the model's own constraints, so its solution respects whatever the user has asked.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,8 +20,8 @@ from bcopt.solver.relaxation import INTEGER_LIMIT
 from bcopt.solver.state import State
 from bcopt.solver.user_parts import UserParts
 
-_FEW_PARENTS = 3  # to choose from, so that even the largest model is solved in a few seconds
-_TIE_BREAK = 1e-3  # of a node's outgoing weight, among nodes that give up as little
+_FEW_PARENTS = 3  # candidate parents of each node, so that the largest sub-MIP takes only seconds
+_TIE_BREAK = 1e-3  # the weight of a node's outgoing arcs, to break ties in `_greedy`
 _MOST_FAILURES = 2
 
 
@@ -43,14 +43,15 @@ class UserHeuristic:
 
     def propose(self, x: Array | None, is_thorough: bool) -> Iterator[Proposal]:
         for arcs in () if x is None else self._parts.structures(self._heuristic, x):
-            yield Proposal(short_name(self._heuristic.function), arcs, exactly=True)
+            yield Proposal(short_name(self._heuristic.function), arcs, fixes_arcs=True)
 
 
 class Chain:
-    """A path through all the nodes meets any required paths, if its order agrees with them.
+    """A first structure under required paths: one directed path through all the nodes.
 
-    Without parent sets, it also proposes Prim's order from where those paths start, which a
-    relaxation is slow to find.
+    If its order extends the required ancestor relations, it contains every required path. In a
+    model without family variables, this also proposes the order of Prim's algorithm, grown from the
+    sources of those paths. The LP relaxation is slow to find such an order.
     """
 
     def __init__(self, state: State) -> None:
@@ -66,7 +67,7 @@ class Chain:
             if last != NONE and is_open[last, v]:
                 arcs[last, v] = True
             last = v if is_open[v].any() or not is_constant[v] else last
-        yield Proposal("chain", arcs, exactly=True)
+        yield Proposal("chain", arcs, fixes_arcs=True)
         if not len(program.families.columns):
             roots = np.flatnonzero((required & ~(program.lower[program.arc] > 0)).any(axis=1))
             yield Proposal(
@@ -76,7 +77,10 @@ class Chain:
 
 
 class OneOrder:
-    """The order that an answer suggests. It gives up once a few in a row have brought nothing."""
+    """LP rounding: derive an order of the nodes from an answer, and allow the arcs that follow it.
+
+    It stops for good after `_MOST_FAILURES` calls in a row without a better incumbent.
+    """
 
     def __init__(self, state: State) -> None:
         self._state, self._failures = state, 0
@@ -86,7 +90,7 @@ class OneOrder:
         if x is None or self._failures == _MOST_FAILURES:
             return
         allowed, arcs = arcs_along(program, order_by_solution(program, x)), support(program, x)
-        # Where a budget has dropped most nodes, the start is far smaller without them.
+        # If a budget leaves most nodes without arcs, the sub-MIP is far smaller without them.
         linked = (arcs + arcs.T).sum(axis=0) > 0
         if state.context.builder.droppable and not linked.all():
             yield Proposal("one_order", allowed & linked & linked[:, None])
@@ -96,11 +100,11 @@ class OneOrder:
 
 
 def last_resorts(engine: Engine, suggestions: Sequence[Proposal]) -> Iterator[Proposal]:
-    """Yield where to look for any structure at all, the quickest places first."""
+    """Yield proposals for a solve that has stopped with no structure, the quickest first."""
     program, cost = engine.program, engine.state.objective.cost
     yield from suggestions
     by_gain = arcs_along(program, _order_by_gain(program, cost))
-    if engine.state.context.builder.rules:  # one may be slow to judge a dense graph, or refuse it
+    if engine.state.context.builder.rules:  # a lazy rule may be slow on a dense graph, or refuse it
         yield Proposal("last_resort", _heaviest(program, cost, by_gain, 0))
     if by_gain.sum() > INTEGER_LIMIT and not len(program.families.columns):
         yield Proposal("last_resort", _heaviest(program, cost, by_gain, _FEW_PARENTS))
@@ -120,7 +124,7 @@ def _heaviest(program: Program, cost: Array, allowed: Array, count: int) -> Arra
 
 
 def _order_by_gain(program: Program, cost: Array, roots: Sequence[int] = ()) -> Array:
-    """Return Prim's order, which holds the heaviest tree, grown from `roots` if there are any."""
+    """Return the order in which Prim's algorithm grows a heaviest tree, from `roots` if given."""
     gain = cost[program.arc]
     columns, children, sets, _ = program.families
     if len(columns):
@@ -134,7 +138,7 @@ def _order_by_gain(program: Program, cost: Array, roots: Sequence[int] = ()) -> 
 
 
 def order_by_solution(program: Program, x: Array) -> Array:
-    """Return an order that gives up little of a fractional or cyclic solution."""
+    """Return an order whose backward arcs have little weight in `x`: a greedy feedback arc set."""
     return _greedy(program, x[program.arc], grow=False)
 
 
@@ -151,10 +155,10 @@ def _on_a_cycle(program: Program) -> Array:
 
 
 def _greedy(program: Program, weight: Array, grow: bool, roots: Sequence[int] = ()) -> Array:
-    """Place next, among the nodes whose required parents are placed, the best by one of two rules.
+    """Build an order greedily, always choosing among the nodes whose required parents are placed.
 
-    To `grow` is to take the node with the heaviest arc from those placed. Otherwise it is the one
-    with the least weight from those not yet placed.
+    With `grow`, the next node is the one with the heaviest arc from the placed nodes, as in Prim's
+    algorithm. Otherwise it is the one with the least incoming weight from the unplaced nodes.
     """
     required, weight = program.lower[program.arc] > 0, weight * _on_a_cycle(program)
     waiting, into, out = required.sum(axis=0), weight.sum(axis=0), weight.sum(axis=1)

@@ -1,10 +1,14 @@
-"""A local search over the orders of the nodes, straight from a score, in compiled loops.
+"""The moves of the insertion search: an iterated local search over orders, in compiled loops.
 
-Under an order, each node climbs to good parents among those before it (Teyssier and Koller, 2005).
-The basic move takes a node out and inserts it at its best place, as in BOSS (Andrews and others,
-2023). To leave a local optimum, a round first makes a few *tucks*, as in GRaSP (Lam, Andrews and
-Ramsey, 2022). It then reinserts only the nodes whose parents have changed, and Metropolis's rule
-accepts the result or not.
+Given an order, each node hill-climbs to good parents among its predecessors (ordering-based search:
+Teyssier and Koller, 2005). The basic move removes a node from the order and reinserts it at its
+best place, as in BOSS (Andrews and others, 2023).
+
+To leave a local optimum, a *round* first perturbs the order by a few *tucks*, as in GRaSP (Lam,
+Andrews and Ramsey, 2022). It then reinserts only the nodes whose parents have changed, and those
+parents. Metropolis's rule accepts the result or undoes the round, as in simulated annealing.
+
+Parent sets are held as entries of the cache in `move_cache.py`.
 """
 
 import math
@@ -31,45 +35,46 @@ from bcopt.solver.move_cache import (
     refit,
 )
 
-_PARENT, _WANTED = 1, 2  # what one node can be to another: a move would make a wanted one a parent
+# Values of `Network.relation[u, v]`: u is a parent of v, or a move that adds u would improve v.
+_PARENT, _WANTED = 1, 2
 NOW, BEST = range(2)
 
 
 class Recipe(NamedTuple):
-    """The settings that suit a kind of score. The heats and the cut-off are in nats."""
+    """The search's settings for one kind of score. The temperatures and the cut-off are in nats."""
 
     hot: float
     cold: float
-    cut_off: float  # a sweep stops this far below its best place
+    cut_off: float  # a reinsertion stops scanning once the score is this far below its best
     tucks: int  # the most in one round
     is_rugged: bool  # whether to swap parents, to tuck only arcs, and to reinsert new parents too
 
 
-# A regression's score is nearly additive in its parents. A table's is not.
+# A regression's score is nearly additive in its parents. A probability table's score is not.
 FOR_REGRESSIONS = Recipe(hot=0.6, cold=0.1, cut_off=12.0, tucks=2, is_rugged=False)
 FOR_TABLES = Recipe(hot=4.0, cold=0.5, cut_off=60.0, tucks=6, is_rugged=True)
 
 
 class Network(NamedTuple):
-    """An order, with each node's entry."""
+    """The search's state: an order of the nodes, and the cache entry of each node's parent set."""
 
     order: Array
     place: Array
     entry: Array
-    relation: Array  # [u, v] says what u is to v
+    relation: Array  # [u, v]: _PARENT, _WANTED or 0
     precedes: Array  # [u, v]: whether u must come before v; empty if no node must
     totals: Array  # the score now, and the best so far
-    best: Array  # an order, and each node's entry
-    saved: Array  # the same, before a round
+    best: Array  # the best network so far, as two rows: its order and its entries
+    saved: Array  # the same for the network before this round, to undo it
     scratch: Array
     gains: Array
-    queue: Array  # the nodes to reinsert, and last how many they are
+    queue: Array  # the nodes to reinsert; the last entry is their number
     is_queued: Array
     seed: Array
 
 
 def new_network(order: Array, precedes: Array, seed: Array) -> Network:
-    """Return a network of the empty sets, which are the cache's first entries."""
+    """Return the network without arcs. The cache's entry v is the empty parent set of v."""
     nodes, order = len(order), order.astype(np.int64)
     return Network(
         order,
@@ -96,13 +101,13 @@ def advance(
     recipe: Recipe,
     first: Array,
     rounds: int,
-    heat: float,
+    temperature: float,
 ) -> None:
-    """Give the nodes their `first` parents, if there is a row for each, and then make rounds.
+    """Run some `rounds` at a temperature, after giving the nodes their `first` parents, if any.
 
-    Without heat, there is one round, in which every node is reinserted and nothing is tucked.
+    At temperature 0, a round is one pass of plain descent: it reinserts every node, with no tucks.
     """
-    _advance(cache, oracle, network, recipe, first, rounds, heat)
+    _advance(cache, oracle, network, recipe, first, rounds, temperature)
 
 
 @subroutine
@@ -113,7 +118,7 @@ def _advance(
     recipe: Recipe,
     first: Array,
     rounds: int,
-    heat: float,
+    temperature: float,
 ) -> None:
     nodes, seed, queue = len(network.order), network.seed, network.queue
     if len(first):
@@ -132,14 +137,14 @@ def _advance(
             _refit_between(cache, oracle, network, here, here + 1, 0)
             _keep_if_best(network)
 
-    wake = (2 if recipe.is_rugged else 1) if heat else 0
+    wake = (2 if recipe.is_rugged else 1) if temperature else 0
     for _ in range(rounds):
         before, v = network.totals[NOW], random_below(seed, nodes)
         for u in range(nodes):
             network.saved[0, u], network.saved[1, u] = network.order[u], network.entry[u]
-            if not heat:
+            if not temperature:
                 _push(network, u)
-        for _ in range(1 + random_below(seed, recipe.tucks) if heat else 0):
+        for _ in range(1 + random_below(seed, recipe.tucks) if temperature else 0):
             v = _tuck_a_neighbour(cache, oracle, network, v, wake)
         while queue[-1]:
             drawn = random_below(seed, queue[-1])
@@ -147,9 +152,9 @@ def _advance(
             v, queue[drawn] = queue[drawn], queue[queue[-1]]
             _reinsert(cache, oracle, network, v, recipe.cut_off, wake)
             network.is_queued[v] = False
-            if not heat:
+            if not temperature:
                 _keep_if_best(network)
-        if network.totals[NOW] < before + heat * math.log(random_share(seed)) - GAIN:
+        if network.totals[NOW] < before + temperature * math.log(random_share(seed)) - GAIN:
             for place in range(nodes):
                 network.order[place], network.place[network.saved[0, place]] = (
                     network.saved[0, place],
@@ -177,7 +182,10 @@ def _push(network: Network, v: int) -> None:
 
 @subroutine
 def _assign(cache: Cache, network: Network, v: int, entry: int, wake: int) -> None:
-    """Give v an entry. A `wake` of 1 queues it and its old parents, and 2 its new ones too."""
+    """Give v the parent set of a cache entry, and queue the affected nodes for reinsertion.
+
+    A `wake` of 0 queues none, 1 queues v and its old parents, and 2 its new parents too.
+    """
     entries = cache.entries
     network.totals[NOW] += cache.scores[entry] - cache.scores[network.entry[v]]
     for is_new in range(2):
@@ -196,7 +204,11 @@ def _assign(cache: Cache, network: Network, v: int, entry: int, wake: int) -> No
 
 @inner_loop
 def _next_event(cache: Cache, place: Array, entry: int, here: int, step: int) -> int:
-    """Return the next place at which a moving node loses a parent, or meets one that it wants."""
+    """Return the next place at which a node that moves by `step` must choose its parents again.
+
+    Moving earlier, that is where it passes a parent. Moving later, it is where it passes a node
+    that an improving move would add.
+    """
     entries, found = cache.entries, NONE if step < 0 else len(place)
     if step < 0:
         for link in range(entries[entry, PARENTS], entries[entry, PARENTS] + entries[entry, SIZE]):
@@ -212,10 +224,11 @@ def _next_event(cache: Cache, place: Array, entry: int, here: int, step: int) ->
 def _reinsert(
     cache: Cache, oracle: Oracle, network: Network, v: int, cut_off: float, wake: int
 ) -> None:
-    """Sweep v through the order both ways, and leave it at one of its best places.
+    """Scan the places of v in the order in both directions, and move it to one of the best.
 
-    A node is refitted only where it gains or loses a parent that matters. Ties are broken at
-    random, since they reverse covered arcs.
+    A node chooses its parents again only where v's move takes a parent from it, or offers it an
+    improving one. Ties are broken at random, so that the search moves among Markov equivalent
+    graphs by reversing covered arcs.
     """
     order, place, gains, scores = network.order, network.place, network.gains, cache.scores
     own, others, relation = network.scratch[0], network.scratch[1], network.relation[v]
@@ -265,9 +278,10 @@ def _reinsert(
 
 @subroutine
 def _tuck_a_neighbour(cache: Cache, oracle: Oracle, network: Network, v: int, wake: int) -> int:
-    """Draw a neighbour of v, and return it.
+    """Tuck v and a random neighbour, and return that neighbour.
 
-    The later of the two is put before the earlier, with those of its ancestors that lie between.
+    The later of the two moves in front of the earlier, together with those of its ancestors that
+    lie between them.
     """
     order, place, relation, entries = network.order, network.place, network.relation, cache.entries
     moves, rest, count = network.scratch[0], network.scratch[1], 0
@@ -307,6 +321,7 @@ def _tuck_a_neighbour(cache: Cache, oracle: Oracle, network: Network, v: int, wa
 def _refit_between(
     cache: Cache, oracle: Oracle, network: Network, low: int, high: int, wake: int
 ) -> None:
+    """Let the nodes at the places from `low` up to `high` choose parents under the new order."""
     for here in range(low, high):
         network.place[network.order[here]] = here
     for here in range(low, high):

@@ -1,7 +1,8 @@
-"""The course of the insertion search: a descent, and then ever longer coolings until it stalls.
+"""The schedule of the insertion search: a descent, then annealing runs of doubling length.
 
-It keeps to fixed arcs, to limits on parents and to the order of required paths, and knows no other
-constraint. `insertion_moves.py` has its moves, and `pool.py` hands its networks to the model.
+The search respects fixed arcs, limits on parents and the order that required paths imply. It
+ignores every other constraint. `insertion_moves.py` has its moves, and `pool.py` hands its networks
+to the model.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,26 +17,33 @@ from bcopt.milp.scoring import Scoring
 from bcopt.parent_sets import NONE, POSITION
 from bcopt.solver import insertion_moves, move_cache
 from bcopt.solver.insertion_moves import BEST, FOR_REGRESSIONS, FOR_TABLES
-from bcopt.solver.move_cache import CHILD, ENTRIES, GAIN, IS_SUMMIT, CacheFull
+from bcopt.solver.move_cache import CHILD, ENTRIES, GAIN, IS_LOCAL_OPTIMUM, CacheFull
 
-# Work is counted in rounds, so that a table gives the same network on any machine. The first
-# cooling has so many for each node, and each later one as many as all before it.
+# Effort is measured in rounds, so that a table gives the same network on any machine. The first
+# annealing run has this many rounds per node, and each later run as many as all before it together.
 _FIRST_ROUNDS = 4
-_SLICE = 64  # rounds at one heat
-_IDLE_PASSES = 2  # without a gain, which end the descent
-# At a patience of 1, the search stops once it has been idle for as many rounds as it took to its
-# last gain, and for the first number for each node. It begins no cooling after the second.
+_SLICE = 64  # rounds at one temperature
+_IDLE_PASSES = 2  # the descent ends after this many passes in a row without a gain
+# At a patience of 1, the search stops when the rounds since its last gain are at least as many as
+# those before that gain, and at least _LEAST_IDLE per node. No run begins after _MOST_ROUNDS.
 _LEAST_IDLE, _MOST_ROUNDS = 60, 40_000
-_NOTABLE = 0.002  # nats for each node: a smaller gain still counts as idle
-_UNIT_SHARE = 0.01  # of a node's mean gain by its parents: a nat of a score of unknown scale
-_COSTLY_CELLS, _PARTNERS = 300_000, 15  # on a larger table, each node starts among its partners
+_NOTABLE = 0.002  # nats per node; a run that gains less counts as having no gain
+# For a score of unknown scale, this share of a node's mean gain from its parents stands for one
+# nat.
+_UNIT_SHARE = 0.01
+# On a table with more cells than the first number, the first descent allows each node only about
+# the second number of candidate parents.
+_COSTLY_CELLS, _PARTNERS = 300_000, 15
 _CHECK_SECONDS = 0.1
-_BINDING = 10  # under a lower limit on parents, a regression needs swaps too
-# The sets near a set: its subsets that lack so many parents, and so many of the best additions.
+_BINDING = 10  # with a limit on parents below this, regressions need swap moves too
+# Limits for `sets_near`: the parents dropped from a set, the subsets taken, and the best single
+# additions kept for each base set.
 _MOST_DROPPED, _MOST_SUBSETS, _BEST_ADDITIONS = 3, 200, 10
 
 
 class InsertionSearch:
+    """Local search over orders, for models with too many parent sets to score them all."""
+
     def __init__(
         self, scoring: Scoring, precedes: Array, start: Array | None, check: Callable[[], object]
     ) -> None:
@@ -77,7 +85,7 @@ class InsertionSearch:
         return arcs[:-1] | self._is_required
 
     def run(self, patience: float | None, deadline: float) -> Iterator[None]:
-        """Search until it stalls or the time is up. Yield after the descent and each cooling."""
+        """Search until it stalls or time is up. Yield after each descent and each annealing run."""
         self._deadline = deadline
         try:
             if not self._has_descended:
@@ -92,7 +100,7 @@ class InsertionSearch:
                 yield
         except TimeoutError:
             if clock() < deadline:
-                raise  # it is a score's own
+                raise  # the score function raised it, and not this deadline
             self._return_to_the_best()  # a move was cut short
 
     def _descend(self) -> None:
@@ -103,7 +111,11 @@ class InsertionSearch:
             idle = 0 if self.score > before + GAIN else idle + 1
 
     def _descend_among_partners(self) -> None:
-        """Descend with each node's best single parents as its only candidates (Friedman, 1999)."""
+        """Descend with only the best single parents of each node as its candidates.
+
+        This is the restriction step of the sparse candidate algorithm (Friedman, Nachman and Pe'er,
+        1999).
+        """
         is_candidate, gains = self._oracle.is_candidate, np.zeros((self._nodes, self._nodes))
         for v, scorer in enumerate(self._scorers):
             self._check_time()
@@ -129,7 +141,7 @@ class InsertionSearch:
         return is_idle or self._rounds >= patience * _MOST_ROUNDS
 
     def _cool(self) -> None:
-        """Cool geometrically. If the time would run out first, the clock sets the pace."""
+        """Anneal once with geometric cooling, paced by the clock if the deadline is near."""
         hot, cold, *_ = self._recipe
         length, before = max(self._rounds, _FIRST_ROUNDS * self._nodes), self.score
         began, share, done = clock(), 0.0, 0
@@ -144,6 +156,7 @@ class InsertionSearch:
 
     @property
     def _nat(self) -> float:
+        """The size of one nat in the objective, estimated if the score's scale is unknown."""
         gain = self.score - self._cache.scores[: self._nodes].sum()
         return self._unit or (_UNIT_SHARE * gain / self._nodes if 0 < gain < np.inf else 1.0)
 
@@ -162,7 +175,7 @@ class InsertionSearch:
             raise TimeoutError
         self._next_check = min(clock() + _CHECK_SECONDS, self._deadline)
 
-    def _advance(self, rounds: int, heat: float) -> None:
+    def _advance(self, rounds: int, temperature: float) -> None:
         *_, request, sets, floors, values = self._oracle
         scorers, network = self._scorers, self._network
 
@@ -178,7 +191,9 @@ class InsertionSearch:
         oracle, is_full = self._oracle._replace(function=id(score)), False
         first, self._first = self._first, self._first[:0]
         try:
-            insertion_moves.advance(self._cache, oracle, network, recipe, first, rounds, heat)
+            insertion_moves.advance(
+                self._cache, oracle, network, recipe, first, rounds, temperature
+            )
         except CacheFull:
             is_full = True
         finally:
@@ -188,9 +203,9 @@ class InsertionSearch:
             self._return_to_the_best()
 
     def sets_met(self, most: int) -> list[Array]:
-        """Return each child's best sets, among those at which a climb has ended."""
+        """Return up to `most` sets for each child: the best local optima of its hill climbs."""
         cache = self._cache
-        entries = np.flatnonzero(cache.entries[: cache.used[ENTRIES], IS_SUMMIT])
+        entries = np.flatnonzero(cache.entries[: cache.used[ENTRIES], IS_LOCAL_OPTIMUM])
         entries = entries[np.argsort(-cache.scores[entries], kind="stable")]
         children = cache.entries[entries, CHILD]
         own = (

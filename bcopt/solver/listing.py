@@ -1,8 +1,8 @@
-"""Listing the structures near the optimum, once that is proved.
+"""Enumerating the k best structures, or all within a margin, once the optimum is proved.
 
-Where the search over orders holds the whole model, its passes list them, at a growing margin.
-Elsewhere the branching does. It always takes the node with the best bound, so the structures
-come best first, and it cuts off each one that it has listed.
+If no constraint couples two children, the dynamic program over orders enumerates them, in beam
+searches with a growing margin. Otherwise best-first branch and bound does. It finds the structures
+in order of value, and removes each one that it has listed by a no-good cut.
 """
 
 import heapq
@@ -22,18 +22,21 @@ from bcopt.solver.dynamic_program import BeamSearch, TooLarge
 from bcopt.solver.engine import Answer, Engine
 from bcopt.solver.maximise import parts_for, reason_for
 from bcopt.solver.numerics import ScaledObjective
-from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, Tables, cluster_duals
+from bcopt.solver.order_search import GROUP, WIDEST, OrderProblem, PatternDatabases, cluster_duals
 from bcopt.solver.relaxation import Cuts
 from bcopt.solver.solution import Solution, Stop
 from bcopt.solver.solve import Solve
 from bcopt.solver.state import Goal, State
 
-_FIRST_SHARE = 0.25  # of the margin, or of a typical node's second best loss, for the first pass
-_FEW = 1_000  # networks: until a pass finds so many, the margin grows fourfold and not twofold
-_PARTS_PER_NETWORK, _LEAST_PARTS, _MOST_PARTS = 3, 200_000, 3_000_000  # in one layer of a pass
-_MEMBERS = 200  # of an equivalence class, that a search for the best structures makes room for
-_MOST_OPEN = 2_000_000  # nodes of the branching, at about 300 bytes each
-_CATCHING_UP = 5_000  # networks: where a pass runs out of room past so many, branching is too slow
+_FIRST_SHARE = 0.25  # the first search's margin, as a share of the full one or of `typical_step`
+_FEW = 1_000  # until a search finds this many networks, the margin grows fourfold and not twofold
+# The beam width for partial networks: this many per network asked for, within the two limits.
+_PARTS_PER_NETWORK, _LEAST_PARTS, _MOST_PARTS = 3, 200_000, 3_000_000
+_MEMBERS = 200  # the networks per equivalence class that a k-best search allows for
+_MOST_OPEN = 2_000_000  # open branch-and-bound nodes, at about 300 bytes each
+# If the beam search runs out of memory after listing more networks than this, branch and bound
+# would be too slow to catch up, and is not tried.
+_CATCHING_UP = 5_000
 _NOTE_EVERY = 100  # structures
 
 
@@ -82,7 +85,8 @@ def best_structures(solve: Solve, k: int) -> tuple[str, list[Solution]]:
             if is_done := len(later) == k - 1 or found.frontier == np.inf:
                 break
         for count, x in enumerate(() if is_done else listing.distinct_by_branching(same), 1):
-            later = [*later[: count - 1], x]  # it starts afresh, and may order ties differently
+            # Branching starts over, and may order ties differently.
+            later = [*later[: count - 1], x]
             if count == k - 1:
                 break
     first = solve.solution("optimal")
@@ -107,15 +111,17 @@ def _as_rank(solve: Solve, first: Solution, x: Array, rank: int) -> Solution:
 
 
 class _Listing:
-    """The two ways to list. As a context, it turns an early stop into its `status`."""
+    """The two enumeration methods. As a context manager, it records an early stop in `status`."""
 
     def __init__(self, solve: Solve) -> None:
         self.solve, self.log, self.status = solve, solve.log, "optimal"
-        self.frontier = 0.0  # of the branching
+        self.frontier = 0.0  # as in `Networks`, for the listing by branch and bound
         self._problem: OrderProblem | None = None
         self._idle_arcs = _idle_arcs(solve)
         self._listed = _ListedCuts(solve.program, None, self._idle_arcs)
-        # Narrowing, and a second objective, keep only what an optimum needs.
+        # Use the first objective's engine, and rebuild it if its program has changed or its solver
+        # gives no duals. Rescaling and a second objective both fix variables that a near-optimal
+        # structure may need.
         self.engine = engine = solve.engines[0]
         x = engine.state.x
         if engine.program is not solve.program or not engine.state.backend.warm:
@@ -136,7 +142,11 @@ class _Listing:
         return is_a_stop
 
     def by_orders(self, within: float, limit: int) -> Iterator[Networks]:
-        """Yield ever longer lists, until one is complete, reaches the limit or has lost some."""
+        """Yield the networks within a growing margin, by beam search, if that applies.
+
+        It ends when the list covers `within`, reaches `limit`, or has lost networks to the beam
+        width.
+        """
         state, log, program = self.state, self.log, self.engine.program
         cost, tolerance, margin = state.objective.cost, state.tolerance, within * self._scale
         builder = state.context.builder
@@ -156,7 +166,7 @@ class _Listing:
             return
         log.begin_round("listing")
         log.note("listing by the search over orders")
-        optimum, prices = problem.top - state.value, cluster_duals(self.engine.duals)
+        optimum, duals = problem.top - state.value, cluster_duals(self.engine.duals)
         families = problem.families
         widest = float(np.maximum.reduceat(families.costs, families.starts[:-1]).sum()) - optimum
         width = int(np.clip(_PARTS_PER_NETWORK * limit, _LEAST_PARTS, _MOST_PARTS))
@@ -167,7 +177,9 @@ class _Listing:
         while True:
             slack = min(step, margin) + tolerance
             with log.stopwatch.phase("orders"):
-                tables = Tables(families, prices, optimum + slack + tolerance, GROUP, check)
+                tables = PatternDatabases(
+                    families, duals, optimum + slack + tolerance, GROUP, check
+                )
                 found = BeamSearch(
                     tables.families,
                     tables.bound,
@@ -184,8 +196,8 @@ class _Listing:
             order = np.argsort(costs, kind="stable")
             is_all = step >= min(margin, widest)
             reached = np.inf if is_all else optimum + slack
-            frontier = min(found.cut, reached, *costs[order[limit : limit + 1]])
-            order = order[: min(limit, int((costs <= found.cut).sum()))]
+            frontier = min(found.least_dropped, reached, *costs[order[limit : limit + 1]])
+            order = order[: min(limit, int((costs <= found.least_dropped).sum()))]
             if not len(order):
                 return
             log.note(f"{len(order):,} structures within {min(step, margin) / self._scale:.6g}")
@@ -202,17 +214,17 @@ class _Listing:
             step *= 4 if len(order) < _FEW else 2
 
     def distinct_among(self, found: Networks, same: Equivalence, k: int) -> list[Array]:
-        """Return ranks 2 to `k`, as far as a list is sure to hold them and all their ties."""
+        """Return ranks 2 to `k` from a list, using only the values whose ties are all in it."""
         problem, solve = self._problem, self.solve
         assert problem is not None
         tie = self.state.tolerance / self._scale
         choices = found.choices[found.losses < found.frontier - tie]
-        levels = np.cumsum(np.diff(found.losses[: len(choices)], prepend=0) > tie)
+        tie_groups = np.cumsum(np.diff(found.losses[: len(choices)], prepend=0) > tie)
         classes = same.tags(found.children, found.sets)[choices].sum(axis=1)
         second = problem.gains(solve.objectives[-1].cost)[choices].sum(axis=1)
         seen, later = {(0, same.markov_class(solve.x[solve.program.arc] > 0))}, list[Array]()
-        for i in np.lexsort([-second, levels]).tolist():
-            if len(later) < k - 1 and (key := (int(levels[i]), int(classes[i]))) not in seen:
+        for i in np.lexsort([-second, tie_groups]).tolist():
+            if len(later) < k - 1 and (key := (int(tie_groups[i]), int(classes[i]))) not in seen:
                 seen.add(key)
                 x = self.state.offer(problem.solution(choices[i]), "orders")
                 assert x is not None, "the search over orders holds every constraint"
@@ -222,7 +234,11 @@ class _Listing:
     def by_branching(
         self, within: float, same: Equivalence | None
     ) -> Iterator[tuple[Array, float]]:
-        """Yield each structure with its loss, best first. The caller may rule out others."""
+        """Yield each structure with its loss, best first, by branch and bound.
+
+        If `same` is given, the caller must add each structure to `_listed`, which then cuts off the
+        equivalent structures too.
+        """
         engine, state, log = self.engine, self.state, self.log
         with log.stopwatch.phase("relaxation"):
             if engine.root is None or engine.duals is None:
@@ -232,7 +248,9 @@ class _Listing:
         self._listed = listed = _ListedCuts(engine.program, same, self._idle_arcs)
         engine.parts = engine.parts._replace(separators=[listed, *engine.parts.separators])
         tree = _ListingTree(engine, within * self._scale, listed)
-        # Nor does a constant gain children, and so part its neighbours or stand in for another arc.
+        # Close the cost-free arcs out of constant columns that the optimum does not use. Otherwise
+        # a constant could be inserted between two nodes, or replace another arc, and make a
+        # spurious new structure.
         is_new = self._idle_arcs & (self.solve.x[engine.program.arc] == 0)
         closed = engine.program.arc[is_new & state.context.builder.is_constant[:, None]]
         tree.open[0] = tree.open[0]._replace(
@@ -279,7 +297,7 @@ class _Listing:
                 yield x
 
     def _best_by_the_second(self, x: Array, others: list[Inequality]) -> Array:
-        """Return the best by the second objective that ties with `x`, and is none of the others."""
+        """Maximise the second objective among the ties of `x`, under the no-good cuts `others`."""
         program, goal = self.engine.program, self.state.goal
         constraints = Constraints.stack([program.constraints, Constraints.at_most(others)])
         goal = goal._replace(program=replace(program, constraints=constraints))
@@ -301,9 +319,10 @@ class _Listing:
 
 
 def _idle_arcs(solve: Solve) -> Array:
-    """Mark the open arcs of constant columns that no cost falls on. They make no network new.
+    """Mark the free arcs at constant columns that do not affect the objective.
 
-    The best distinct structures need none of this, since `Equivalence` sees to it there.
+    Networks that differ only in these arcs are listed once. For `k_best` none is marked, since
+    `Equivalence` already ignores them.
     """
     program, cost, is_constant = (
         solve.program,
@@ -317,7 +336,7 @@ def _idle_arcs(solve: Solve) -> Array:
 
 
 class _ListedCuts:
-    """The separator that cuts off a structure once it has been listed."""
+    """The separator of no-good cuts against the structures that have been listed."""
 
     required = False
 
@@ -347,7 +366,7 @@ class _ListedCuts:
         arc, families = self._program.arc, self._program.families
         if self._same is not None:
             return self._same.constraint(x[arc] > 0.5)
-        # A listed child's one family says what all the arcs into it do.
+        # For a listed child, the chosen family variable alone determines all its incoming arcs.
         by_family = families.is_listed & ~self._idle_arcs.any(axis=0)
         chosen = families.columns[by_family[families.children] & (x[families.columns] > 0.5)]
         columns = np.concatenate([chosen, arc[~by_family & ~self._idle_arcs]])
@@ -356,7 +375,11 @@ class _ListedCuts:
 
 
 class _ListingTree(SearchTree):
-    """A node whose best structure is known waits, with it, until no other bound is higher."""
+    """Branch and bound for enumeration, which prunes at the optimum minus a margin.
+
+    A node that is solved goes back into the heap with its best structure. That structure is listed
+    when the node reaches the top, since no open node can then hold a better one.
+    """
 
     def __init__(self, engine: Engine, margin: float, listed: _ListedCuts) -> None:
         super().__init__(engine, margin)

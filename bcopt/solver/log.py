@@ -13,8 +13,9 @@ from bcopt.solver.solution import STATISTICS, relative_gap
 
 _ROW = "{:>9}  {:<13}{:>14} {:>14} {:>12} {:>8} {:>6} {:>7}"
 _COLUMNS = "seconds", "source", "incumbent", "bound", "distance", "gap", "cuts", "nodes"
-# Branching moves the bound at most of its nodes. So a bound gets a row only once the distance to
-# the incumbent has shrunk to this share of the last row's, or that row is so many seconds old.
+# Branch and bound improves the dual bound at most nodes. So a new bound gets a row only when the
+# absolute gap has shrunk to the first number times the last row's gap. A row is also written after
+# the second number of seconds without one.
 _NOTABLE_SHARE, _LONGEST_SILENCE = 0.9, 5.0
 
 
@@ -35,8 +36,8 @@ class Log:
         self._started, self._verbose = clock(), verbose
         self._text: list[str] = []
         self._last_row: tuple[float, float, float, str] | None = None
-        self._round: str | None = None  # the kind of the one under way
-        self._standing = 1, np.nan, np.inf  # which objective it is for, its incumbent and its bound
+        self._round: str | None = None  # the kind of the current round
+        self._standing = 1, np.nan, np.inf  # the current objective's number, incumbent and bound
         self._cuts_before = 0
 
     @property
@@ -89,7 +90,7 @@ class Log:
         self._standing = 2, incumbent, bound
 
     def show_life(self) -> None:
-        """Repeat the standing if there has long been no row."""
+        """Write a row with the current incumbent and bound, if there has been none for a while."""
         if self._last_row and self.seconds > self._last_row[0] + _LONGEST_SILENCE:
             self._write_row(self._round or self._last_row[-1])
 
@@ -100,7 +101,7 @@ class Log:
         self._round = kind
 
     def end_round(self, finished: bool = True) -> None:
-        """Record the round under way, or else any cuts that starts have found since the last."""
+        """Record the current round, or if there is none, any cuts that heuristics have added."""
         added = self.cuts.total() - self._cuts_before
         if self._round is None and not added:
             return

@@ -10,20 +10,13 @@ from bcopt.milp.builder import UserFunction
 from bcopt.milp.model import Model, short_name
 from bcopt.solver import closers, heuristics, parts, separators
 from bcopt.solver.annealing import Annealing
-from bcopt.solver.column_generation import ColumnGeneration, Prices
+from bcopt.solver.column_generation import ColumnGeneration, Lagrangian
 from bcopt.solver.engine import Closer, Engine, Heuristic, Parts, Proposal, Separator
 from bcopt.solver.log import Log
-from bcopt.solver.numerics import (
-    ScaledObjective,
-)
+from bcopt.solver.numerics import ScaledObjective
 from bcopt.solver.order_search import OrderSearch
 from bcopt.solver.path_cuts import PathCuts
-from bcopt.solver.solution import (
-    UNPROVED_CAUSES,
-    InfeasibleError,
-    Stop,
-    stop_status,
-)
+from bcopt.solver.solution import UNPROVED_CAUSES, InfeasibleError, Stop, stop_status
 from bcopt.solver.state import Context, Goal, State
 from bcopt.solver.without_paths import WithoutPaths
 
@@ -57,7 +50,7 @@ def parts_for(state: State, suggestions: Sequence[Proposal] = ()) -> Parts:
         separating.append(separators.ClusterCuts(program, without))
     elif uses("cycle") or uses("subset"):
         separating.append(separators.SubsetCuts(program, without))
-    if not (uses("cycle") or builder.paths.by_powers):  # nothing else might remove a cycle
+    if not (uses("cycle") or builder.paths.by_powers):  # integer cycles must still be cut off
         strongest = separators.ClusterCuts if on_families else separators.SubsetCuts
         separating.append(separators.IntegerCycles(strongest(program)))
     if cuts_paths:
@@ -131,13 +124,13 @@ def require_a_structure(status: str, engine: Engine) -> None:
 def _run(
     context: Context, goal: Goal, suggestions: Sequence[Proposal] = (), start: Array | None = None
 ) -> tuple[str, Engine]:
-    """Run the closers, and again whenever they hand on a larger or a finer model."""
+    """Run the closers, and restart them whenever the model is enlarged or rescaled."""
     log, status = context.log, "optimal"
     state = State(context, goal, ScaledObjective.of(goal.objective, goal.program), start)
     engine = Engine(state, parts_for(state, suggestions))
     try:
         if state.needs_outside and context.reserve is not None:
-            state.outside = state.objective.in_solver_units(Prices(engine).bound_on_the_variables)
+            state.outside = state.objective.in_solver_units(Lagrangian(engine).restricted_bound)
         while (successor := _close(engine)) is not None:
             engine = Engine(successor, parts_for(successor))
     except (Stop, KeyboardInterrupt, TimeoutError) as error:
@@ -158,7 +151,7 @@ def _run(
 
 
 def _close(engine: Engine) -> State | None:
-    """Run each closer that applies. Return another state, if the proof should go on there."""
+    """Run each closer that applies. Return a new state if the solve should restart on that."""
     state, log = engine.state, engine.log
     _, scale, shift, *_ = state.objective
     log.write(f"The solver's figures are (objective {0 - shift:+.12g}) * {scale:g}\n")
@@ -180,7 +173,7 @@ def _close(engine: Engine) -> State | None:
         if str(stop) not in ("optimal", "infeasible"):
             raise
         ending = stop
-    # The program is settled. The parent sets outside it may not be.
+    # The program is solved, but parent sets that have no variable may still improve on it.
     pricing = ColumnGeneration(after_a_proof=True)
     if pricing.applies(engine) and (successor := _run_closer(engine, pricing)) is not None:
         return successor
@@ -193,15 +186,16 @@ def _run_closer(engine: Engine, closer: Closer) -> State | None:
     with engine.log.stopwatch.phase(closer.phase):
         closer.close(engine)
     engine.log.end_round()
-    if engine.successor is None and (finer := engine.narrowed()) is not None:
+    if engine.successor is None and (finer := engine.rescaled()) is not None:
         engine.log.note("the largest coefficients are settled, so solving for the others")
         return finer
     return engine.successor
 
 
 def reason_for(error: BaseException, log: Log) -> str:
+    """Return the status for an exception that stopped the solve."""
     if isinstance(error, TimeoutError) and log.stopwatch.remaining > 0:
-        raise error  # it is a lazy rule's own
+        raise error  # time is left, so a user's function raised it
     return str(error) if isinstance(error, Stop) else stop_status(error)
 
 

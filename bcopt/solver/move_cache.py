@@ -1,9 +1,10 @@
-"""Choosing a node's parents under an order by hill climbing, with every move remembered.
+"""Hill climbing over one node's parent sets under an order, with a cache of improving moves.
 
-Each parent set that is met becomes an *entry*. When a climb first stands on an entry, all the sets
-with one parent more or fewer are scored at once, and those that are better are listed, best first.
-A swap is an addition to a subset. A later climb only follows these lists, to the first move whose
-parent comes early enough in the order. Required parents are left out of the entries.
+Each parent set that is visited becomes an *entry* of the cache. On the first visit, all the sets
+with one parent more or fewer are scored in one batch, and the improving moves are stored, best
+first. A swap of parents is found as an addition to a subset. Later climbs only read these lists,
+and take the first move whose new parent comes early enough in the order. Required parents are left
+out of the entries.
 
 The scores come from a Python function, so any score can be searched.
 """
@@ -19,15 +20,16 @@ from bcopt.parent_sets import NONE, POSITION, of_graph, random_tags
 
 MOST_PARENTS = 60
 UNSCORED = 0.0  # the score of an entry until it is known
-GAIN = 1e-6  # a smaller one is rounding
-_MOST_ENTRIES = 2**20  # which with their moves take about 250 MB
-_LINKS, _MOVES = 14, 8  # for each entry, on average
+GAIN = 1e-6  # the least improvement that is not just rounding error
+_MOST_ENTRIES = 2**20  # a full cache, with its moves, takes about 250 MB
+_LINKS, _MOVES = 14, 8  # the room in `links` and `moves` per entry
 
-# The columns of an entry. Its parents start at PARENTS in `links`, and are followed by the entries
-# without each of them. STEPS are its additions and removals, and MOVES those with its swaps too.
-CHILD, SIZE, PARENTS, STEPS, STEPS_END, MOVES, MOVES_END, IS_SUMMIT = range(8)
-ADD, DROP, TARGET = range(3)  # the columns of a move
-ENTRIES, LINKS, LISTED = range(3)  # how much of each array is in use
+# The columns of `Cache.entries`. From the index PARENTS, `links` has the entry's SIZE parents, and
+# then for each parent the entry without it. STEPS to STEPS_END is the range of its improving
+# additions and removals in `moves`, and MOVES to MOVES_END the range that includes swaps too.
+CHILD, SIZE, PARENTS, STEPS, STEPS_END, MOVES, MOVES_END, IS_LOCAL_OPTIMUM = range(8)
+ADD, DROP, TARGET = range(3)  # the columns of `Cache.moves`
+ENTRIES, LINKS, LISTED = range(3)  # indices into `Cache.used`, for `entries`, `links` and `moves`
 
 
 class CacheFull(Exception):
@@ -35,11 +37,11 @@ class CacheFull(Exception):
 
 
 class Cache(NamedTuple):
-    entries: Array  # the first are the nodes' empty sets
+    entries: Array  # entry v is the empty parent set of node v
     scores: Array
-    keys: Array  # the XOR of the tags of an entry's child and parents (Zobrist, 1970)
-    slots: Array  # a hash table of the entries, plus 1
-    tags: Array  # a row for children and one for parents, whose last is for NONE
+    keys: Array  # Zobrist (1970) hashes: the XOR of the tags of an entry's child and parents
+    slots: Array  # a hash table with linear probing, of entry numbers plus 1, or 0 if empty
+    tags: Array  # random tags: a row for children and one for parents, whose last is for NONE
     links: Array
     moves: Array
     move_scores: Array
@@ -47,17 +49,17 @@ class Cache(NamedTuple):
 
 
 class Oracle(NamedTuple):
-    """What the sets may be, and the arrays by which the scoring function is asked and answers."""
+    """The limits on parent sets, and the buffers by which compiled code calls the Python scorer."""
 
     is_candidate: Array  # children by parents
     required: Array  # a row for each child, as in `parent_sets`
-    room: Array  # of each child, for attributes and for any parents, besides the required ones
+    room: Array  # per child, how many more attributes, and parents of any kind, it may take
     attributes: int
     swaps: bool
     function: int  # for `call_python`
     request: Array  # the child, and the number and the width of the sets
-    sets: Array  # flat
-    floors: Array
+    sets: Array  # the sets to score, flattened
+    floors: Array  # a set that cannot beat its floor need not be scored
     values: Array
 
 
@@ -154,7 +156,7 @@ def neighbour(cache: Cache, entry: int, add: int, drop: int, score: float) -> in
 
 @subroutine
 def _list_move(cache: Cache, first: int, add: int, drop: int, target: int, score: float) -> None:
-    """Insert a move into the list that starts at `first` and is the last in use."""
+    """Insert a move, sorted by score, into the newest list of moves, which starts at `first`."""
     moves, place = cache.moves, cache.used[LISTED]
     if place == len(moves):
         raise CacheFull
@@ -178,7 +180,7 @@ def expand(cache: Cache, oracle: Oracle, entry: int) -> None:
     # The entry's own set comes first, then each without a parent, and then each with one more.
     width, attributes = 1 + size + fixed, 0
     sets[0] = NONE
-    for i in range(size):  # scoring goes from the last member, so the oldest parents stand there
+    for i in range(size):  # the scorer starts at the last member, so the oldest parents go there
         sets[size - i], is_candidate[links[start + i]] = links[start + i], False
         attributes += links[start + i] < oracle.attributes
     for i in range(fixed):
@@ -216,6 +218,7 @@ def expand(cache: Cache, oracle: Oracle, entry: int) -> None:
 
 @subroutine
 def _list_swaps(cache: Cache, oracle: Oracle, entry: int) -> None:
+    """List all of an entry's improving moves, swaps included."""
     entries, moves = cache.entries, cache.moves
     size, start = entries[entry, SIZE], entries[entry, PARENTS]
     for i in range(size):
@@ -235,7 +238,10 @@ def _list_swaps(cache: Cache, oracle: Oracle, entry: int) -> None:
 
 @inner_loop
 def refit(cache: Cache, oracle: Oracle, place: Array, entry: int, limit: int) -> int:
-    """Drop the parents that are not before the place `limit`, and climb among those that are."""
+    """Drop an entry's parents at or after place `limit`, and hill-climb among the earlier nodes.
+
+    Return the entry of the local optimum.
+    """
     entries, moves, links = cache.entries, cache.moves, cache.links
     while True:
         if entries[entry, STEPS] == NONE:
@@ -244,7 +250,7 @@ def refit(cache: Cache, oracle: Oracle, place: Array, entry: int, limit: int) ->
         for i in range(size):
             if place[links[start + i]] >= limit:
                 better = links[start + size + i]
-        has_swaps = entries[entry, MOVES] != NONE  # they are listed once no step is open
+        has_swaps = entries[entry, MOVES] != NONE  # swaps are listed only once no other move helps
         listed = MOVES if has_swaps else STEPS
         for move in range(
             entries[entry, listed], entries[entry, listed + 1] if better == NONE else 0
@@ -261,7 +267,7 @@ def refit(cache: Cache, oracle: Oracle, place: Array, entry: int, limit: int) ->
         if better != NONE:
             entry = better
         elif has_swaps:
-            entries[entry, IS_SUMMIT] = True
+            entries[entry, IS_LOCAL_OPTIMUM] = True
             return entry
         else:
             _list_swaps(cache, oracle, entry)

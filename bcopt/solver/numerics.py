@@ -1,8 +1,9 @@
-"""Keeping a solver's tolerances from changing the model: scaling, safe bounds and refusal.
+"""Numerical safeguards: scaling, big-M coefficient tightening and safe dual bounds.
 
-A solver's tolerances are absolute. Constraints and the objective are therefore rescaled. No scale
-suits an objective whose costs are too far apart: an error of 1e-7 in a variable that costs 1e9
-outweighs every arc. Such an objective is *wide*, and its bounds come from `safe_bound`.
+A solver's tolerances are absolute, so the constraints and the objective are rescaled, and a
+constraint that no scaling can save is refused. No scale suits an objective whose costs are too far
+apart: an error of 1e-7 in a variable that costs 1e9 outweighs every arc. Such an objective is
+*wide*, and its dual bounds come from `safe_bound`.
 """
 
 import math
@@ -18,22 +19,24 @@ EPSILON = float(np.finfo(float).eps)
 
 _LARGEST_DIGITS = 4  # the largest cost lies between 1e4 and 1e5
 _MOST_DIGITS = 9  # or up to 1e10, if that keeps a typical cost from falling below 1
-_NOISE = 1e-14  # a cost below this share of another is rounding, and no preference
+_NOISE = 1e-14  # a cost below this share of another is treated as rounding error
 _COMMON = 0.1  # costs that differ by less than this share have an offset worth removing
 _ALMOST_INTEGER = 1e-4  # a bound this near an integer is rounded up to it, not down
 _ABSOLUTE, _RELATIVE = 1e-6, 1e-13  # values this close, in the solver's units, are tied
 _FINEST = 1e-3  # of a wide objective's smallest cost: values this close are tied too
-# The solver tells apart 1e-10 of the largest cost. Up to the first span, that is ample. Up to the
-# second it suffices if the variables are binary, and no gulf parts some costs from the rest.
+# Thresholds for `_is_wide`. The solver resolves about 1e-10 of the largest cost. A ratio of largest
+# to smallest cost up to _AMPLE_SPAN is always safe. One up to _WIDEST_SPAN is safe if the variables
+# are binary, and no two neighbours among the sorted costs differ by more than the factor _GULF.
 _AMPLE_SPAN, _WIDEST_SPAN, _GULF = 1e6, 1e9, 1e3
 
-_ORDINARY_DIGITS = 19  # binary ones: a constraint's largest coefficient is scaled to 1 to 1e6
+_ORDINARY_DIGITS = 19  # each row's largest coefficient is scaled into [1, 2**20)
 _HARMLESS = 2.0**10  # coefficients within this factor of each other are left as they were written
-# A solver drops a coefficient below 1e-9, and each constraint's largest is scaled to at least 1.
+# The largest ratio of coefficients in one row. A solver drops a coefficient below 1e-9, and each
+# row's largest is scaled to at least 1.
 _WIDEST = 1e8
-_CHAIN = 8  # continuous variables are scaled up to so many constraints away from an integer one
-_BOUND_PASSES = 2  # a bound that one constraint implies may let another imply one
-_BOUND_MARGIN = 1e-9  # of a constraint's terms, so that an implied bound survives rounding
+_CHAIN = 8  # column scaling reaches continuous variables up to this many rows from an integer one
+_BOUND_PASSES = 2  # rounds of bound propagation, since one implied bound may lead to another
+_BOUND_MARGIN = 1e-9  # a relative margin, so that an implied bound is valid despite rounding
 
 
 class ScaledObjective(NamedTuple):
@@ -44,17 +47,18 @@ class ScaledObjective(NamedTuple):
     shift: float
     is_integer: bool  # whether cost · x / scale is an integer in every solution
     is_wide: bool
-    smallest: float  # of the costs that count
-    corner: Array  # the best values within the bounds, whatever the constraints say
+    smallest: float  # the smallest absolute cost that is neither zero nor negligible
+    best_corner: Array  # each column at the bound that its cost prefers, ignoring the constraints
 
     @classmethod
     def of(
         cls, objective: Objective, program: Program, incumbent: Array | None = None
     ) -> "ScaledObjective":
-        """Take out what all solutions share, and scale the rest.
+        """Move the part of the objective that all solutions share into `shift`, and scale the rest.
 
-        Given an incumbent, the costs that cannot change its value as a double do not count, and a
-        wide objective is scaled to show its smallest cost.
+        Given an incumbent, costs that are too small to change its value in double precision are
+        ignored in choosing the scale, and a wide objective is scaled by its smallest remaining
+        cost.
         """
         free = program.lower < program.upper
         fixed, own = np.where(free, 0, program.lower), np.where(free, objective.cost, 0)
@@ -76,16 +80,16 @@ class ScaledObjective(NamedTuple):
         )
 
     @property
-    def ceiling(self) -> float:
-        """The bound that takes no solver."""
-        return self.value(self.corner)
+    def trivial_bound(self) -> float:
+        """The dual bound from the variables' bounds alone."""
+        return self.value(self.best_corner)
 
     def value(self, x: Array) -> float:
-        return exact_sum(self.cost, x)
+        return accurate_dot(self.cost, x)
 
-    def tolerance(self, x: Array, exact: bool) -> float:
-        """Return the difference from the value of `x` that is a tie."""
-        if exact:
+    def tolerance(self, x: Array, needs_safe_bounds: bool) -> float:
+        """Return the largest difference from the value of `x` that counts as a tie."""
+        if needs_safe_bounds:
             return min(_ABSOLUTE, _FINEST * self.smallest) + rounding_in(self.cost, x)
         return _ABSOLUTE + _RELATIVE * abs(float(self.cost @ x))
 
@@ -102,25 +106,26 @@ class ScaledObjective(NamedTuple):
         return float(value / self.scale + self.shift)
 
 
-def exact_sum(cost: Array, x: Array) -> float:
-    """Return cost · x, in which large terms that cancel do not wipe out the small ones."""
+def accurate_dot(cost: Array, x: Array) -> float:
+    """Return cost · x, summed in extended precision so that cancellation spares the small terms."""
     terms = cost * x
     return float(terms[terms != 0].sum(dtype=np.longdouble))
 
 
 def rounding_in(cost: Array, x: Array) -> float:
-    """Return what doubles cannot hold of cost · x: a rounding of each factor, and of the sum."""
+    """Estimate the floating-point error of cost · x in double precision."""
     return 2 * EPSILON * float(np.abs(cost) @ np.abs(x))
 
 
 def safe_bound(
     cost: Array, bounds: tuple[Array, Array], constraints: Constraints, duals: Array
 ) -> tuple[float, Array]:
-    """Return a bound that holds however inexact the duals y are, and the reduced costs r.
+    """Return a safe dual bound, valid however inaccurate the duals y are, and the reduced costs r.
 
         cost · x = y · (A x) + r · x ≤ Σ yᵢ · sideᵢ + Σ max(rⱼ · lowerⱼ, rⱼ · upperⱼ)
 
-    See Neumaier and Shcherbina (2004). The sums are taken in extended precision.
+    See Neumaier and Shcherbina (2004). The sums are taken in extended precision, in place of their
+    directed rounding.
     """
     sides = np.where(duals > 0, constraints.upper, constraints.lower)
     priced = (duals != 0) & np.isfinite(sides)
@@ -131,9 +136,9 @@ def safe_bound(
 
 
 def to_ordinary_size(largest: Array) -> Array:
-    """Return the factor for each constraint with such a largest coefficient.
+    """Return row scaling factors that bring each row's `largest` coefficient into [1, 2**20).
 
-    It is a power of two, so that scaling rounds nothing.
+    Each is a power of two, so that scaling causes no rounding error.
     """
     digits = np.log2(np.where(largest > 0, largest, 1))
     return 2.0 ** (np.floor(digits).clip(0, _ORDINARY_DIGITS) - np.floor(digits))
@@ -159,7 +164,7 @@ def _is_wide(cost: Array, program: Program) -> bool:
 
 
 def _without_negligible(cost: Array, program: Program, x: Array) -> Array:
-    """Zero the smallest costs, as far as all of them together are lost in rounding cost · x."""
+    """Zero the smallest costs, as long as their total effect is below the rounding of cost · x."""
     columns = np.flatnonzero(cost)
     effects = np.abs(cost[columns]) * (program.upper[columns] - program.lower[columns])
     ascending = np.argsort(effects)
@@ -169,7 +174,11 @@ def _without_negligible(cost: Array, program: Program, x: Array) -> Array:
 
 
 def _remove_offsets(cost: Array, program: Program, fixed: Array) -> float:
-    """Subtract each equality that the costs nearly follow, and return what that is worth."""
+    """Subtract from `cost`, in place, a multiple of each equality that is nearly parallel to it.
+
+    Return the constant that this takes out of the objective. For example, a child's family
+    variables add up to 1, so a large offset that all its scores share can be removed.
+    """
     equalities = program.constraints.take(program.constraints.lower == program.constraints.upper)
     matrix, free = equalities.matrix, program.lower < program.upper
     ratios = np.where(free.take(matrix.indices), cost.take(matrix.indices) / matrix.data, np.nan)
@@ -197,7 +206,10 @@ def _scale(sizes: Array, show_smallest: bool) -> float:
 
 
 def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program, list[Objective]]:
-    """Return the same model with big-M constants shrunk, and continuous columns in better units."""
+    """Return an equivalent model with tightened big-M coefficients and scaled continuous columns.
+
+    Raise ValueError if a constraint is still too badly scaled to trust the solver with it.
+    """
     constraints, sizes = program.constraints, np.abs(program.constraints.matrix.data)
     is_harmless = not len(sizes) or sizes.max() <= _HARMLESS * sizes.min()
     # A safe bound needs the range of every column.
@@ -206,7 +218,7 @@ def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program,
             program = _with_implied_bounds(program)
     if is_harmless:
         return program, objectives
-    constraints = _with_small_big_ms(constraints, program)
+    constraints = _with_tightened_big_ms(constraints, program)
     units = _units(constraints, program)
     constraints = constraints.in_units(units)
     lower, upper = program.lower / units, program.upper / units
@@ -216,7 +228,7 @@ def conditioned(program: Program, objectives: list[Objective]) -> tuple[Program,
 
 
 def badly_scaled(parts: list[Part], row: int | None = None) -> ValueError:
-    """Return the error that names a constraint's component, or that of the widest."""
+    """Return an error that names the component of `row`, or of the worst-scaled constraint."""
     constraints = Constraints.stack([part.constraints for part in parts])
     largest, smallest = constraints.largest(), constraints.smallest()
     remedy = "Bring the coefficients closer in size, big-M constants above all."
@@ -232,7 +244,7 @@ def badly_scaled(parts: list[Part], row: int | None = None) -> ValueError:
 
 
 def _with_implied_bounds(program: Program) -> Program:
-    """Give each continuous column the bounds that are implied, which tell how big is big."""
+    """Propagate bounds to the continuous variables, so that big-M coefficients can be tightened."""
     constraints, columns = program.constraints, program.constraints.matrix.indices
     lower, upper = program.lower.copy(), program.upper.copy()
     for sign, side in ((1, constraints.upper), (-1, constraints.lower)):
@@ -253,8 +265,13 @@ def _with_implied_bounds(program: Program) -> Program:
     return replace(program, lower=lower, upper=upper)
 
 
-def _with_small_big_ms(constraints: Constraints, program: Program) -> Constraints:
-    """Shrink each binary coefficient that is larger than switching its constraint off needs."""
+def _with_tightened_big_ms(constraints: Constraints, program: Program) -> Constraints:
+    """Apply coefficient tightening to the big-M constraints (Savelsbergh, 1994).
+
+    In a · x ≤ b, let the excess be the maximum activity minus b. A binary variable's coefficient
+    that is far larger than the excess is reduced to it, and b is adjusted so that the integer
+    solutions stay the same.
+    """
     matrix, lower, upper = Constraints.stack([constraints])
     is_binary = _binary(program)
     one_sided = np.isinf(lower) != np.isinf(upper)
@@ -268,7 +285,8 @@ def _with_small_big_ms(constraints: Constraints, program: Program) -> Constraint
         worst = np.where(values > 0, program.upper[columns], program.lower[columns])
         if not np.isfinite(worst).all():
             continue
-        # How far the constraint can be broken. Any binary step of that size or more mends it.
+        # The largest possible violation. A binary with a coefficient this large can switch the
+        # constraint off alone.
         excess = math.fsum([*(values * worst), -limit])
         big = is_binary[columns] & (np.abs(values) > _HARMLESS * excess)
         if excess > 0 and big.any():
@@ -280,7 +298,11 @@ def _with_small_big_ms(constraints: Constraints, program: Program) -> Constraint
 
 
 def _units(constraints: Constraints, program: Program) -> Array:
-    """Give each continuous column a power of two that makes it as strong as its neighbours."""
+    """Return column scaling factors, which are powers of two, for the continuous variables.
+
+    Each brings a column's coefficients near those of the integer or already scaled columns in its
+    rows.
+    """
     free, columns = program.lower < program.upper, constraints.matrix.indices
     digits, exponents = np.log2(np.abs(constraints.matrix.data)), np.zeros(program.width)
     settled = free & program.integer
@@ -303,9 +325,9 @@ def _units(constraints: Constraints, program: Program) -> Array:
 
 
 def _refuse_wide_constraints(program: Program) -> None:
-    """Refuse a constraint in which the solver would lose sight of a column that is not binary.
+    """Refuse a row in which a non-binary column, or every binary one, is too small for the solver.
 
-    A tiny binary coefficient does no harm, since the recheck sees what the solver ignores.
+    Other tiny binary coefficients do no harm, since the recheck sees what the solver ignores.
     """
     constraints, columns = program.constraints, program.constraints.matrix.indices
     sizes = np.where(

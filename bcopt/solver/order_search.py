@@ -1,8 +1,8 @@
-"""The closer that searches over orders of the nodes.
+"""The closer that runs the dynamic program over orders, as beam searches of growing width.
 
-It solves the model without the constraints that couple one node's parents to another's, and
-without lazy rules. That is a relaxation, so its optimum is a bound. If that optimum passes the
-recheck, it is also the proof. `dynamic_program.py` has the search itself.
+It solves the model without the constraints that couple one node's parents to another's, and without
+lazy rules. That is a relaxation, so its optimum is a dual bound. If that optimum also passes the
+recheck, it is optimal for the whole model. `dynamic_program.py` has the search itself.
 """
 
 from collections.abc import Callable
@@ -33,28 +33,35 @@ from bcopt.solver.recheck import SUM_ERROR
 from bcopt.solver.relaxation import Duals
 from bcopt.solver.solution import Stop
 
-_MOST_LISTED = 500_000  # parent sets that are listed for the children that have only arcs
-_MOST_CELLS = 20_000_000  # in one child's table of constraints by parent sets
-_STATE_WORK = 1_000  # in the steps by which the annealing counts its work
+_MOST_LISTED = 500_000  # the most parent sets to enumerate for children that are not listed
+_MOST_CELLS = 20_000_000  # the largest matrix of one child's constraints by its parent sets
+_STATE_WORK = 1_000  # work units (see `Context.work`) for one state
 _LEAST_DUAL = 1e-9  # in the solver's units
-# A group's table doubles with each node: 16 take 0.04 s, and 20 take a second and 170 MB.
+# Group sizes for the pattern databases. A database doubles with each node: 16 nodes take 0.04
+# seconds, and 20 take a second and 170 MB.
 GROUP, LARGE_GROUP = 16, 20
-_ENTRIES_PER_SET = 256  # of a table, which take as long as the cuts do for one parent set
-BEAMS = (100, 1_000, 10_000)  # the widths of the passes that look for a good incumbent
+# Building this many database entries takes as long as the cutting planes spend per parent set.
+_ENTRIES_PER_SET = 256
+BEAMS = (100, 1_000, 10_000)  # the widths of the beam searches before the exact one
 WIDEST = 1_000_000  # states in one layer, which with their successors take about 300 MB
-# The share of the gap that the widest beam closes. Below the first, larger groups pay for
-# themselves. Below the second, the last pass seldom ends.
+# Thresholds on the share of the gap that the widest of the BEAMS closes. Below the first, larger
+# groups pay for themselves. Below the second, the exact search seldom finishes, and is skipped.
 _DOUBTFUL, _HOPELESS = 0.5, 0.2
-# With more nodes, and no more parent sets, so many states tie that branching is the faster.
+# With more than _NARROW nodes and at most _SPARSE parent sets, so many states tie that branch and
+# bound is faster.
 _NARROW, _SPARSE = 45, 2_500
-_ROUNDS, _STALL = 5, 0.01  # the duals suffice once so many rounds raise the cost by this share
+# The root's duals are good enough once _ROUNDS rounds of cuts raise the LP's lower bound on the
+# cost by less than the share _STALL.
+_ROUNDS, _STALL = 5, 0.01
 
 
 class OrderProblem:
-    """The parent sets that the constraints on each single child leave, with their costs.
+    """The input to the dynamic program: each child's feasible parent sets, with their costs.
 
-    A network's value, in the solver's units, is `top` less its cost. A set may be left out if a
-    subset beats it by more than `slack`.
+    A set is feasible if it meets the constraints on its child alone. `is_coupled` says whether the
+    model has other constraints or variables, which this problem ignores. A set's cost is its loss
+    against its child's best set, so a network's value is `top` minus its cost, in the solver's
+    units. A set may be left out if a subset beats it by more than `slack`.
     """
 
     def __init__(self, program: Program, cost: Array, slack: float) -> None:
@@ -66,7 +73,7 @@ class OrderProblem:
         self._columns = np.concatenate([columns for _, columns in own])
         allowed, self.is_coupled = self._meeting_their_constraints()
         gains, every = self.gains(cost), np.ones(nodes, dtype=bool)
-        # One table settles any number of sets in less time than pruning them takes.
+        # If one pattern database covers all the nodes, pruning the sets costs more than it saves.
         for v in range(0 if fits_one_table(program) else nodes):
             rows = np.flatnonzero(allowed & (self.children == v))
             allowed[rows] = ~parent_sets.dominated(self.sets[rows], gains[rows], every, slack)
@@ -100,7 +107,7 @@ class OrderProblem:
         return arcs[:-1]
 
     def solution(self, rows: Array) -> Array:
-        """Return its columns. Any that are neither arcs nor families are at their lower bounds."""
+        """Return the network with these parent sets as columns, with all others at lower bounds."""
         x = np.where(np.isfinite(self.program.lower), self.program.lower, 0)
         x[self._incidence[:, rows].indices] = 1
         return x
@@ -117,7 +124,7 @@ class OrderProblem:
         return csc_array(entries, (self.program.width, len(columns)))
 
     def _meeting_their_constraints(self) -> tuple[Array, bool]:
-        """Mark the sets that meet each constraint on their child alone. Say if others can break."""
+        """Mark the sets that meet the constraints on their child alone, and return `is_coupled`."""
         program, constraints = self.program, self.program.constraints
         free, children = program.lower < program.upper, children_of_rows(program, constraints)
         unsettled = children != SETTLED
@@ -137,37 +144,40 @@ class OrderProblem:
         )
 
 
-class Tables:
-    """The families that a limit leaves, with the bounds that prune a search among them."""
+class PatternDatabases:
+    """The families that reduced-cost fixing leaves under a cost limit, and their heuristic h.
+
+    `size` is the most nodes in a group, and `least` is the lower bound on a whole network's cost.
+    """
 
     def __init__(
         self,
         families: Families,
-        prices: ClusterDuals,
+        duals: ClusterDuals,
         limit: float,
         size: int,
         check: Callable[[], float],
     ) -> None:
-        self.families, self._prices = prices.affordable(families, limit), prices
-        groups = prices.groups(families.nodes, size)
-        self.bound = LowerBound.of(self.families, prices, groups, check)
+        self.families, self._duals = duals.fix_by_reduced_cost(families, limit), duals
+        groups = duals.groups(families.nodes, size)
+        self.bound = LowerBound.of(self.families, duals, groups, check)
         self.least = self.bound.of_all
 
     def within(self, limit: float) -> Families:
-        return self._prices.affordable(self.families, limit)
+        return self._duals.fix_by_reduced_cost(self.families, limit)
 
 
 class Optima(NamedTuple):
     """What a second objective needs to search among the networks that cost at most cost + slack."""
 
     problem: OrderProblem
-    tables: Tables
+    tables: PatternDatabases
     cost: float
     slack: float
 
 
 class OrderSearch:
-    """Passes of growing width, until one has lost nothing that could beat the best network."""
+    """Beam searches of growing width, until one drops no state that could beat the best network."""
 
     phase = "orders"
 
@@ -175,7 +185,7 @@ class OrderSearch:
         self._problem: OrderProblem | None = None
 
     def can_take_over(self, engine: Engine, bounds: list[float]) -> bool:
-        """Say whether the cutting planes have done enough for this search."""
+        """Say whether the root's duals are good enough to pause the cutting-plane loop."""
         if engine.state.is_second:
             return self.applies(engine)
         is_small = fits_one_table(engine.program)
@@ -221,14 +231,14 @@ class OrderSearch:
         return self._problem
 
     def _prove(self, engine: Engine, problem: OrderProblem) -> None:
-        state, log, prices = engine.state, engine.log, cluster_duals(engine.duals)
+        state, log, duals = engine.state, engine.log, cluster_duals(engine.duals)
         if problem.top == -np.inf:
             raise Stop("infeasible")
         upper = problem.top - state.value  # the cost of the best network so far
 
-        def tables_of(size: int) -> Tables:
+        def tables_of(size: int) -> PatternDatabases:
             limit = upper + 4 * state.tolerance  # ties stay, for a second objective
-            return Tables(problem.families, prices, limit, size, engine.time_left)
+            return PatternDatabases(problem.families, duals, limit, size, engine.time_left)
 
         tables = tables_of(LARGE_GROUP if fits_one_table(engine.program) else GROUP)
         for width in (*BEAMS, WIDEST):
@@ -242,7 +252,7 @@ class OrderSearch:
             if found.cost < upper:
                 upper = found.cost
                 self._offer(engine, problem, families.rows[found.best()])
-            least = max(min(found.cut, upper), tables.least)
+            least = max(min(found.least_dropped, upper), tables.least)
             if least == np.inf:
                 raise Stop("infeasible")
             state.take_bound(problem.top - least, "orders")
@@ -250,7 +260,8 @@ class OrderSearch:
                 state.context.orders = Optima(
                     problem, tables, problem.top - state.value, 2 * state.tolerance
                 )
-            # Under coupling constraints, the bound may already lie below this search's optimum.
+            # Under coupling constraints, another closer's dual bound may already be as tight as
+            # this relaxation can give.
             if state.closed or problem.top - upper >= state.bound - state.tolerance:
                 return
             if width == BEAMS[-1]:
@@ -262,7 +273,7 @@ class OrderSearch:
                     tables = tables_of(LARGE_GROUP)
 
     def _best_of_the_optima(self, engine: Engine, optima: Optima) -> None:
-        """Keep every optimum of the first objective, and take the best of them by the second."""
+        """Maximise the second objective lexicographically, over all the optima of the first."""
         state, (problem, tables, first, slack) = engine.state, optima
         families = tables.within(first + slack)
         found = BeamSearch(
@@ -278,19 +289,19 @@ class OrderSearch:
     def _offer(self, engine: Engine, problem: OrderProblem, rows: Array) -> None:
         """Offer a network, or if it breaks a constraint, let the heuristics start from it."""
         value = engine.state.value
-        engine.try_out(Proposal("orders", problem.arcs(rows), exactly=True))
+        engine.try_out(Proposal("orders", problem.arcs(rows), fixes_arcs=True))
         if engine.state.value == value:
             engine.run_heuristics(problem.solution(rows))
 
 
 def fits_one_table(program: Program) -> bool:
-    """Say whether one table of all the nodes is faster than cuts and smaller tables."""
+    """Say whether one pattern database of all the nodes is faster than cuts and smaller groups."""
     nodes, sets = len(program.arc), len(program.families.columns)
     return nodes <= GROUP or (nodes <= LARGE_GROUP and 2**nodes <= _ENTRIES_PER_SET * sets)
 
 
 def cluster_duals(duals: Duals | None) -> ClusterDuals:
-    """Read the duals of the cuts that stand for clusters."""
+    """Collect the positive duals of the LP rows that are labelled as cluster inequalities."""
     found = [
         (BIT[cluster.members].sum(), j, dual)
         for cluster, dual in (zip(duals.labels, duals.row_duals, strict=True) if duals else ())

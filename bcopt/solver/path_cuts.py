@@ -1,20 +1,28 @@
-"""The cuts on parent sets that follow from required, rewarded and forbidden paths.
+"""Valid inequalities on family variables for ancestral constraints: required and forbidden paths.
 
-Write u ⇒ v if u reaches v, and M(w, P) for the parents P with the required ancestors of P and of w.
-Each cut names a family that must be chosen, as the first of some set in a topological order.
+R[u, v] is 1 if u reaches v. M(w, P) is the parent set P together with the required ancestors of P
+and of w, so all of M precedes w. Each inequality holds because some node of a set comes first in a
+topological order, and that node's family must then be of a certain kind. The first strengthens the
+cluster inequality of Jaakkola and others (2010). The other three are bcopt's own.
 
-cluster   The first node of any set C has an M that misses C.
-apart     If a must not reach b, take any C that holds b. Its first node among b and b's ancestors
-          has an M that misses C and a. The sum of such families is apart(a, C) ≥ 1.
-path      Let u ⇒ v, let W be the nodes that may lie between them, and D the required descendants of
-          u. Take any S that holds v and not u. Its first node between them has a parent in W − S,
-          and an M that misses S ∩ D. The sum of such families is path(S, W) ≥ R[u, v].
-detour    Either z does not reach u, or the path avoids z and its ancestors. So for any C that holds
-          u, apart(z, C) + path(S, W − z) ≥ R[u, v], where a family counts once. The same holds for
-          several ancestors z at once, and for a z that v does not reach.
+cluster   For any set C, the first node of C has an M that is disjoint from C. So the variables of
+          such families add up to at least 1.
+apart     Suppose that a must not reach b, and that C contains b. Among b and its ancestors in C,
+          the first has an M that contains neither a nor a node of C. With apart(a, C) for the sum
+          of such families of the nodes in C, the inequality is apart(a, C) ≥ 1.
+path      Let W be the nodes that may lie on a path from u to v, D the required descendants of u,
+          and S a set that contains v but not u. If u reaches v, take the first of the nodes of S
+          that lie on such paths. It has a parent in W − S, and its M contains no node of S ∩ D and
+          none that must not reach v. With path(S, W) for the sum of such families, the inequality
+          is path(S, W) ≥ R[u, v].
+detour    For any node z, either z does not reach u, or every path from u to v avoids z and its
+          ancestors. So apart(z, C) + path(S, W − z) ≥ R[u, v] for any C that contains u, where a
+          family in both sums counts once. There are like inequalities for several nodes z at
+          once, and for the alternative that v does not reach z or the path avoids z.
 
-Without the detour cuts, a relaxation sends thin strands of a path through u's own ancestors. The
-sets are found greedily, and S also by a minimum cut.
+Without the detour inequalities, the LP meets a required path by sending small fractions of it
+through u's own ancestors. Separation is heuristic: C and S are grown greedily and improved by local
+search, and S is also started from a minimum cut.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -34,23 +42,25 @@ from bcopt.solver.recheck import PRESENT, VIOLATION
 from bcopt.solver.relaxation import Cuts
 
 _CUTS_PER_NODE = 2  # in one round
-_LEAST_VIOLATION, _LEAST_BY_A_DETOUR = 0.01, 0.05  # a shallower cut does not pay for its row
-_MOST_PAIRS, _MOST_SEEDS = 100, 60  # paths that are examined in one round, and clusters grown
-_DETOURS, _LEAST_HOPE = 8, 0.02  # that are tried for each path, and the least that is worth a try
-_SWEEPS = 8  # of the estimate of reachability; few fractional paths are longer
-_HOPELESS = 2.5  # a set whose sum has grown to this seldom falls below 1 again
+_LEAST_VIOLATION, _LEAST_BY_A_DETOUR = 0.01, 0.05  # a less violated cut is not worth its row
+_MOST_PAIRS, _MOST_SEEDS = 100, 60  # the paths examined, and the clusters grown, in one round
+_DETOURS, _LEAST_HOPE = 8, 0.02  # the most detours tried per path, and the least score to try one
+_SWEEPS = 8  # iterations of `_likely_reach`; few fractional paths have more arcs
+_HOPELESS = 2.5  # stop growing a set at this left-hand side, which seldom falls below 1 again
 
 
 class _Support(NamedTuple):
     """The families that are above zero in an answer."""
 
     children: Array
-    parents: Array  # families by nodes: P
-    known: Array  # the same for M
+    parents: Array  # a mask of P for each family
+    lifted: Array  # a mask of M for each family
     x: Array
 
 
 class _Found(NamedTuple):
+    """A violated inequality, with the `depth` by which it is ranked."""
+
     depth: float
     kind: str
     arguments: tuple  # type: ignore[type-arg]  # of `FamilyCut.of`, after the required pairs
@@ -95,13 +105,14 @@ class PathCuts:
                 yield Cuts(name, rows, clusters if name == "cluster" else cuts)
 
     def _support_of(self, x: Array) -> _Support:
+        """Return the families that are positive in `x`, with their masks P and M."""
         (columns, children, sets, _), required = self._program.families, self._ancestry.required
         rows = np.flatnonzero(x[columns] > PRESENT)
         parents = np.zeros((len(rows), len(required) + 1), dtype=bool)  # the last is for padding
         np.put_along_axis(parents, sets[rows].astype(int), True, axis=1)
         parents = parents[:, :-1].copy()
-        known = parents | graphs.product(parents, required.T) | required.T[children[rows]]
-        return _Support(children[rows], parents, np.ascontiguousarray(known), x[columns[rows]])
+        lifted = parents | graphs.product(parents, required.T) | required.T[children[rows]]
+        return _Support(children[rows], parents, np.ascontiguousarray(lifted), x[columns[rows]])
 
     def _clusters(self, support: _Support, point: Answer) -> Iterator[_Found]:
         if "cluster" in self._without or not self._ancestry.required.any():
@@ -125,6 +136,7 @@ class PathCuts:
                 yield _Found(_depth(total, cluster), "apart", ((cluster, cluster | barred, None),))
 
     def _paths(self, support: _Support, point: Answer) -> Iterator[_Found]:
+        """Yield violated path and detour inequalities, for the pairs that no integer path joins."""
         sure, x = graphs.reach(point.arcs > 1 - VIOLATION), point.x
         claims = [
             (1.0 if column == ZERO else x[column], u, v, column)
@@ -149,12 +161,16 @@ class PathCuts:
                         yield _Found(depth, "detour", (first, second, column))
 
     def _least_apart(self, support: _Support, b: int, barred: Array) -> tuple[Array, float]:
+        """Search for a C around b that minimises apart(barred, C). Return it with that value."""
         return _grown(_term(support, ~barred, self._everyone, barred, NONE), b, ~barred)
 
     def _least_path(
         self, support: _Support, u: int, v: int, between: Array
     ) -> tuple[tuple[Array, Array, Array], float]:
-        """Return the masks (H, A, B) of the least path(S, W) that is found, and its value."""
+        """Search for an S that minimises path(S, W). Return its masks (H, A, B) and that value.
+
+        W is `between`, and the masks are as `FamilyCut.of` takes them.
+        """
         descendants, barred = self._ancestry.required[u], self._ancestry.forbidden[:, v].copy()
         term, movable = _term(support, between, descendants, barred, u), between.copy()
         movable[u] = False
@@ -165,12 +181,16 @@ class PathCuts:
     def _either_apart(
         self, support: _Support, u: int, v: int, end: int, z: list[int]
     ) -> tuple[tuple[Array, Array, Sequence[int]], float, Array]:
-        """Return a detour's (G, E, Z) and their value, and the nodes that the path else avoids."""
+        """Minimise the apart term of a detour inequality for the nodes z, at the path's `end`.
+
+        Return its (G, E, Z) for `FamilyCut.of`, its value, and the nodes that the path term must
+        avoid.
+        """
         required, forbidden, *_ = self._ancestry
         avoided = np.logical_or.reduce(required.T[z] if end == u else required[z])
         avoided[z] = True
         if len(z) > 1:
-            lacking = support._replace(x=support.x * ~support.known[:, z].all(axis=1))
+            lacking = support._replace(x=support.x * ~support.lifted[:, z].all(axis=1))
             cluster, total = self._least_apart(lacking, u, ~self._everyone)
             return (cluster, cluster, z), total, avoided
         a, b = (z[0], u) if end == u else (v, z[0])
@@ -188,11 +208,15 @@ def _depth(total: float, members: Array) -> float:
 def _detours(
     support: _Support, likely: Array, u: int, v: int, between: Array
 ) -> Iterator[tuple[int, list[int]]]:
-    """Yield nodes that seem to lie on the path and also above u or below v, each with that end."""
+    """Yield the most promising (end, z) for detour inequalities on the path from u to v.
+
+    These are nodes z that the LP solution puts both on the path and before u (the end is then u),
+    or both on the path and after v (the end is then v).
+    """
     on_the_way = np.minimum(likely[u], likely[:, v]) * between
     on_the_way[[u, v]] = 0
     above, below = likely[:, u] * on_the_way, likely[v] * on_the_way
-    # Several ancestors are the parents of one family that seems to lie above u.
+    # A list z of several nodes is taken from the parents in a family whose child seems to reach u.
     held = support.parents & (on_the_way > 0)
     together = likely[support.children, u] * support.x * (held * above).max(axis=1)
     together *= np.count_nonzero(held, axis=1) > 1
@@ -232,19 +256,24 @@ def _likely_reach(support: _Support) -> Array:
 
 
 class _Term(NamedTuple):
-    """Families that count for a set S if their child is in S, K misses S, and Q is not within S."""
+    """The families that may count in one sum, apart(·, S) or path(S, ·), while S is searched for.
+
+    A family counts if its child is in S, its set K is disjoint from S, and its set Q has a node
+    outside S.
+    """
 
     children: Array
-    k: Array  # families by nodes
-    q: Array  # the same, with a last column that stands for a node outside every S
+    k: Array  # a mask of K for each family
+    q: Array  # a mask of Q, with a last column that stands for a node outside every S
     x: Array
 
 
 @compiled
 def _term(support: _Support, among: Array, spoilers: Array, barred: Array, source: int) -> _Term:
-    """Return the families that can count for a path from a `source`, or with NONE for a cluster.
+    """Return the `_Term` of a path sum from `source`, or with NONE of a cluster or apart sum.
 
-    Their child is `among` some nodes, M misses the `barred`, and K is what M has of the `spoilers`.
+    It has the families whose child is in `among` and whose M is disjoint from `barred`. K is
+    M ∩ `spoilers`. For a path, Q is P ∩ `among`. Otherwise Q is never within S.
     """
     (size, nodes), count = support.parents.shape, 0
     children, x = np.empty(size, np.int64), np.empty(size)
@@ -253,8 +282,8 @@ def _term(support: _Support, among: Array, spoilers: Array, barred: Array, sourc
         children[count], x[count] = support.children[family], support.x[family]
         is_barred, has_q = False, source == NONE
         for v in range(nodes):
-            is_barred |= support.known[family, v] & barred[v]
-            k[count, v] = support.known[family, v] & spoilers[v]
+            is_barred |= support.lifted[family, v] & barred[v]
+            k[count, v] = support.lifted[family, v] & spoilers[v]
             q[count, v] = support.parents[family, v] & among[v] & (source != NONE)
             has_q |= q[count, v]
         q[count, nodes] = source == NONE
@@ -263,12 +292,12 @@ def _term(support: _Support, among: Array, spoilers: Array, barred: Array, sourc
 
 
 class _Set(NamedTuple):
-    """A set S, and what its sum needs."""
+    """A set S in the separation heuristic, with the counts that update its sum incrementally."""
 
     inside: Array
     k_inside: Array  # for each family, how many nodes of K are in S
-    q_outside: Array
-    change: Array  # of the sum, if a node joins or leaves
+    q_outside: Array  # and how many nodes of Q are not
+    change: Array  # for each node, the change in the sum if it joins or leaves S
 
 
 @compiled
@@ -313,7 +342,7 @@ def _weigh(term: _Term, s: _Set) -> float:
 
 @subroutine
 def _descend(term: _Term, s: _Set, seed: int, movable: Array) -> float:
-    """Add or remove single nodes while that lowers the sum. Among equals, the smaller set wins."""
+    """Local search: add or remove single nodes while the sum falls. Ties go to the smaller set."""
     while True:
         total, best, least = _weigh(term, s), NONE, 0.0
         for v in range(len(movable)):
@@ -327,7 +356,10 @@ def _descend(term: _Term, s: _Set, seed: int, movable: Array) -> float:
 
 @compiled
 def _grown(term: _Term, seed: int, movable: Array) -> tuple[Array, float]:
-    """Grow a set by the node that raises its sum least, and descend from its best stage."""
+    """Grow a set greedily from `seed`, and improve its best stage by `_descend`.
+
+    Each step adds the node that raises the sum least. Return the final set and its sum.
+    """
     s, added, count = _empty_set(term), np.empty(len(movable), np.int64), 0
     best, least, v = 0, np.inf, seed
     while v != NONE:
@@ -346,9 +378,12 @@ def _grown(term: _Term, seed: int, movable: Array) -> tuple[Array, float]:
 
 @compiled
 def _by_minimum_cut(term: _Term, u: int, v: int, movable: Array) -> tuple[Array, float]:
-    """Descend from v's side of a minimum cut between u and v (Edmonds and Karp, 1972)."""
+    """Start `_descend` from v's side of a minimum u-v cut, and return the set and its sum.
+
+    The maximum flow is found by shortest augmenting paths (Edmonds and Karp, 1972).
+    """
     nodes = len(movable)
-    room = np.zeros((nodes, nodes))  # from a child to a parent, since the flow runs back from v
+    room = np.zeros((nodes, nodes))  # residual capacity, child to parent: the flow runs from v to u
     for family in range(len(term.x)):
         for p in range(nodes):
             room[term.children[family], p] += term.x[family] * term.q[family, p]

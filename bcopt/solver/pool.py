@@ -1,10 +1,11 @@
-"""A model with too many parent sets to score, whose columns come from the insertion search.
+"""The heuristic solve of a model with too many parent sets to score, on a pool of columns.
 
-The model starts with each node's smallest set. Whenever the search has a better network, its sets
-get variables, and it is rechecked like any other. A constraint that the search does not know is met
-by annealing, on the *pool* of the sets that the search has met and those near the incumbent's.
+The model starts with only each node's smallest parent set. Whenever the insertion search finds a
+better network, its sets get variables, and it is rechecked like any other answer. Constraints that
+the search ignores are then met by simulated annealing over the *pool*: the sets that the search has
+visited, and those near the incumbent's.
 
-No bound over these sets is ever taken, since it would not hold for the others.
+A dual bound over the pool would not hold for the other sets, so none is ever recorded.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,19 +23,23 @@ from bcopt.solver.numerics import ScaledObjective
 from bcopt.solver.solution import Stop
 from bcopt.solver.state import Context, Goal, State
 
-_SETS_MET = 30_000  # that join the pool, in all
-# The recheck of the last network gets so many seconds for each node, or this share of the time.
+_SETS_MET = 30_000  # the most visited sets that join the pool, over all nodes
+# The time kept back to recheck the last network: the first number of seconds per node, but at most
+# the second number's share of the time left.
 _OFFER_SECONDS, _OFFER_SHARE = 0.002, 0.1
-_REPORT_SECONDS = 10.0  # between two reports from within one long cooling
-_COUPLED_SHARE = 0.4  # of the time, that the search gets if the annealing may have to follow
-_NOTABLE = 1e-5  # of the incumbent's gain over the first: a smaller one ends the annealing
+_REPORT_SECONDS = 10.0  # between two offers of the best network during one long annealing run
+_COUPLED_SHARE = 0.4  # the insertion search's share of the time, if annealing may have to follow
+_NOTABLE = 1e-5  # a relative improvement of the objective below this ends `Pool.anneal`
 
 
 class Pool:
-    """`engine` holds the incumbent."""
+    """Runs the insertion search, and adds its parent sets to the model.
+
+    `engine.state` holds the incumbent. The engine is replaced whenever the model grows.
+    """
 
     def __init__(self, context: Context, any_structure: Callable[[], Array]) -> None:
-        """`any_structure` finds one that meets the constraints, whatever its parent sets."""
+        """`any_structure` returns some feasible structure, which may use sets outside the pool."""
         assert context.reserve is not None
         self._context, self._any_structure = context, any_structure
         self._reserve = context.reserve
@@ -63,7 +68,7 @@ class Pool:
             start = suggestions[0].arcs if suggestions else None
             precedes = context.program.ancestry.required
             self._search = InsertionSearch(self._reserve.scoring, precedes, start, self._check)
-            self.offer(Proposal("insertion", self._search.best, exactly=True))
+            self.offer(Proposal("insertion", self._search.best, fixes_arcs=True))
         kept_back = min(
             _OFFER_SECONDS * len(context.program.arc), _OFFER_SHARE * stopwatch.remaining
         )
@@ -80,7 +85,7 @@ class Pool:
         context.log.end_round()
 
     def anneal(self) -> None:
-        """Meet the other constraints, adding the sets near the incumbent while that gains."""
+        """Anneal under all the constraints, adding sets near the incumbent while that gains."""
         search, context = self._search, self._context
         assert search is not None
         x, program = self.engine.state.x, context.program
@@ -96,7 +101,7 @@ class Pool:
             self._add(near)
             self.engine.run_heuristics(self.engine.columns_of(arcs), is_thorough=True)
             if self.engine.state.x is None:
-                self.offer(Proposal("last_resort", self._any_structure(), exactly=True))
+                self.offer(Proposal("last_resort", self._any_structure(), fixes_arcs=True))
             state, before = self.engine.state, value
             value = state.objective.in_user_units(state.value)
             if state.x is None or value <= before + _NOTABLE * abs(value):
@@ -107,11 +112,12 @@ class Pool:
         assert self._search is not None
         if self._search.score > self._offered:
             self._offered = self._search.score
-            self.offer(Proposal("insertion", self._search.best, exactly=True))
+            self.offer(Proposal("insertion", self._search.best, fixes_arcs=True))
             self._offered_at = clock()
 
     def _check(self) -> None:
-        # Where annealing follows, the clock must not decide which sets the pool holds.
+        # Offering a network adds its sets to the pool. If annealing follows, doing so by the clock
+        # would make the result depend on the machine's speed.
         if not self._is_coupled and clock() > self._offered_at + _REPORT_SECONDS:
             self._offer_the_best()
         self._context.log.show_life()

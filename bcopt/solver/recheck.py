@@ -1,4 +1,9 @@
-"""Checking a solver's answer without the solver's tolerances, and against the lazy rules."""
+"""The recheck: a feasibility check of each answer that does not rely on the solver's tolerances.
+
+Integer columns are rounded, path variables are recomputed from the graph, and every constraint and
+lazy rule is tested up to floating-point error. Where needed, the continuous columns are *polished*:
+re-optimised by an LP with the integer columns fixed.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,9 +18,9 @@ from bcopt.milp.program import Constraints, Program, padded
 from bcopt.solver.backends import Backend, Outcome, Problem, Request
 from bcopt.solver.numerics import (
     EPSILON,
+    accurate_dot,
     badly_scaled,
     continuous_columns,
-    exact_sum,
     to_ordinary_size,
 )
 from bcopt.solver.solution import Stop
@@ -23,17 +28,23 @@ from bcopt.solver.solution import Stop
 if TYPE_CHECKING:
     from bcopt.solver.user_parts import UserParts
 
-VIOLATION = 1e-3  # a constraint that a relaxation breaks by less does not move the bound
+VIOLATION = 1e-3  # the least violation for which a cut is worth adding
 PRESENT = 1e-6  # a smaller value is the solver's noise
 _INTEGRALITY = 1e-5  # an integer column this near an integer is rounded to it
 _NOISE = 1e-9  # so is a continuous one this near, if the constraints still hold
-SUM_ERROR = 1e-13  # of the terms that a constraint adds up
-_CONSTANT_ERROR = 1e-15  # of its coefficients, since a constant such as 0.1 · (1 − x) was folded in
-_ZOOMS = (1.0, 1e6, 1e12)  # each step of refinement gains as many digits as the solver's tolerance
-_POLISHES = 20  # times that a lazy rule may send one structure's continuous values back
-_LARGEST_COST = 1e4  # in a linear program over the continuous columns
-_CLEAR_PRICE = 1e-2  # at that scale: no cost that the solver overlooks can outweigh it
-_PRICE_PASSES = 4  # each sees six digits more of the costs
+SUM_ERROR = 1e-13  # the floating-point error allowed in a row's activity, relative to its terms
+# The error allowed in a row's sides, relative to its coefficients. It arises when the constant of a
+# term such as 0.1 · (1 − x) is moved to the side.
+_CONSTANT_ERROR = 1e-15
+# The scale factors of iterative refinement. Each step gains about as many digits as the solver's
+# tolerance allows.
+_REFINEMENT_SCALES = (1.0, 1e6, 1e12)
+# The most times that one structure is polished again for a lazy rule's new constraints.
+_POLISHES = 20
+_LARGEST_COST = 1e4  # the polishing LP's costs are scaled to this maximum
+_CLEAR_DUAL = 1e-2  # at that scale, a dual or reduced cost above this is reliably non-zero
+# Re-solves on the optimal face, each of which resolves six more digits of the costs.
+_FACE_SOLVES = 4
 
 
 class Lexicographic(NamedTuple):
@@ -41,7 +52,7 @@ class Lexicographic(NamedTuple):
 
     cost: Array
     least: float
-    is_below_tolerance: bool  # whether the solver's tolerances are too coarse to hold it
+    is_below_tolerance: bool  # whether the solver's tolerances are too coarse to enforce it
 
 
 class Recheck:
@@ -52,22 +63,29 @@ class Recheck:
         program: Program,
         rules: "UserParts",
         cost: Array,
-        kept: Lexicographic | None,
-        exact: bool,
+        lexicographic: Lexicographic | None,
+        needs_safe_bounds: bool,
         backend: Callable[[], Backend],
     ) -> None:
-        self._program, self._rules, self._kept, self._exact = program, rules, kept, exact
+        self._program, self._rules, self._lexicographic, self._needs_safe_bounds = (
+            program,
+            rules,
+            lexicographic,
+            needs_safe_bounds,
+        )
         movable = continuous_columns(program)
         self._has_continuous = bool(movable.any())
-        # Within that constraint's tolerance, a second objective could else trade on the first's
-        # variables.
-        self._always_polishes = exact or (kept is not None and bool(kept.cost[movable].any()))
-        costs = [cost] if kept is None else [kept.cost, cost]
-        self._best_values = partial(best_values, backend, costs, exact)
+        # Without polishing, the second objective could use the lexicographic constraint's tolerance
+        # to gain at the expense of the first objective's continuous variables.
+        self._always_polishes = needs_safe_bounds or (
+            lexicographic is not None and bool(lexicographic.cost[movable].any())
+        )
+        costs = [cost] if lexicographic is None else [lexicographic.cost, cost]
+        self._best_values = partial(best_values, backend, costs, needs_safe_bounds)
 
     @property
     def is_quick(self) -> bool:
-        """Whether a check needs neither a solver nor a user's code, as inside a callback."""
+        """Whether a check needs neither a solver nor a user's code, and so suits a callback."""
         return not (self._has_continuous or self._rules.builder.rules)
 
     def __call__(self, x: Array, polish: bool = False) -> Array | None:
@@ -87,15 +105,20 @@ class Recheck:
             polish = polish or self._always_polishes or attempt > 1
             if polish or any(broken(each, longer).any() for each in blocks):
                 stacked = Constraints.stack(blocks)
-                best = polished(program, stacked, longer, self._best_values, tidy=not self._exact)
+                best = polished(
+                    program, stacked, longer, self._best_values, tidy=not self._needs_safe_bounds
+                )
                 if best is None:
                     return None
                 x = best[: program.width]
-            if self._kept is not None and exact_sum(self._kept.cost, x) < self._kept.least:
+            if (
+                self._lexicographic is not None
+                and accurate_dot(self._lexicographic.cost, x) < self._lexicographic.least
+            ):
                 return None
             if rules.accept(x):
                 return x
-            if not self._has_continuous or (attempt == _POLISHES and not self._exact):
+            if not self._has_continuous or (attempt == _POLISHES and not self._needs_safe_bounds):
                 break
         return None
 
@@ -136,11 +159,12 @@ def polished(
     solve: Callable[[Array, tuple[Array, Array], Constraints], Outcome],
     tidy: bool = True,
 ) -> Array | None:
-    """Return `x` with the best continuous values for its integer ones, or None if there are none.
+    """Return `x` with optimal continuous values for its integer ones, or None if infeasible.
 
-    What the solver's tolerance lets through is magnified and solved again (iterative refinement:
-    Gleixner, Steffy and Wolter, 2016), so a big M cannot turn it into an arc. With `tidy`, values
-    that are all but integers become so.
+    This uses iterative refinement (Gleixner, Steffy and Wolter, 2016): the residual violation is
+    scaled up and the LP is solved again. So a big-M constraint cannot be met only within the
+    solver's tolerance. With `tidy`, values that are very near integers are rounded if they stay
+    feasible.
     """
     movable = padded(continuous_columns(program), len(x))
     has_movable = constraints.per_row(movable[constraints.matrix.indices]) > 0
@@ -151,21 +175,22 @@ def polished(
     constraints, columns = Constraints.stack([constraints.take(has_movable)], len(x)), movable
     lower, upper = (padded(side, len(x))[columns] for side in (program.lower, program.upper))
     matrix, x = constraints.matrix[:, columns], np.where(movable, 0, x)
-    for zoom in _ZOOMS:
+    for scale in _REFINEMENT_SCALES:
         activity = constraints.matrix.astype(np.longdouble) @ x
         below, above = ((side - activity).astype(float) for side in constraints[1:])
-        bounds = zoom * (lower - x[columns]), zoom * (upper - x[columns])
-        # Rounding may leave no exact solution. Slack is the last resort, as the costs profit by it.
+        bounds = scale * (lower - x[columns]), scale * (upper - x[columns])
+        # Rounding error may make the LP infeasible. Only then are the rows relaxed, because the
+        # objective would exploit the slack.
         for slack in (0, _rounding(constraints, x) / 2):
-            magnified = Constraints(matrix, zoom * (below - slack), zoom * (above + slack))
+            magnified = Constraints(matrix, scale * (below - slack), scale * (above + slack))
             if (outcome := solve(columns, bounds, magnified)).status != "infeasible":
                 break
         else:
             return None
         if outcome.x is None:
             break
-        x[columns] = (x[columns] + outcome.x / zoom).clip(lower, upper)
-        if outcome.status == "inexact" and zoom < _ZOOMS[-1]:
+        x[columns] = (x[columns] + outcome.x / scale).clip(lower, upper)
+        if outcome.status == "inexact" and scale < _REFINEMENT_SCALES[-1]:
             continue
         tidied = np.where(np.abs(x - np.rint(x)) < _NOISE, np.rint(x), x)
         tidied[columns] = tidied[columns].clip(lower, upper)
@@ -178,17 +203,20 @@ def polished(
 def best_values(
     backend: Callable[[], Backend],
     costs: Sequence[Array],
-    exact: bool,
+    needs_safe_bounds: bool,
     columns: Array,
     bounds: tuple[Array, Array],
     constraints: Constraints,
 ) -> Outcome:
-    """Maximise each of some costs in turn, over the marked columns, among the optima of the last.
+    """Maximise several costs lexicographically, by LPs over the marked columns.
 
-    The optima are held by making the priced constraints tight and fixing the priced columns. On
-    that face the reduced costs say the same as the costs, and are far smaller. So if `exact`,
-    they are maximised too, and no cost is too small to count. The status is "inexact" if the
-    solver's tolerance has let the answer leave the face.
+    After each LP, complementary slackness restricts the next to the optimal face: rows with a
+    non-zero dual become equalities, and columns with a non-zero reduced cost are fixed. On that
+    face the reduced costs are equivalent to the costs, and far smaller. So with `needs_safe_bounds`
+    they are scaled up and maximised too, which resolves costs that the solver would otherwise
+    ignore.
+
+    The status is "inexact" if the solver's tolerance has let the answer leave the face.
     """
     factor = to_ordinary_size(constraints.largest())
     constraints = constraints.with_coefficients(
@@ -202,7 +230,7 @@ def best_values(
     (lower, upper), outcome = bounds, None
     for cost in costs:
         cost = padded(cost, len(columns))[columns]
-        for _ in range(_PRICE_PASSES if exact else 1):
+        for _ in range(_FACE_SOLVES if needs_safe_bounds else 1):
             cost = np.where(lower < upper, cost, 0)
             if outcome is not None and not cost.any():
                 break
@@ -215,8 +243,8 @@ def best_values(
             if found.x is None or found.row_duals is None:
                 return outcome or found
             outcome = found
-            duals = np.where(np.abs(found.row_duals) > _CLEAR_PRICE, found.row_duals, 0)
-            priced = np.abs(cost - matrix.T @ found.row_duals) > _CLEAR_PRICE
+            duals = np.where(np.abs(found.row_duals) > _CLEAR_DUAL, found.row_duals, 0)
+            priced = np.abs(cost - matrix.T @ found.row_duals) > _CLEAR_DUAL
             below, above = np.where(duals > 0, above, below), np.where(duals < 0, below, above)
             lower, upper = np.where(priced, found.x, lower), np.where(priced, found.x, upper)
             noise = 8 * EPSILON * (np.abs(cost) + abs(matrix).T @ np.abs(duals))
@@ -228,10 +256,10 @@ def best_values(
 
 
 def exclusion(program: Program, x: Array) -> Constraints:
-    """Return a cut against the binary values of an answer that only tolerances favour."""
+    """Return a no-good cut against the binary values of an answer that has failed the recheck."""
     deciding = program.integer & (program.lower < program.upper) & program.is_stated
     is_continuous = continuous_columns(program)
-    # If a constraint on binary columns alone is broken, every answer that agrees on those goes too.
+    # If a violated constraint has only binary columns, a cut on just those is valid and stronger.
     for row in np.flatnonzero(broken(program.constraints, x)).tolist():
         columns = program.constraints.matrix[[row]].indices
         if not is_continuous[columns].any():
@@ -244,6 +272,7 @@ def exclusion(program: Program, x: Array) -> Constraints:
 
 
 def _rounding(constraints: Constraints, x: Array) -> Array:
+    """Return the violation of each constraint that floating-point error alone could explain."""
     sizes = np.abs(constraints.matrix.data)
     in_the_sum = SUM_ERROR * constraints.with_coefficients(sizes).activity(np.abs(x))
     in_the_limit = _CONSTANT_ERROR * constraints.per_row(sizes)

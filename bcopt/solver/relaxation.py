@@ -1,7 +1,9 @@
-"""A linear relaxation that holds only the columns and constraints that matter.
+"""The LP relaxation, with column pricing, row generation, cut ageing and reduced-cost fixing.
 
-A column is left out until its reduced cost says that it would help, so every bound that this
-returns is one for all the columns. A cut is dropped once it has long been slack.
+The solver holds only a working subset of the program's columns. The others are priced after each
+solve and added if their reduced cost is positive, so every dual bound that is returned holds for
+all the program's columns. A cut is dropped once it has been slack for several solves. Parent sets
+that are not in the program at all are priced by `column_generation.py`.
 """
 
 from collections.abc import Sequence
@@ -22,17 +24,17 @@ from bcopt.solver.log import Log
 from bcopt.solver.numerics import safe_bound, to_ordinary_size
 
 PRICED_FROM = 600  # with fewer optional columns than this, all of them are used from the start
-DEFERRED_FROM = 20_000  # with more short constraints than this, each waits until it is broken
-INTEGER_LIMIT = 100_000  # columns, past which an integer program takes gigabytes
-_SHORT = 3  # entries
-FIRST_COLUMNS, NEW_COLUMNS = 4, 20  # of each node: at the start, and in each round of pricing
-_NEW_CONSTRAINTS = 2_000  # the most deferred ones that one round brings in
+DEFERRED_FROM = 20_000  # with more short constraints than this, they are added only as needed
+INTEGER_LIMIT = 100_000  # with more columns than this, the MIP solver takes gigabytes
+_SHORT = 3  # the most entries in a short constraint
+FIRST_COLUMNS, NEW_COLUMNS = 4, 20  # columns per child: at the start, and in each pricing round
+_NEW_CONSTRAINTS = 2_000  # the most violated deferred constraints that one round adds
 _TOLERANCE = 1e-7  # the solver's own, on reduced costs and on constraints
-_SLACK = 1e-3  # a constraint with more room than this plays no part in the optimum
-STALE = 2  # successive solves in which a cut was slack, or a column unwanted
+_SLACK = 1e-3  # a row with more slack than this ages
+STALE = 2  # the age limit: solves in a row in which a cut was slack, or a column priced out
 NOT_PRICED = -1
-_EMPTY_SLACK = 1e-9  # of its largest coefficient, by which a constraint on fixed columns may miss
-_ROUNDING = 1e-15  # of the terms that are moved to a constraint's sides
+_EMPTY_SLACK = 1e-9  # the relative violation allowed in a row whose columns are all fixed
+_ROUNDING = 1e-15  # the relative error in moving fixed columns to a row's sides
 
 
 class Cuts(NamedTuple):
@@ -40,11 +42,11 @@ class Cuts(NamedTuple):
 
     kind: str
     constraints: Constraints
-    labels: Sequence[Any] | None = None  # what each stands for, to whoever reads the duals
+    labels: Sequence[Any] | None = None  # for each row, a `Cluster` or `FamilyCut` for its dual
 
 
 class Origin(NamedTuple):
-    """The label of a constraint of the model: where it is stated, and how it was scaled."""
+    """The label of an LP row from the model: its block, its row there, and its scaling factor."""
 
     block: Constraints
     row: int
@@ -52,7 +54,7 @@ class Origin(NamedTuple):
 
 
 class Duals(NamedTuple):
-    """An optimal relaxation, with what each column and constraint is worth there."""
+    """An optimum of the LP relaxation, with its dual bound, reduced costs and row duals."""
 
     x: Array
     bound: float
@@ -62,10 +64,10 @@ class Duals(NamedTuple):
     labels: Array  # of each constraint, or None
 
     def optimal_face(self, program: Program, noise: float) -> tuple[Program, Constraints]:
-        """Return the bounds and equalities that the relaxation's optima meet.
+        """Return the LP's optimal face, as a program with fixed columns and a set of equalities.
 
-        By complementary slackness, every priced column stays at its bound, and every priced
-        constraint stays tight.
+        By complementary slackness, a column with a non-zero reduced cost stays at its bound, and a
+        row with a non-zero dual stays tight. Values up to `noise` count as zero.
         """
         priced = np.abs(self.row_duals) > noise
         sides = np.where(self.row_duals > 0, self.constraints.upper, self.constraints.lower)[priced]
@@ -73,13 +75,19 @@ class Duals(NamedTuple):
         return face, self.constraints.take(priced)._replace(lower=sides, upper=sides)
 
 
-def fix_by_reduced_cost(program: Program, x: Array, rates: Array, room: float) -> Program:
-    """Fix each integer column at its bound in `x` if a step from there loses more than `room`."""
-    return _fixing(program, x, program.integer & _step_loses(program, x, rates, room))
+def fix_by_reduced_cost(program: Program, x: Array, reduced_costs: Array, room: float) -> Program:
+    """Apply reduced-cost fixing, given an LP optimum `x` and its `reduced_costs`.
+
+    An integer column at a bound is fixed there if a unit step away would lower the dual bound by
+    more than `room`.
+    """
+    return _fixing(program, x, program.integer & _step_loses(program, x, reduced_costs, room))
 
 
-def _step_loses(program: Program, x: Array, rates: Array, room: float) -> Array:
-    return ((x == program.lower) & (rates < -room)) | ((x == program.upper) & (rates > room))
+def _step_loses(program: Program, x: Array, reduced_costs: Array, room: float) -> Array:
+    return ((x == program.lower) & (reduced_costs < -room)) | (
+        (x == program.upper) & (reduced_costs > room)
+    )
 
 
 def _fixing(program: Program, x: Array, fixed: Array) -> Program:
@@ -89,7 +97,7 @@ def _fixing(program: Program, x: Array, fixed: Array) -> Program:
 
 
 class Subproblem:
-    """A problem as a solver should see it: without fixed columns, and of ordinary size.
+    """A problem as it is passed to a solver: with fixed columns removed, and rows scaled.
 
     A constraint may have columns past those of `bounds`. They lie in [0, 1], and cost nothing.
     """
@@ -188,10 +196,11 @@ class Subproblem:
 
 
 class Substitution:
-    """Leaves the arcs of listed children out of a relaxation, and puts them back in its answers.
+    """Eliminates the arc variables of listed children from the LP, and restores them in answers.
 
-    Such an arc is the sum of the families that hold it. Its column and its link would make the
-    simplex's basis several times larger, and far more degenerate.
+    It substitutes A[u, v] = Σ family[v, S] over the sets S that contain u. Keeping the arc columns
+    and their linking rows would make the simplex basis several times larger, and far more
+    degenerate.
     """
 
     def __init__(self, program: Program) -> None:
@@ -201,7 +210,7 @@ class Substitution:
         self._family = columns[family]
         self._arc_of_family = program.arc[sets[family, place], children[family]]
         self._arcs = np.setdiff1d(program.arc[:, is_listed], [ZERO])
-        self._covered_family = is_listed[children]
+        self._has_listed_child = is_listed[children]
         self._row_of_family = family
         self._matrix: csr_array | None = None
 
@@ -222,12 +231,12 @@ class Substitution:
         return moved
 
     def bounds(self, lower: Array, upper: Array) -> tuple[Array, Array]:
-        """Close each family that holds a closed arc or lacks a required one."""
+        """Move arc bounds onto families: close those with a closed arc or without a fixed one."""
         if not len(self._arcs):
             return lower, upper
         (columns, children, _, _), arc = self._program.families, self._program.arc
         held = np.bincount(self._row_of_family, lower[self._arc_of_family], len(columns))
-        lacking = self._covered_family & (held < lower[arc].sum(axis=0)[children])
+        lacking = self._has_listed_child & (held < lower[arc].sum(axis=0)[children])
         closed = self._family[upper[self._arc_of_family] == 0]
         lower, upper = lower.copy(), upper.copy()
         upper[closed] = upper[columns[lacking]] = 0
@@ -254,10 +263,12 @@ class Substitution:
 
 
 class Relaxation(Subproblem):
-    """The linear relaxation of a program, within some bounds.
+    """The LP relaxation of a program within some column bounds, re-solved from its last basis.
 
-    It takes in whatever is appended to `generated` from now on. With `safe`, its bounds do not
-    rest on the solver's tolerances.
+    Constraints that are appended to the shared list `generated` from now on are added before the
+    next solve. With `safe`, its dual bounds come from `safe_bound`, and do not depend on the
+    solver's tolerances. With `labels_origins`, the model's rows get an `Origin`, for column
+    generation.
     """
 
     def __init__(
@@ -291,7 +302,8 @@ class Relaxation(Subproblem):
         self._labels = self._origins(blocks, self._factors)
         self._deferred = self._defer_short_constraints()
         self._is_deferred = np.ones(self._deferred.height, dtype=bool)
-        self._row_age = np.full(self.constraints.height, -np.inf)  # one that must stay never ages
+        # A permanent row has the age -inf.
+        self._row_age = np.full(self.constraints.height, -np.inf)
         self._column_age = np.zeros(len(self.columns))
         self._add_deferred_of(first)
 
@@ -338,7 +350,7 @@ class Relaxation(Subproblem):
         self._taken = len(self._generated)
 
     def narrow(self, lower: Array, upper: Array) -> None:
-        """Move to other bounds, within those that the relaxation began with."""
+        """Change the column bounds, as at a search node, to others within the initial ones."""
         lower, upper = self._substitution.bounds(lower, upper)
         lower, upper = padded(lower, len(self.lower)), padded(upper, len(self.lower), 1)
         moved = np.flatnonzero(((lower != self.lower) | (upper != self.upper))[self.columns])
@@ -353,7 +365,7 @@ class Relaxation(Subproblem):
         return self.constraints.take(self._row_age >= 0)
 
     def solve(self, seconds: float, quiet: bool = False) -> Outcome:
-        """Solve over all the columns and constraints."""
+        """Solve the full LP, by pricing columns and adding deferred rows until none is needed."""
         self._take_generated()
         if not self.backend.warm or self.infeasible or not len(self.columns):
             return self.run_once(Request(seconds, quiet=quiet))
@@ -369,14 +381,14 @@ class Relaxation(Subproblem):
                 if self._is_optimal_over_all(outcome):
                     assert self.duals is not None
                     return outcome._replace(x=self.duals.x, bound=self.duals.bound)
-            elif outcome.status != "infeasible" or not self._repair(outcome.row_duals):
+            elif outcome.status != "infeasible" or not self._farkas_pricing(outcome.row_duals):
                 return Outcome(outcome.status)
             if clock() > deadline:
                 return Outcome("time_limit")
             quiet = True  # the rounds of pricing would bury the log
 
     def estimate(self, seconds: float) -> float:
-        """Return the optimum over the columns and constraints in use. It is no bound."""
+        """Re-solve without pricing, for strong branching. The value is not a valid dual bound."""
         if self._session is None:
             return np.inf
         outcome = self.log.count(self._session.run(Request(seconds, quiet=True)))
@@ -401,7 +413,10 @@ class Relaxation(Subproblem):
         return (least < constraints.lower) | (most > constraints.upper)
 
     def _is_optimal_over_all(self, outcome: Outcome) -> bool:
-        """Bring in what the optimum lacks, and say whether there was nothing."""
+        """Add columns of positive reduced cost and violated deferred rows. Say if there were none.
+
+        In that case the LP is solved, so this also records `duals` and ages the cuts and columns.
+        """
         assert outcome.x is not None and outcome.row_duals is not None
         x = self.fixed.copy()
         x[self.columns] = outcome.x
@@ -435,10 +450,11 @@ class Relaxation(Subproblem):
         self._column_age = np.where(unwanted[self.columns], self._column_age + 1, 0)
         return True
 
-    def _repair(self, ray: Array | None) -> bool:
-        """Bring in columns that might make the constraints feasible, and say whether any could.
+    def _farkas_pricing(self, ray: Array | None) -> bool:
+        """Farkas pricing: add columns that might make the LP feasible, and say whether any could.
 
-        The ray combines constraints into one that the present columns cannot meet (Farkas's lemma).
+        The dual ray combines the rows into one that the present columns cannot meet. Without a
+        valid ray, all the waiting columns are added.
         """
         waiting = self._waiting()
         if ray is None or not self._certifies(ray):
@@ -450,7 +466,7 @@ class Relaxation(Subproblem):
         return bool(len(helpful))
 
     def _certifies(self, ray: Array) -> bool:
-        """Check that Σ ray · row cannot reach its least allowed value with the present columns."""
+        """Check that a dual ray proves infeasibility over the present columns (Farkas's lemma)."""
         strength, constraints = (self.constraints.matrix.T @ ray)[self.columns], self.constraints
         strength[np.abs(strength) < _TOLERANCE * np.abs(ray).max()] = 0
         best = np.where(strength > 0, self.upper[self.columns], self.lower[self.columns])
@@ -458,6 +474,7 @@ class Relaxation(Subproblem):
         return bool(strength @ np.where(strength != 0, best, 0) < needed)
 
     def _waiting(self) -> Array:
+        """Mark the open columns that are not in the solver's LP at present."""
         waiting = self._optional & (self.upper > 0)
         waiting[self.columns] = False
         return waiting
@@ -506,6 +523,7 @@ class Relaxation(Subproblem):
             self.columns, self._column_age = self.columns[~stale], self._column_age[~stale]
 
     def _defer_short_constraints(self) -> Constraints:
+        """Take the short inequalities out of the LP if they are very many, and return them."""
         constraints = self.constraints
         short = (constraints.lengths <= _SHORT) & (constraints.lower < constraints.upper)
         bounded = np.isfinite(self.upper - self.lower).all()
@@ -515,7 +533,7 @@ class Relaxation(Subproblem):
         return constraints.take(short)
 
     def _add_deferred_of(self, columns: Array) -> None:
-        """Bring in the constraints of new columns, which would else break a few at a time."""
+        """Add the deferred rows of new columns now, or they would be violated a few at a time."""
         if not (self._deferred.height and len(columns)):
             return
         is_new = np.zeros(self._deferred.width, dtype=bool)

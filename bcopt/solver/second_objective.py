@@ -1,7 +1,7 @@
-"""The second objective, which is maximised among the optima of the first.
+"""Lexicographic optimisation: the second objective is maximised among the optima of the first.
 
-A *lexicographic constraint* holds the first objective at its optimum. Where the root's duals have
-proved that optimum, complementary slackness also confines the search to the optimal face.
+A *lexicographic constraint* holds the first objective at its optimum. If the root LP's dual bound
+equals that optimum, complementary slackness also confines the search to the LP's optimal face.
 """
 
 from dataclasses import replace
@@ -12,14 +12,14 @@ from bcopt.aliases import Array
 from bcopt.milp.program import Constraints, Objective, Program, padded
 from bcopt.solver.engine import Engine
 from bcopt.solver.numerics import (
+    accurate_dot,
     continuous_columns,
-    exact_sum,
 )
 from bcopt.solver.recheck import Lexicographic, broken
 from bcopt.solver.state import Goal
 
-_VISIBLE = 1e-6  # of a constraint's largest coefficient: the solver sees a term of this size
-_SLACK = 1e-8  # of its terms, so that the solver's rounding cannot break the constraint
+_VISIBLE = 1e-6  # the smallest coefficient that the solver resolves, relative to the row's largest
+_SLACK = 1e-8  # a relative slack, so that the solver's rounding cannot cut off the incumbent
 
 
 def among_optima(first: Engine, objective: Objective) -> Goal:
@@ -41,15 +41,21 @@ def among_optima(first: Engine, objective: Objective) -> Goal:
     is_below_tolerance = state.needs_safe_bounds or bool(
         cost[movable].any() and objective.cost[movable].any()
     )
-    kept = Lexicographic(cost, exact_sum(cost, state.x) - state.tolerance, is_below_tolerance)
-    constraints = Constraints.stack([program.constraints, _as_constraint(kept, program, state.x)])
-    return Goal(replace(program, constraints=constraints, implied=implied), objective, kept)
+    lexicographic = Lexicographic(
+        cost, accurate_dot(cost, state.x) - state.tolerance, is_below_tolerance
+    )
+    constraints = Constraints.stack(
+        [program.constraints, _as_constraint(lexicographic, program, state.x)]
+    )
+    return Goal(
+        replace(program, constraints=constraints, implied=implied), objective, lexicographic
+    )
 
 
-def _as_constraint(kept: Lexicographic, program: Program, x: Array) -> Constraints:
-    """Write the constraint for the solver, weakened by any terms that are below its tolerance."""
-    cost, least = kept.cost, kept.least
-    if kept.is_below_tolerance:
+def _as_constraint(lexicographic: Lexicographic, program: Program, x: Array) -> Constraints:
+    """Write the lexicographic constraint as a row, relaxed by terms too small for the solver."""
+    cost, least = lexicographic.cost, lexicographic.least
+    if lexicographic.is_below_tolerance:
         faint = (cost != 0) & (np.abs(cost) < _VISIBLE * np.abs(cost).max())
         best = np.where(cost > 0, program.upper, program.lower)
         least -= cost[faint] @ best[faint] + _SLACK * (np.abs(cost) @ (1 + np.abs(x)))
@@ -59,7 +65,10 @@ def _as_constraint(kept: Lexicographic, program: Program, x: Array) -> Constrain
 
 
 def _lies_on(face: Program, equalities: Constraints, x: Array) -> bool:
-    """Say whether rounding has left `x` on a face, as far as the model's own columns show."""
+    """Check that `x` lies on the optimal face, which numerical error in the duals could prevent.
+
+    Only the model's own columns, and the equalities on those alone, are tested.
+    """
     own = face.is_stated
     within = (face.lower[own] <= x[own]).all() and (x[own] <= face.upper[own]).all()
     known = equalities.per_row(~padded(own, equalities.width)[equalities.matrix.indices]) == 0

@@ -1,12 +1,14 @@
-"""The separators: each finds constraints that a point breaks.
+"""The separators: each finds constraints that a point violates.
 
-Those of the powers, of reachability and of lazy rules are the model's own. The cuts hold for
-every acyclic graph:
+The constraints of the powers, of reachability and of lazy rules belong to the model, and are
+generated on demand. The following cutting planes are valid for every acyclic graph:
 
-cycle:    Σ A[u, v] over the arcs of a cycle ≤ its length − 1
-subset:   Σ A[u, v] within S ≤ Σ min(k, t) over t < |S|, with at most k parents
-cluster:  Σ family[v, P] over v in S with j or more parents in S ≤ |S| − j
-reach:    R[u, v] ≤ Σ A[a, b] over the arcs that enter a set which holds v and not u
+cycle inequality     Σ A[u, v] over the arcs of a cycle ≤ its length − 1
+subset inequality    Σ A[u, v] within S ≤ Σ min(k, t) over t < |S|, with at most k parents a node
+cluster inequality   Σ family[v, P] over v in S with j or more parents in S ≤ |S| − j
+reach inequality     R[u, v] ≤ Σ A[a, b] over the arcs that enter a set which holds v and not u
+
+For k = 1, the subset inequality is the subtour elimination constraint.
 """
 
 from collections import defaultdict
@@ -33,26 +35,28 @@ from bcopt.solver.relaxation import Cuts
 from bcopt.solver.user_parts import UserParts
 
 _TIED = 1e-6  # a reduced cost this near 0, in the solver's units
-_MOST_CYCLES = 2_000  # that are traced in one round; past these, few are new
-# Cuts in one round, for each node: more slow the relaxation and gain little. Those on parent sets
-# are the denser.
+_MOST_CYCLES = 2_000  # the most cycles traced in one round; later ones are mostly duplicates
+# A round adds at most _ARC_CUTS or _FAMILY_CUTS cuts per node, plus _LEAST_CUTS. More slow the LP
+# and gain little. Cuts on family variables are denser, so fewer are taken.
 _ARC_CUTS, _FAMILY_CUTS, _LEAST_CUTS = 3, 1, 10
 _SEEDS = 60  # sets that a greedy search grows side by side
-_HIGHEST_J = 3  # larger ones are seldom violated
-_LARGEST_CLUSTER = 64  # that is grown; a larger one's cut is dense and weak
-_HOPELESS = 2.5  # a cluster that has fallen so far behind its best seldom catches up
+_HIGHEST_J = 3  # cluster inequalities with a larger j are seldom violated
+_LARGEST_CLUSTER = 64  # the most nodes in a grown cluster; a larger one's cut is dense and weak
+_HOPELESS = 2.5  # stop growing a cluster once its violation is this far below its best so far
 _FLOW_UNITS = 100_000  # SciPy's maximum flow takes integer capacities
 _MOST_FLOWS = 200  # in one round
 
 
-class _Candidate(NamedTuple):
+class _LabelledCut(NamedTuple):
+    """A cut, with its name in `Solution.cuts` and the cluster inequalities that imply it."""
+
     kind: str
     cut: Inequality
     label: Cluster
 
 
 class LazyConstraints:
-    """What the user's lazy rules yield: for a relaxation now, or for structures in the recheck."""
+    """The user's lazy constraints: those for this point, and those pending from the recheck."""
 
     required = True
 
@@ -93,11 +97,11 @@ class IntegerCycles:
 
 
 class PathConstraints:
-    """The constraints of the powers and of reachability, as `build_model` would write them.
+    """Row generation for the constraints of the powers and of reachability (see `milp/paths.py`).
 
-    Holding R down takes up to n² of them for each node, so that is left to the reach cuts. A
-    fractional cycle is left to the cycle cut, which is the sum of the powers' along it. Neither is
-    left to a cut that is among those to do `without`.
+    Two cases are left to cuts, unless `without` switches those off. Bounding R from above takes up
+    to n² constraints for each source node, so the reach inequalities do that. A fractional cycle is
+    left to the cycle inequality, which is the sum of the powers' constraints along it.
     """
 
     required = True
@@ -117,15 +121,19 @@ class PathConstraints:
                     first = int(np.argmin(cycle))  # so that cycles share their source's constraints
                     paths.forbid_cycle(nodes[np.roll(cycle, -first)].tolist())
         if paths.read:
-            self._raise_what_is_too_low(point)
+            self._generate_lower_bounds(point)
             if point.is_structure:
-                self._lower_what_is_invented(point)
+                self._generate_upper_bounds(point)
         for name, constraints in sorted(paths.take_constraints().items(), reverse=True):
             self._builder.charge(ACYCLIC if name == ACYCLIC else "paths", constraints)
             yield Cuts("powers" if paths.by_powers else "paths", constraints)
 
-    def _raise_what_is_too_low(self, point: Answer) -> None:
-        """Write the constraints along each path that is more present than its variable says."""
+    def _generate_lower_bounds(self, point: Answer) -> None:
+        """Generate the lower bounds of each path variable that is below what its arcs imply.
+
+        A path implies a value of at least 1 − Σ (1 − A) over its arcs, so the most violated one is
+        a shortest path under the lengths 1 − A.
+        """
         paths, by_source = self._paths, defaultdict(list)
         for (k, u, v), column in paths.read.items():
             if point.x[column] < 1 - VIOLATION and not self._is_left_to_cuts(k, u, v, point):
@@ -147,7 +155,10 @@ class PathConstraints:
                     paths.follow(walk[::-1])
 
     def _is_left_to_cuts(self, k: int, u: int, v: int, point: Answer) -> bool:
-        """Say whether the layers or apart cuts hold a path at 0. They may miss an integer one."""
+        """Say whether this forbidden path is left to the layer constraints or the apart cuts.
+
+        At an integer point it never is, since those may fail to cut the point off.
+        """
         if point.is_integer:
             return False
         if k == ANY_LENGTH:
@@ -157,8 +168,8 @@ class PathConstraints:
             )
         return any(k > most and among[u] and among[v] for among, most in self._builder.depth_limits)
 
-    def _lower_what_is_invented(self, point: Answer) -> None:
-        """Write the constraints that hold down each variable that a structure does not bear out."""
+    def _generate_upper_bounds(self, point: Answer) -> None:
+        """Generate the upper bounds of each path variable that is positive without such a path."""
         paths, arcs = self._paths, point.arcs > 0.5
         for ((k, u, v), column), true in zip(
             paths.read.items(), paths.true_values(arcs), strict=True
@@ -168,7 +179,11 @@ class PathConstraints:
 
 
 class SubsetCuts:
-    """Cycle and subset cuts, for a model on arcs alone. An integer cycle always gets one."""
+    """Separates cycle and subset inequalities, on the arc variables.
+
+    Cycles are found by shortest paths, so an integer cycle is always cut off. Subsets are grown
+    greedily.
+    """
 
     required = False
 
@@ -179,7 +194,7 @@ class SubsetCuts:
         if point.is_structure:
             return
         most = _ARC_CUTS * len(point.arcs) + _LEAST_CUTS
-        for kind, constraints, labels in _deepest(self._candidates(point), point.x, most):
+        for kind, constraints, labels in _select_by_efficacy(self._find_cuts(point), point.x, most):
             if kind == "subset" and point.reduced_costs is not None:
                 tied = self.among_tied_arcs(point.x, point.reduced_costs)
                 constraints = Constraints.stack([constraints, tied])
@@ -187,10 +202,11 @@ class SubsetCuts:
             yield Cuts(kind, constraints, labels)
 
     def among_tied_arcs(self, x: Array, reduced_costs: Array) -> Constraints:
-        """Return the violated cuts of the sets within which a relaxation can rewire at no cost.
+        """Return violated subset inequalities for the strong components of zero reduced cost.
 
-        Among many tied arcs, a cut against one cycle only moves the relaxation to the next. These
-        sets are the ones that Edmonds's algorithm for branchings would contract.
+        If many arcs tie, a cut against one cycle only moves the LP to another of the same value.
+        These components are the sets that Edmonds's algorithm for optimum branchings would
+        contract.
         """
         program, n = self._program, len(self._program.max_parents)
         arc = program.arc[:n, :n]
@@ -200,7 +216,7 @@ class SubsetCuts:
         cuts = (_subset_cut(program, np.flatnonzero(labels == label)).cut for label in large)
         return Constraints.at_most([cut for cut in cuts if x[cut[0]].sum() > cut[2] + VIOLATION])
 
-    def _candidates(self, point: Answer) -> Iterator[_Candidate]:
+    def _find_cuts(self, point: Answer) -> Iterator[_LabelledCut]:
         for nodes, arcs in _cyclic_parts(point.arcs):
             for cycle in _violated_cycles(arcs):
                 yield from _strongest_against(self._program, nodes[cycle], self._without)
@@ -229,10 +245,11 @@ class SubsetCuts:
 
 
 class ClusterCuts:
-    """In any set S of nodes, the first j in the order have fewer than j parents in S.
+    """Separates cluster inequalities, from violated cycles and by greedy growth.
 
-    The case j = 1 is due to Jaakkola and others (2010), and the rest to Cussens (2011). A cycle
-    through a child that lacks variables for some parent sets gets a cut on its arcs.
+    In any set S of nodes, the first j in a topological order have fewer than j parents in S. The
+    case j = 1 is due to Jaakkola and others (2010), and the rest to Cussens (2011). A cycle through
+    a child that is not listed gets a cycle or subset inequality on its arcs instead.
     """
 
     required = False
@@ -244,7 +261,7 @@ class ClusterCuts:
     def separate(self, point: Answer) -> Iterator[Cuts]:
         if not point.is_structure:
             most = _FAMILY_CUTS * len(point.arcs) + _LEAST_CUTS
-            yield from _deepest(self._candidates(point), point.x, most)
+            yield from _select_by_efficacy(self._find_cuts(point), point.x, most)
 
     def cut(self, members: Array, j: int) -> Inequality:
         return as_inequality(FamilyCut.of_cluster(self._unlifted, members, j), self._families)
@@ -266,22 +283,26 @@ class ClusterCuts:
             distinct = {members.tobytes(): members for members in found if members.any()}
             yield from ((nodes[members], j) for members in distinct.values())
 
-    def _candidates(self, point: Answer) -> Iterator[_Candidate]:
+    def _find_cuts(self, point: Answer) -> Iterator[_LabelledCut]:
         for nodes, arcs in _cyclic_parts(point.arcs):
             for cycle in _violated_cycles(arcs):
                 if self._families.is_listed[nodes[cycle]].all():
-                    yield self._candidate(nodes[cycle], 1)
+                    yield self._labelled_cut(nodes[cycle], 1)
                 else:
                     yield from _strongest_against(self._program, nodes[cycle], self._without)
             for members, j in self.grown(point.x, nodes, arcs):
-                yield self._candidate(members, j)
+                yield self._labelled_cut(members, j)
 
-    def _candidate(self, members: Array, j: int) -> _Candidate:
-        return _Candidate("cluster", self.cut(members, j), Cluster(members, range(j, j + 1)))
+    def _labelled_cut(self, members: Array, j: int) -> _LabelledCut:
+        return _LabelledCut("cluster", self.cut(members, j), Cluster(members, range(j, j + 1)))
 
 
 class ReachCuts:
-    """A path, or any power, needs an arc across each minimum cut between its ends."""
+    """Separates reach inequalities by maximum flow.
+
+    A path from u to v crosses every u-v cut. So R[u, v], and each power's entry, is at most the
+    capacity of a minimum cut, with the arcs' values as capacities.
+    """
 
     required = False
 
@@ -315,27 +336,31 @@ class ReachCuts:
 
 
 def level_constraints(program: Program, first_column: int) -> Constraints:
-    """Return n · level[v] ≥ n · level[u] + 1 − n (1 − A[u, v]) for each open arc.
+    """Return Miller–Tucker–Zemlin (1960) constraints, which give each node a level in [0, 1].
 
-    These barely tighten a relaxation, but they leave no integer solution a cycle. With parent
-    sets that pays, since each further integer round would start from nothing.
+        n · level[v] ≥ n · level[u] + 1 − n (1 − A[u, v])    for each open arc
+
+    These big-M constraints barely strengthen the LP, but they exclude every integer cycle. With
+    parent sets that pays, since each cyclic answer would cost another MIP solve from scratch. The
+    levels are new columns, from `first_column` on.
     """
     n, (u, v) = len(program.arc), np.nonzero(program.upper[program.arc] > 0)
     columns = np.column_stack([first_column + u, first_column + v, program.arc[u, v]])
     return Constraints.alike(columns, [n, -n, n], -np.inf, n - 1.0)
 
 
-def _deepest(candidates: Iterable[_Candidate], x: Array, most: int) -> list[Cuts]:
-    """Return the distinct cuts that lie farthest from `x`, by kind."""
-    found: dict[bytes, tuple[float, _Candidate]] = {}
-    for candidate in candidates:
-        columns, values, limit = candidate.cut
+def _select_by_efficacy(cuts: Iterable[_LabelledCut], x: Array, most: int) -> list[Cuts]:
+    """Select up to `most` distinct cuts by efficacy (distance from `x`), grouped by kind."""
+    found: dict[bytes, tuple[float, _LabelledCut]] = {}
+    for labelled in cuts:
+        columns, values, limit = labelled.cut
         if (excess := x[columns] @ values - limit) > VIOLATION:
-            depth = excess / max(len(columns), 1) ** 0.5  # an infeasible model's may have none
-            found[np.sort(columns).tobytes()] = -depth, candidate
+            # A cut is empty if the model is infeasible.
+            depth = excess / max(len(columns), 1) ** 0.5
+            found[np.sort(columns).tobytes()] = -depth, labelled
     by_kind = defaultdict(list)
-    for _, candidate in sorted(found.values(), key=lambda each: each[0])[:most]:
-        by_kind[candidate.kind].append(candidate)
+    for _, labelled in sorted(found.values(), key=lambda each: each[0])[:most]:
+        by_kind[labelled.kind].append(labelled)
     return [
         Cuts(kind, Constraints.at_most([each.cut for each in own]), [each.label for each in own])
         for kind, own in by_kind.items()
@@ -343,7 +368,7 @@ def _deepest(candidates: Iterable[_Candidate], x: Array, most: int) -> list[Cuts
 
 
 def _cyclic_parts(arcs: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield each set of nodes that cycles join, with the values of the arcs among them."""
+    """Yield each strongly connected component of two or more nodes, with its arcs' values."""
     labels = graphs.strong_components(arcs)
     for label in np.flatnonzero(np.bincount(labels) > 1):
         nodes = np.flatnonzero(labels == label)
@@ -351,7 +376,10 @@ def _cyclic_parts(arcs: Array) -> Iterator[tuple[Array, Array]]:
 
 
 def _violated_cycles(arcs: Array) -> Iterator[list[int]]:
-    """Yield the shortest cycle through each arc, where an arc is as long as it is absent."""
+    """Separate cycle inequalities: yield the shortest cycle through each arc, if it is violated.
+
+    Under the arc lengths 1 − A[u, v], a cycle's inequality is violated if its length is below 1.
+    """
     lengths = _arc_lengths(arcs)
     distance, previous = dijkstra(lengths, return_predecessors=True, limit=1)
     around = np.where(arcs > 0, lengths.toarray() + distance.T, np.inf)
@@ -369,7 +397,8 @@ def _violated_cycles(arcs: Array) -> Iterator[list[int]]:
 
 def _strongest_against(
     program: Program, cycle: Array, without: Collection[str]
-) -> Iterator[_Candidate]:
+) -> Iterator[_LabelledCut]:
+    """Yield a cycle's subset inequality if its nodes take one parent each, or else its own."""
     has_single_parents = (
         cycle.max() < len(program.max_parents) and program.max_parents[cycle].max() == 1
     )
@@ -377,21 +406,22 @@ def _strongest_against(
         yield _subset_cut(program, cycle)
     elif "cycle" not in without:
         cut = program.arc[cycle, np.roll(cycle, -1)], np.ones(len(cycle)), len(cycle) - 1
-        yield _Candidate("cycle", cut, Cluster(cycle, range(1, 2)))
+        yield _LabelledCut("cycle", cut, Cluster(cycle, range(1, 2)))
 
 
-def _subset_cut(program: Program, members: Array) -> _Candidate:
+def _subset_cut(program: Program, members: Array) -> _LabelledCut:
     k = min(program.max_parents[members].max(), len(members) - 1)
     arcs = program.arc[np.ix_(members, members)].ravel()
     cut = arcs, np.ones(len(arcs)), capacity(len(members), k)
-    return _Candidate("subset", cut, Cluster(members, range(1, k + 1)))
+    return _LabelledCut("subset", cut, Cluster(members, range(1, k + 1)))
 
 
 @compiled
 def _grow_clusters(seeds: Array, children: Array, parents: Array, x: Array, j: int) -> Array:
-    """Add to each seed, again and again, the node that raises its cut's left side the most.
+    """Separate cluster inequalities greedily, from each seed pair of nodes.
 
-    Return the most violated stage of each, or the empty set.
+    Each step adds the node that raises the left-hand side most. Return the most violated set that
+    each seed passes through, or the empty set if none is violated.
     """
     (count, nodes), width = seeds.shape, parents.shape[1]
     best, inside, rise = (
@@ -429,7 +459,7 @@ def _grow_clusters(seeds: Array, children: Array, parents: Array, x: Array, j: i
 
 
 def _arc_lengths(arcs: Array) -> csr_array:
-    """Make each arc as long as it is absent. One at 1 keeps a tiny length, to stay an arc."""
+    """Return the arc lengths 1 − A, plus a tiny amount so that the sparse graph keeps arcs at 1."""
     return graphs.sparse_graph(np.where(arcs > 0, np.maximum(1 - arcs, 0) + PRESENT / 10, 0))
 
 
@@ -444,7 +474,10 @@ def _heaviest_pairs(arcs: Array) -> Array:
 
 
 def _shortest_walks(arcs: Array, source: int, longest: int) -> dict[int, tuple[Array, Array]]:
-    """For each length, return the shortest walk's distance to each node, and its last but one."""
+    """For each number of arcs k, return the shortest k-arc walks' distances and predecessors.
+
+    This is the Bellman–Ford recurrence from `source`, under the arc lengths 1 − A.
+    """
     walks: dict[int, tuple[Array, Array]] = {}
     if longest:
         lengths = np.where(arcs > 0, 1 - arcs, np.inf)

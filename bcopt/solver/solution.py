@@ -119,12 +119,12 @@ class Solution:
         Which of a fit's solves this is.
     status : Status
         "optimal", or why the solve stopped without a proof: "time_limit", "interrupted",
-        "callback", or by a solver's option "iteration_limit", "node_limit", "solution_limit",
-        "objective_target" or "solver_limit".
+        "callback", "unproved" if the parent sets are too many, or by a solver's option
+        "iteration_limit", "node_limit", "solution_limit", "objective_target" or "solver_limit".
     caveats : tuple of str
         What the proof does not cover, such as screened candidates or a loosened gap.
     objective, bound : float
-        The structure's value, and a value that none can pass, in the user's units.
+        The structure's value, and the dual bound that no structure exceeds, in the user's units.
     then : float or None
         The value of the second objective.
     validation : float or None
@@ -157,7 +157,7 @@ class Solution:
     _progress: list[tuple[float, float, float, str]]
     _rounds: list[tuple[Any, ...]]
     _components: dict[str, list[int]]
-    _gains: tuple[Array, Array]  # flat places in the adjacency matrix, and values
+    _gains: tuple[Array, Array]  # the arcs' non-zero coefficients: flat indices, and values
     _target: Name | None
     _statistics: dict[str, float] = field(default_factory=dict)
     _cuts: dict[str, int] = field(default_factory=dict)
@@ -212,7 +212,7 @@ class Solution:
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """Each arc's coefficient in the objective, with its tail down the side."""
+        """Each arc's coefficient in the objective, with a row for each parent."""
         matrix, (places, values) = np.zeros((len(self.nodes),) * 2), self._gains
         matrix.flat[places] = values
         names = labels_index(self.nodes)
@@ -222,9 +222,10 @@ class Solution:
     def statistics(self) -> pd.Series:
         """How hard the solve was. A figure that is not known is NaN.
 
-        `root_bound` is the relaxation of the constraints written out, and `cut_bound` that after
-        the generated ones and cuts. `search_nodes`, `lp_iterations`, `cuts` and `order_states`, the
-        sets of nodes that the search over orders kept, count the whole solve.
+        `root_bound` is the dual bound of the first LP relaxation, and `cut_bound` is the root's
+        bound after generated constraints and cuts. `search_nodes`, `lp_iterations`, `cuts` and
+        `order_states` are totals for the whole solve. The last counts the sets of nodes that the
+        search over orders kept.
         """
         return pd.Series(self._statistics, list(STATISTICS), float, "statistics")
 

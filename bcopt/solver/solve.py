@@ -27,8 +27,8 @@ from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.log import Log
 from bcopt.solver.maximise import LAST_RESORT, maximise, reason_for, require_a_structure
 from bcopt.solver.numerics import (
+    accurate_dot,
     conditioned,
-    exact_sum,
     rounding_in,
 )
 from bcopt.solver.pool import Pool
@@ -42,13 +42,14 @@ from bcopt.solver.solution import (
 from bcopt.solver.state import Context, Goal
 
 _SCORED_AT_ONCE = 5_000_000  # parent sets; with more, the insertion search comes first
-_SCORING_SHARE = 0.5  # of the time that is left
-_SETS_A_SECOND = 20_000_000  # that even a quick score cannot pass
-# The default method's proof, which nobody has asked for, is given up past so many sets scored or
-# kept, or after this share of the time.
+_SCORING_SHARE = 0.5  # the share of the remaining time that scoring may take
+_SETS_A_SECOND = 20_000_000  # an optimistic scoring rate, to rule out hopeless proofs early
+# The default method tries for a proof that the user has not asked for. It gives up if there are
+# more sets to score than the first number, or to keep than the second, or after this share of the
+# time.
 _OPTIONAL_SETS, _OPTIONAL_KEPT, _OPTIONAL_SHARE = 40_000_000, 100_000, 1 / 3
-_SEEN = 100  # a cost must be so many times the rounding of the objective's terms
-_SHOWN = 1e-13  # of the objective's value: less does not show in it
+_SEEN = 100  # a cost below this multiple of the objective's rounding error may be lost
+_SHOWN = 1e-13  # a rounding error below this share of the objective's value needs no caveat
 _PROOFS = {  # by the source of the last bound
     "bounds": "the bounds of the variables",
     "insertion": "the bounds of the variables",
@@ -62,7 +63,7 @@ _PROOFS = {  # by the source of the last bound
 
 
 class Solve:
-    """One model in the solver's hands. `engines` holds the one that ended each objective."""
+    """One solve of one model. `engines` holds the last engine of each objective."""
 
     def __init__(
         self,
@@ -75,7 +76,7 @@ class Solve:
     ) -> None:
         """The insertion search takes at most `search_share` of the time that is left."""
         self.log, self.label, self._search_share = log, label, search_share
-        self._lists = model.specification.margin is not None  # which takes the true optimum
+        self._lists = model.specification.margin is not None  # a listing needs a gap of 0
         if self._lists:
             backend = copy(backend)
             backend.settings = backend.settings._replace(gap=0.0)
@@ -187,7 +188,7 @@ class Solve:
             status = reason_for(error, self.log).replace("time_limit", "unproved")
         self.model, self.context = pooled  # in case a proof was stopped before it had a structure
         if pool.engine.state.x is None and status != "interrupted":
-            pool.offer(Proposal("last_resort", self._any_structure(), exactly=True))
+            pool.offer(Proposal("last_resort", self._any_structure(), fixes_arcs=True))
         require_a_structure(status, pool.engine)
         return status, pool.engine
 
@@ -243,7 +244,7 @@ class Solve:
         return status.replace("time_limit", "unproved") if is_optional else status, engine
 
     def _any_structure(self) -> Array:
-        """Solve the constraints alone, on the arcs, for a few seconds even if the time is up."""
+        """Find any feasible structure, taking a few seconds even if the time is up."""
         specification = self.model.specification._replace(objectives=[no_objective], start=None)
         backend = copy(self._backend)
         backend.settings = backend.settings._replace(callback=None, target=None)
@@ -305,7 +306,9 @@ class Solve:
 
     def values_at(self, x: Array) -> list[float]:
         """Return each objective's value, in the user's units."""
-        return [exact_sum(np.append(o.cost, o.constant), np.append(x, 1)) for o in self.objectives]
+        return [
+            accurate_dot(np.append(o.cost, o.constant), np.append(x, 1)) for o in self.objectives
+        ]
 
     def variables_at(self, x: Array) -> dict[str, dict[str, Any]]:
         """Return the value of each variable on a component's block; a dict for an indexed one."""
@@ -329,7 +332,7 @@ def _caveats(status: str, engines: list[Engine], values: list[float]) -> list[st
         state = engine.state
         if state.overall_bound > state.value:
             caveats.append("the gap was loosened, so a better structure may lie within the bound")
-        # Large terms that cancel leave a value in which their rounding shows.
+        # If large terms cancel, their rounding error may be large beside the objective's value.
         assert state.x is not None
         cost = state.objective.cost / state.objective.scale
         unseen = _SEEN * rounding_in(cost, state.x)

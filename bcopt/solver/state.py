@@ -1,4 +1,4 @@
-"""What is known about one objective: its incumbent and its bound."""
+"""The state of a solve: what its stages share, and one objective's incumbent and dual bound."""
 
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -31,14 +31,17 @@ class Context:
         self.margin = model.specification.margin
         if self.margin is None and len(self.objectives) > 1:
             self.margin = 0.0
-        self.generated: list[Constraints] = []  # those of the model that answers have called for
+        self.generated: list[Constraints] = []  # the model's constraints that were generated so far
         self.saw_cycle = False  # in an integer answer
         self.orders: Any = None  # the Optima, if the search over orders proved the first objective
-        self.work = 0.0  # of the proof so far, in the steps by which the annealing counts its own
+        # The exact search's effort so far, in the *work units* of `evaluation.py`. The annealing is
+        # scheduled by this deterministic clock, so that a solve does not depend on the machine's
+        # speed.
+        self.work = 0.0
         # In the user's units: a bound on the model without its required paths.
         self.relaxed_bound = np.inf
-        self.beyond = -np.inf  # a bound on the whole problem, if this model is only a part of it
-        self.refused_start = False  # whether the model has no solution with just the start's arcs
+        self.beyond = -np.inf  # a dual bound on the full problem, if this model restricts it
+        self.refused_start = False  # whether the user's start was found to be infeasible
         self.must_stop = False  # whether the callback has asked for that
 
     @cached_property
@@ -69,14 +72,14 @@ class Goal(NamedTuple):
 
 
 class State:
-    """The incumbent `x`, its `value` and the `bound`, in the solver's units.
+    """The incumbent `x`, its `value` and the dual `bound`, in the solver's units.
 
-    That bound is for the program. If some parent sets have no variable and were not pruned either,
-    `outside` bounds the structures that take one of those.
+    `bound` holds for the program's columns. If some parent sets have no variable and were not
+    pruned either, `outside` is a dual bound on the structures that use one of those.
 
-    They change only through `offer`, `take_bound` and `take_outside`. If the solver's tolerances
-    could hide part of the objective, the state `needs_safe_bounds`, and takes no bound on the
-    solver's word.
+    `offer`, `take_bound` and `take_outside` update these, and report to the log and the callback.
+    If the solver's tolerances could hide part of the objective, the state `needs_safe_bounds`: dual
+    bounds are then computed by `numerics.safe_bound`, and never taken from the solver.
     """
 
     def __init__(
@@ -87,11 +90,13 @@ class State:
         start: Array | None = None,
         needs_duals: bool = False,
     ) -> None:
-        """A `start` has passed the recheck."""
+        """`start` is an incumbent that has already passed the recheck."""
         self.context, self.goal, self.objective = context, goal, objective
-        self.program, self.log, kept = goal.program, context.log, goal.lexicographic
-        self.is_second = kept is not None
-        self.needs_safe_bounds = objective.is_wide or bool(kept and kept.is_below_tolerance)
+        self.program, self.log, lexicographic = goal.program, context.log, goal.lexicographic
+        self.is_second = lexicographic is not None
+        self.needs_safe_bounds = objective.is_wide or bool(
+            lexicographic and lexicographic.is_below_tolerance
+        )
         lacks_duals = (needs_duals or self.needs_safe_bounds) and not context.backend.warm
         self.backend = context.plain_highs if lacks_duals else context.backend
         self.settings = context.backend.settings
@@ -99,12 +104,12 @@ class State:
             self.program,
             context.user,
             objective.cost,
-            kept,
+            lexicographic,
             self.needs_safe_bounds,
             lambda: context.plain_highs,
         )
         self.x: Array | None = None
-        self.value, self.bound = -np.inf, objective.ceiling
+        self.value, self.bound = -np.inf, objective.trivial_bound
         self.bound_source = "bounds"  # the part that gave the bound; at first the variables' own
         self.outside = (
             np.inf if context.reserve and not (self.is_second or goal.is_relaxed) else -np.inf
@@ -123,6 +128,7 @@ class State:
 
     @property
     def closed(self) -> bool:
+        """Whether the gap is closed, over the program's own columns."""
         return not self.is_promising(self.bound)
 
     @property
@@ -143,6 +149,7 @@ class State:
 
     @property
     def needs_outside(self) -> bool:
+        """Whether a parent set that has no variable could still be part of a wanted structure."""
         return self.outside > self.least_wanted + self.tolerance
 
     def is_promising(self, bound: float) -> bool:
@@ -162,7 +169,7 @@ class State:
         return x
 
     def take_bound(self, bound: float, source: str) -> None:
-        """Take a value that no structure passes, unless it is the incumbent."""
+        """Record a dual bound, which need only hold for structures that beat the incumbent."""
         bound = max(self.objective.floor(bound), self.value)
         if bound <= self.value + self.tolerance:
             bound = self.value
@@ -171,7 +178,7 @@ class State:
             self._report(source)
 
     def enlarged(self, new: dict[int, Scored]) -> "State":
-        """Return the state with variables for more parent sets, and with all that is known."""
+        """Return a state with variables for the `new` sets, keeping the incumbent and bounds."""
         context = self.context
         assert context.reserve is not None
         program, objectives = context.reserve.brought_in(context.program, context.objectives, new)

@@ -20,7 +20,8 @@ from bcopt.milp.program import NO_CONSTRAINTS, Constraints, Program, padded
 from bcopt.solver.log import Log
 from bcopt.solver.recheck import PRESENT, VIOLATION, broken, support
 
-_CUT_ERROR = 1e-6  # of a cut's largest coefficient: a user's own rounding may break it by so much
+# The violation, relative to its largest coefficient, that makes a user's cut invalid.
+_CUT_ERROR = 1e-6
 
 
 class Point:
@@ -101,7 +102,7 @@ class UserParts:
     def __init__(self, model: Model, program: Program, log: Log) -> None:
         self.builder, self.program, self.log = model.builder, program, log
         self.constraints = NO_CONSTRAINTS  # all that the lazy rules have yielded
-        self.pending: list[tuple[str, Constraints]] = []  # those that no relaxation has yet
+        self.pending: list[tuple[str, Constraints]] = []  # those not yet added to an LP or MIP
         self._view = model.view
         self._first_late = program.width  # the first column that the solve has added
         self._seen: set[bytes] = set()
@@ -109,7 +110,7 @@ class UserParts:
         self._latest: Array | None = None  # the last structure that passed the recheck
 
     def move_to(self, program: Program) -> None:
-        """Go on with another program. No relaxation keeps the cuts so far, which lack new sets."""
+        """Switch to another program, and forget the user's cuts, which lack terms for new sets."""
         self.program, self._cuts, self._latest = program, [], None
 
     def accept(self, x: Array) -> bool:
@@ -150,7 +151,7 @@ class UserParts:
             return [nodes.adjacency(graph_of(structure).edges) for structure in found]
 
     def with_products(self, x: Array) -> Array:
-        """Lengthen a solution by the products that lazy rules and separators have brought."""
+        """Extend a solution with the product variables added by lazy rules and separators."""
         if not (self.builder.rules or self.builder.separators):
             return x
         longer = padded(x.copy(), self.builder.register.count)
@@ -165,6 +166,7 @@ class UserParts:
         return yielded.in_units(padded(self.program.units, yielded.width, 1))
 
     def _ask(self, rule: UserFunction, x: Array, is_structure: bool) -> bool:
+        """Call a lazy rule, store its new violated constraints, and say whether `x` meets it."""
         yielded, longer = self._yielded(rule, "lazy rule", x), self.with_products(x)
         is_broken = broken(yielded, longer) if is_structure else _misses(yielded, longer, VIOLATION)
         is_new = [is_broken[i] and self._is_new(yielded, i) for i in range(yielded.height)]

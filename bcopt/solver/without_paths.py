@@ -1,8 +1,9 @@
-"""The closer that first solves the model without its required paths.
+"""The closer that first solves the relaxation without the required paths.
 
-That is a relaxation, in which ordinary pruning holds. If its optimum has the paths, that is the
-proof, and the paths have cost next to nothing. Otherwise it gives a bound, a limit on the lead of
-any parent set that is worth pricing, and a network for the annealing to mend.
+Dominated parent sets can be pruned in that relaxation, so it is usually quick. If its optimum
+happens to contain the paths, it is optimal for the whole model. Otherwise it gives a dual bound,
+which also limits the sets that `column_generation` must price, and a network for the annealing to
+repair.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,10 +21,10 @@ from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.solution import Stop
 from bcopt.solver.state import Context, Goal
 
-_SHARE = 1 / 3  # of the time that is left
-_MOST_SOURCES = (
-    3  # with more missing paths than that, no equivalent graph is likely to have them all
-)
+_SHARE = 1 / 3  # the share of the remaining time that the relaxation may take
+# The most sources of missing paths that `_turned_away` tries. With more, no Markov equivalent graph
+# is likely to have all the paths.
+_MOST_SOURCES = 3
 
 
 class WithoutPaths:
@@ -65,14 +66,15 @@ class WithoutPaths:
         state.take_bound(bound, "without_paths")
         if (x := relaxed.state.x) is not None:
             for arcs in _turned_away(x[engine.program.arc] > 0, engine.program.ancestry.required):
-                engine.try_out(Proposal("without_paths", arcs, exactly=True))
+                engine.try_out(Proposal("without_paths", arcs, fixes_arcs=True))
         engine.run_heuristics(x)
 
 
 def _turned_away(arcs: Array, required: Array) -> Iterator[Array]:
-    """Yield a graph, and equivalent ones whose arcs point away from where a missing path starts.
+    """Yield a graph, then Markov equivalent ones with arcs turned away from missing paths' sources.
 
-    Reversing a covered arc keeps the equivalence class (Chickering, 1995), and so most scores.
+    Reversing a covered arc keeps the equivalence class (Chickering, 1995), and so keeps the value
+    of any score-equivalent objective.
     """
     yield arcs
     for source in np.flatnonzero((required & ~graphs.reach(arcs)).any(axis=1))[:_MOST_SOURCES]:
@@ -99,7 +101,8 @@ def _relaxed(program: Program, context: Context) -> Program:
     matrix, below, above = constraints = program.constraints
     is_dropped = constraints.per_row(is_required[matrix.indices]) > 0
     below, above = np.where(is_dropped, -np.inf, below), np.where(is_dropped, np.inf, above)
-    # The other relations hold in the user's model, and no cut on them favours an arc.
+    # The forbidden paths stay. They hold in the user's model, and their cuts never favour a larger
+    # parent set, so pruning remains valid.
     ancestry = program.ancestry._replace(
         required=np.zeros_like(program.ancestry.required), has_wanted_paths=False
     )

@@ -34,7 +34,7 @@ def random_families(rng, nodes, share=0.5, always_empty=True):
     return Families(nodes, children, masks.astype(np.uint64), costs, np.arange(len(masks)))
 
 
-def random_prices(rng, nodes):
+def random_duals(rng, nodes):
     clusters = [sum(BIT[rng.choice(nodes, rng.integers(2, nodes + 1), False)]) for _ in range(6)]
     return ClusterDuals(np.array(clusters), rng.integers(1, 3, 6).astype(np.uint8), rng.random(6))
 
@@ -57,8 +57,8 @@ def cost_to_finish(families):
 @pytest.mark.parametrize("seed", range(8))
 def test_a_bound_never_passes_the_true_cost_of_the_rest_whatever_the_duals(seed):
     rng = np.random.default_rng(seed)
-    families, prices = random_families(rng, 6, always_empty=seed % 2), random_prices(rng, 6)
-    bound = LowerBound.of(families, prices, prices.groups(6, [1, 2, 3, 6][seed // 2]), no_check)
+    families, duals = random_families(rng, 6, always_empty=seed % 2), random_duals(rng, 6)
+    bound = LowerBound.of(families, duals, duals.groups(6, [1, 2, 3, 6][seed // 2]), no_check)
     rest, states = cost_to_finish(families), np.arange(64, dtype=np.uint64)
     left, h = ~dynamic_program.members(states, 6), np.full((64, 6), np.inf)
     never = np.full(6, ~np.uint64(0))
@@ -78,32 +78,32 @@ def test_a_clusters_dual_raises_the_bound_to_the_optimum():
     # Each of two nodes pays 3 unless the other is its parent.
     masks, costs = np.array([2, 0, 1, 0], np.uint64), np.array([0.0, 3, 0, 3])
     families = Families(2, np.array([0, 0, 1, 1]), masks, costs, np.arange(4))
-    prices = ClusterDuals(np.array([3], np.uint64), np.array([1], np.uint8), np.array([3.0]))
-    assert LowerBound.of(families, prices, prices.groups(2, 1), no_check).of_all == 3
+    duals = ClusterDuals(np.array([3], np.uint64), np.array([1], np.uint8), np.array([3.0]))
+    assert LowerBound.of(families, duals, duals.groups(2, 1), no_check).of_all == 3
 
 
 def test_the_cheapest_family_is_found_past_the_first_words():
     rng = np.random.default_rng(0)
     families = random_families(rng, 11, share=0.7)
-    bound = LowerBound.of(families, random_prices(rng, 11), np.arange(11)[:, None], no_check)
+    bound = LowerBound.of(families, random_duals(rng, 11), np.arange(11)[:, None], no_check)
     assert len(families.costs) > 11 * 5 * 64
     found = BeamSearch(families, bound, np.inf, 1000, no_check)
     assert found.cost == pytest.approx(cost_to_finish(families)[0])
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_a_narrow_pass_loses_nothing_below_its_cut(seed):
+def test_a_narrow_beam_loses_nothing_below_the_least_that_it_dropped(seed):
     rng = np.random.default_rng(seed)
-    families, prices = random_families(rng, 7, 0.3), random_prices(rng, 7)
+    families, duals = random_families(rng, 7, 0.3), random_duals(rng, 7)
     bounds, optimum = (
-        LowerBound.of(families, prices, prices.groups(7, 2), no_check),
+        LowerBound.of(families, duals, duals.groups(7, 2), no_check),
         cost_to_finish(families)[0],
     )
     for width in (1, 3, 200):
         found = BeamSearch(families, bounds, np.inf, width, no_check)
-        assert min(found.cut, found.cost) <= optimum + 1e-9 <= found.cost + 2e-9
+        assert min(found.least_dropped, found.cost) <= optimum + 1e-9 <= found.cost + 2e-9
         assert families.costs[found.best()].sum() == pytest.approx(found.cost)
-    assert (found.cost, found.cut) == (pytest.approx(optimum), np.inf)
+    assert (found.cost, found.least_dropped) == (pytest.approx(optimum), np.inf)
 
 
 @pytest.fixture(params=["whole", "in groups", "handing over"])
@@ -224,9 +224,11 @@ def test_parent_sets_that_always_close_a_cycle_are_infeasible():
 @pytest.mark.parametrize(
     ("error", "status"), [(KeyboardInterrupt(), "interrupted"), (None, "time_limit")]
 )
-def test_a_stop_within_a_pass_keeps_the_incumbent_and_a_true_bound(error, status, monkeypatch):
+def test_a_stop_within_a_beam_search_keeps_the_incumbent_and_a_true_bound(
+    error, status, monkeypatch
+):
     table = dense_table(9, 3)
-    optimum, tighten, expand = (
+    optimum, take_bound, expand = (
         solve_table(table).objective,
         State.take_bound,
         BeamSearch._next_layer,
@@ -239,7 +241,7 @@ def test_a_stop_within_a_pass_keeps_the_incumbent_and_a_true_bound(error, status
         logs[-1].stopwatch.deadline = 0
         return expand(self, *arguments)
 
-    monkeypatch.setattr(State, "take_bound", lambda s, *x: logs.append(s.log) or tighten(s, *x))
+    monkeypatch.setattr(State, "take_bound", lambda s, *x: logs.append(s.log) or take_bound(s, *x))
     monkeypatch.setattr(BeamSearch, "_next_layer", stop)
     with pytest.warns(UnprovedWarning):
         solution = solve_table(table)
