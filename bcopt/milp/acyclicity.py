@@ -1,4 +1,4 @@
-"""The encodings of acyclicity, and constraints that tighten any of them."""
+"""The encodings of acyclicity, and valid inequalities that strengthen any of them."""
 
 from itertools import combinations
 from math import comb
@@ -49,9 +49,11 @@ def _order_constraints(nodes: int) -> int:
 
 
 def order(builder: Builder, block: Any) -> Constraints:
-    """Arcs follow a linear order. For u < v < w, with B[u, v] = 1 if u comes before v:
+    """Return the linear ordering formulation (Grötschel, Jünger and Reinelt, 1984).
 
-    A[u, v] ≤ B[u, v],   A[v, u] ≤ 1 − B[u, v],   0 ≤ B[u, v] + B[v, w] − B[u, w] ≤ 1
+    For u < v < w, with B[u, v] = 1 if u comes before v:
+
+        A[u, v] ≤ B[u, v],   A[v, u] ≤ 1 − B[u, v],   0 ≤ B[u, v] + B[v, w] − B[u, w] ≤ 1
     """
     arc, nodes = builder.arc, len(builder.nodes)
     columns = IndexedColumns(builder.register, block, "before", True, builder.complete)
@@ -71,16 +73,22 @@ def order(builder: Builder, block: Any) -> Constraints:
 
 
 def capacity(size: Any, max_parents: Any) -> Any:
-    """Return the most arcs that `size` nodes can hold: Σ min(max_parents, t) over t < size."""
+    """Return the most arcs in a DAG on `size` nodes: Σ min(max_parents, t) over t < size."""
     k = np.minimum(max_parents, size - 1)
     return k * size - k * (k + 1) // 2
 
 
 def subsets(builder: Builder, block: Any, facts: Facts) -> Constraints:
-    """Limit the arcs within each set of attributes that Kruskal's algorithm forms on the gains.
+    """Return the subset inequalities of the components that Kruskal's algorithm forms.
 
-    These limits hold for every acyclic graph. With one parent and symmetric weights they make the
-    linear relaxation exact. A running total for each set keeps them to n² coefficients.
+        Σ A[u, v] over u and v in S ≤ capacity(|S|, k),    with at most k parents a node
+
+    The algorithm runs on the attributes, weighted by the arcs' objective coefficients. With k = 1
+    and symmetric weights, these are the subtour elimination constraints that make the LP's bound
+    equal to the maximum spanning forest. Each set's sum has a variable, defined from those of the
+    two sets that it merges, so there are only about n² coefficients in all.
+
+    With k > 1 it also returns A[u, v] + A[v, u] ≤ 1, for the pairs in which both arcs gain.
     """
     n = builder.attributes
     arc, allowed, limit = builder.arc[:n, :n], facts.allowed[:n, :n], facts.max_parents[:n]

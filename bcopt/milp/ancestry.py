@@ -1,7 +1,7 @@
-"""What the compiled model says about which nodes must reach which, and which must not.
+"""Ancestral constraints: which nodes the compiled model requires, or forbids, to reach which.
 
 The relations are read from the bounds of the variables, so `RequirePath`, `ClassReaches` and a
-user's own constraint on `m.reach` all count alike.
+user's own constraint on `m.reach` are all treated alike.
 """
 
 from itertools import pairwise
@@ -19,7 +19,7 @@ from bcopt.parent_sets import NONE
 
 
 def stated_relations(builder: Builder) -> tuple[Array, Array]:
-    """Return, for the required pairs and for the forbidden, the column that says so, or NONE."""
+    """Return the column that requires each path, and the one that forbids it, or else NONE."""
     facts = builder.facts()
     required = np.where(facts.required, builder.arc, NONE)
     forbidden = np.full(required.shape, NONE)
@@ -32,7 +32,10 @@ def stated_relations(builder: Builder) -> tuple[Array, Array]:
 
 
 def contradiction(builder: Builder) -> list[int]:
-    """Return the columns of a cycle of required pairs, or of a forbidden path that they make."""
+    """Return the columns of a conflict among the ancestral constraints, or [] if there is none.
+
+    A conflict is a cycle of required paths, or a chain of them that makes a forbidden path.
+    """
     if not builder.paths.read:
         return []
     required, forbidden = stated_relations(builder)
@@ -45,9 +48,9 @@ def contradiction(builder: Builder) -> list[int]:
 
 
 def closed_relations(builder: Builder) -> Ancestry:
-    """Return the relations with all that follows from them.
+    """Return the transitive closure of the required and forbidden paths.
 
-    Required pairs are transitive, and forbid their reverses. If a must not reach b, then no
+    Required paths are transitive, and forbid their reverses. If a must not reach b, then no
     required descendant of a may reach a required ancestor of b.
     """
     required, stated = (columns != NONE for columns in stated_relations(builder))
@@ -63,7 +66,7 @@ def wanted_paths(builder: Builder, constraints: Constraints, costs: list[Array])
     if not builder.paths.read:
         return wanted
     facts, columns = builder.facts(), np.fromiter(builder.paths.read.values(), dtype=int)
-    others = constraints.take(~about_leaving(builder, constraints)[0])
+    others = constraints.take(~out_arc_constraints(builder, constraints)[0])
     is_held_up = ~removable(others, builder.register.count)[columns] | (facts.lower[columns] > 0)
     for cost in costs:
         is_held_up |= cost[columns] > 0
@@ -73,10 +76,11 @@ def wanted_paths(builder: Builder, constraints: Constraints, costs: list[Array])
 
 
 def arcs_through_constants(builder: Builder, wanted: Array) -> Array:
-    """Mark the arcs to close, so that no wanted path runs through a constant column.
+    """Mark the arcs to close, so that no `wanted` path runs through a constant data column.
 
-    Such a path would cost nothing, and mean nothing. So a constant gets no children, or if a path
-    is to start there, no parents. It keeps both only if paths are required to end and start there.
+    Such a path would cost nothing in score, and have no meaning. So a constant gets no children,
+    or, if a wanted path starts at it, no parents. It keeps both only if one required path ends at
+    it and another starts there.
     """
     required = stated_relations(builder)[0] != NONE
     is_source = wanted.any(axis=1) & (~wanted.any(axis=0) | required.any(axis=1))
@@ -85,10 +89,11 @@ def arcs_through_constants(builder: Builder, wanted: Array) -> Array:
     return (childless[:, None] | orphaned) & wanted.any() & ~builder.facts().required
 
 
-def about_leaving(builder: Builder, constraints: Constraints) -> tuple[Array, Array]:
+def out_arc_constraints(builder: Builder, constraints: Constraints) -> tuple[Array, Array]:
     """Mark the constraints Σ_v R[u, v] ≥ 1 over every other node v, and return their sources u.
 
-    Such a constraint only asks that some arc leave u, so it needs none of the other arcs.
+    Such a constraint only requires that u have a child, so it does not prevent the pruning of arcs
+    that start elsewhere.
     """
     if not builder.paths.read:
         return np.zeros(constraints.height, dtype=bool), np.empty(0, dtype=int)

@@ -70,12 +70,13 @@ class Builder:
         self.notes: list[str] = []  # for the log
         self.caveats: list[str] = []
         self.suggestions: list[Array] = []
-        self.gains = np.zeros(is_open.shape)  # of each arc, once an objective is built
+        self.gains = np.zeros(is_open.shape)  # each arc's coefficient in the first objective
         self.stated: Facts  # what the components imply, once all have finished and before pruning
         self.is_constant = np.zeros(len(nodes), dtype=bool)  # as in `Specification`
         self.useless = np.zeros(is_open.shape, dtype=bool)  # the arcs that pruning has closed
         self._facts: Facts | None = None
-        self.narrowed: dict[int, tuple[float, float]] = {}  # the bounds of some columns
+        # By column, the bounds that components have set on variables that they share.
+        self.narrowed: dict[int, tuple[float, float]] = {}
 
     def arc_variable(self, u: int, v: int) -> Any:
         """Return A[u, v]. A closed arc has a variable too, so that fixing it to 1 is infeasible."""
@@ -102,7 +103,7 @@ class Builder:
         return self.compiler.placeholder(ColumnSum(columns[counted], values[counted]))
 
     def record(self, name: str, owner: str, constraints: Constraints) -> None:
-        """Take a component's constraints, and charge it with the columns that are new."""
+        """Store a component's constraints, and count its size in `sizes`."""
         # Without a Pyomo variable, a component cannot have changed a bound.
         if constraints.height or self.register.variables or self.register.count > self._charged:
             self._facts = None
@@ -111,6 +112,7 @@ class Builder:
             self.parts.append(Part(owner, constraints))
 
     def charge(self, name: str, constraints: Constraints) -> None:
+        """Add some constraints, and the columns made since the last call, to `sizes[name]`."""
         grown = [self.register.count - self._charged, constraints.height, constraints.matrix.nnz]
         self.sizes[name] = np.add(grown, self.sizes.get(name, 0)).tolist()
         self._charged = self.register.count

@@ -30,10 +30,11 @@ class ColumnRegister:
 
     def __init__(self) -> None:
         self.count = 1  # the first is ZERO
-        self.closed = False  # whether a new variable of a user's comes too late
-        self.in_separator = False  # whose cuts may leave out the sets that were pruned
+        self.closed = False  # whether the model is finished, so that a user can add no variable
+        # Whether a user's separator is running; its cuts may omit pruned sets.
+        self.in_separator = False
         self.variables: dict[int, Any] = {}
-        self.held_at_zero: list[int] = []  # whatever their variables say
+        self.held_at_zero: list[int] = []  # columns fixed at 0, whatever their Pyomo bounds are
         self._column_of: dict[int, int] = {}  # by the variable's id
         self._runs = [(1, 0.0, False)]  # how many columns, their upper bound, and if integer
 
@@ -72,7 +73,7 @@ class ColumnRegister:
 
 
 class IndexedColumns:
-    """Columns from 0 up, made when first named, under one indexed Pyomo variable.
+    """Columns with the lower bound 0, each made on first use, under one indexed Pyomo variable.
 
     With `eager`, each gets its Pyomo variable at once, as a complete model needs.
     """
@@ -124,6 +125,7 @@ def own_variables(block: Any) -> Iterator[Any]:
 
 
 def too_late(name: str) -> ValueError:
+    """Return the error for a variable that is first used after the model is finished."""
     return ValueError(
         f"{name} is first read in a lazy rule or a separator. Those may use the arcs, and what was "
         "read while the model was built, so read it first, in the function that gives them to m."
@@ -131,7 +133,10 @@ def too_late(name: str) -> ValueError:
 
 
 class Products:
-    """Keeps p = x₁ · … · xₖ exactly, by the constraints p ≤ xᵢ and p ≥ Σ xᵢ − (k − 1)."""
+    """Linearises products of binary variables, p = x₁ · … · xₖ.
+
+    The constraints are the standard ones: p ≤ xᵢ for each i, and p ≥ Σ xᵢ − (k − 1).
+    """
 
     def __init__(self, columns: IndexedColumns) -> None:
         self._columns = columns

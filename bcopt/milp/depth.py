@@ -1,8 +1,8 @@
-"""Limits on the length of paths, and the constraints by which a solver holds them.
+"""Limits on the length of paths, and their formulations by layers.
 
 A graph has no path of more than k arcs exactly when its nodes fall into the layers 0 to k, with
-every arc leading to a later layer. The recheck tests the limit itself, so the layers only serve
-the solver.
+every arc leading to a later layer. The recheck tests the limit on the graph itself, so the layer
+variables are only needed by the solver.
 """
 
 from typing import Any
@@ -20,7 +20,10 @@ from bcopt.parent_sets import NONE
 
 
 def read_from_the_powers(builder: Builder, facts: Facts) -> list[DepthLimit]:
-    """Return the limit that follows if some power is 0 between all the attributes, or all nodes."""
+    """Detect a limit on depth that is stated as a power being 0 for all pairs.
+
+    The pairs are those of all the nodes, or of all the attributes. At most one limit is returned.
+    """
     nodes, is_zero = len(builder.nodes), dict[int, Array]()
     for (k, u, v), column in builder.paths.read.items():
         if k != ANY_LENGTH and facts.upper[column] == 0:
@@ -34,9 +37,11 @@ def read_from_the_powers(builder: Builder, facts: Facts) -> list[DepthLimit]:
 
 
 def layers(builder: Builder, block: Any, facts: Facts, limit: DepthLimit) -> Constraints:
-    """With D[d, v] = 1 where a path of d arcs ends at v:
+    """Return a limit on depth as constraints on the arcs.
 
-    D[0, v] = 1,   D[d + 1, v] ≥ D[d, u] + A[u, v] − 1,   D[k + 1, v] = 0
+    With D[d, v] = 1 where a path of d arcs ends at v:
+
+        D[0, v] = 1,   D[d + 1, v] ≥ D[d, u] + A[u, v] − 1,   D[k + 1, v] = 0
     """
     u, v = np.nonzero(facts.allowed & limit.among & limit.among[:, None])
     remedy = "Lower k, the limit on depth, or use fewer attributes."
@@ -54,16 +59,18 @@ def layers(builder: Builder, block: Any, facts: Facts, limit: DepthLimit) -> Con
 
 
 def families_by_layer(program: Program, limit: DepthLimit, first_column: int) -> Constraints:
-    """Return the stronger constraints that split each parent set's variable by its child's layer.
+    """Return a stronger, extended formulation that disaggregates each family variable by layer.
 
-    For a set S that holds one of the nodes concerned, C[l, v, S] says that v takes S and lies in
-    layer l or earlier. So C[k] is the set's own variable, and C[0] is 0. A set without such a node
-    puts v in layer 0. With B[l, v] for v lying in layer l or earlier:
+    C[l, v, S] is 1 if v takes the parents S and lies in layer l or earlier, so C[k, v, S] is the
+    family variable. If S has a node of `limit.among`, then C[0, v, S] = 0. Otherwise v lies in
+    layer 0, and C is the family variable for every l. With B[l, v] = 1 if v lies in layer l or
+    earlier:
 
-        C[l, v, S] ≤ C[l + 1, v, S],    B[l, v] = Σ_S C[l, v, S],    Σ_{S ∋ u} C[l, v, S] ≤ B[l − 1,
-        u]
+        C[l, v, S] ≤ C[l + 1, v, S]
+        B[l, v] = Σ_S C[l, v, S]
+        Σ_{S ∋ u} C[l, v, S] ≤ B[l − 1, u]
 
-    The new columns follow each other from `first_column`. Every node concerned must be listed.
+    The new columns are numbered from `first_column`. Every node of `limit.among` must be listed.
     """
     k, among, (columns, children, sets, _) = limit.k, limit.among, program.families
     rows = np.flatnonzero(among[children] & (program.upper[columns] > 0))

@@ -45,7 +45,7 @@ class Linear:
     sums: list[ColumnSum] = field(default_factory=list)
     family_sums: list[FamilySum] = field(default_factory=list)
     plain: bool = True  # whether another solver could read the Pyomo expression as it is
-    owner: str = ""  # of an objective, for an error in the values that it has deferred
+    owner: str = ""  # an objective's name, for errors raised while its deferred values are computed
 
     def entries(self) -> ColumnSum:
         """Return every term but the family sums."""
@@ -58,7 +58,7 @@ class Linear:
 
 
 class _Sum(VarData):
-    """Stands for a sum. It is no column, so a bound on it would go unseen."""
+    """A placeholder variable for a sum. It has no column, so it refuses bounds and fixing."""
 
     __slots__ = ()
 
@@ -82,7 +82,7 @@ class Compiler:
         self._placeholders: dict[int, tuple[Any, ColumnSum | FamilySum]] = {}
 
     def placeholder(self, terms: ColumnSum | FamilySum) -> Any:
-        """Return a Pyomo variable that stands for a sum, and costs nothing for each term."""
+        """Return one Pyomo variable that stands for a sum, to avoid an object for each term."""
         if not callable(terms.values):
             _require_finite(terms.values.sum())
         variable = _Sum()

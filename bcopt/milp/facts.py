@@ -1,7 +1,8 @@
-"""What the constraints imply about the graph.
+"""Bound propagation on the compiled constraints, and what it implies about the graph.
 
 Facts are read from the compiled coefficients and not from the components' types, so a user's
-function gets the same cuts, starts and parent sets as the built-in constraint that it resembles.
+function gets the same cuts, heuristics and parent sets as the built-in constraint that it
+resembles.
 """
 
 from typing import NamedTuple
@@ -14,9 +15,9 @@ from bcopt.milp.columns import Domains
 from bcopt.milp.program import Constraints, Program
 
 COUPLING, SETTLED = -1, -2
-_PASSES = 3  # enough to follow a fixed `used` through to its arcs and their parent sets
-_MARGIN = 1e-6  # of a coefficient: a constraint that misses by less is left to the solver
-_ROUNDING = 1e-9  # of a constraint's coefficients, in a sum of them
+_PASSES = 3  # rounds of propagation: enough to get from a fixed `used` to arcs and parent sets
+_MARGIN = 1e-6  # a violation below this share of a coefficient fixes no variable
+_ROUNDING = 1e-9  # the relative floating-point error allowed in a row's activity
 
 
 class Facts(NamedTuple):
@@ -26,8 +27,8 @@ class Facts(NamedTuple):
     upper: Array
     allowed: Array
     required: Array
-    max_parents: Array  # of each node, the class not counted
-    max_family: Array  # the same, the class counted
+    max_parents: Array  # the most parents of each node, not counting the class
+    max_family: Array  # the same, counting the class
     attributes: int  # how many of the nodes; the class, if any, follows them
 
     def attributes_in(self, sets: Array) -> Array:
@@ -36,7 +37,7 @@ class Facts(NamedTuple):
 
 
 def infer(constraints: Constraints, domains: Domains, arc: Array, attributes: int) -> Facts:
-    """Fix the binary columns that a constraint leaves no choice, and find the limits on parents."""
+    """Fix binary columns by bound propagation, and detect the limits on each node's parents."""
     lower, upper, _ = domains
     sizes = np.abs(constraints.matrix.data)
     largest, rounding = (
@@ -52,7 +53,7 @@ def infer(constraints: Constraints, domains: Domains, arc: Array, attributes: in
 
 
 def activity_range(constraints: Constraints, lower: Array, upper: Array) -> tuple[Array, Array]:
-    """Return the least and the most that each constraint can add up to."""
+    """Return each constraint's minimum and maximum activity within the column bounds."""
     coefficients, columns = constraints.matrix.data, constraints.matrix.indices
     at_lower, at_upper = coefficients * lower.take(columns), coefficients * upper.take(columns)
     least = constraints.per_row(np.minimum(at_lower, at_upper))
@@ -62,7 +63,7 @@ def activity_range(constraints: Constraints, lower: Array, upper: Array) -> tupl
 def _fix_forced(
     constraints: Constraints, domains: Domains, largest: Array, rounding: Array
 ) -> bool:
-    """Fix each binary column whose step would break a constraint, and say whether there was one."""
+    """Fix each binary column whose other value would violate a row. Say whether any was fixed."""
     lower, upper, integer = domains
     least, most = activity_range(constraints, lower, upper)
     with np.errstate(invalid="ignore"):
@@ -87,7 +88,7 @@ def _fix_forced(
 def _parent_limits(
     constraints: Constraints, lower: Array, upper: Array, arc: Array, attributes: int
 ) -> tuple[Array, Array]:
-    """Find the constraints that say: of all the open arcs into one node, at most so many."""
+    """Return `max_parents` and `max_family`, from the cardinality constraints on a node's arcs."""
     columns, coefficients = constraints.matrix.indices, constraints.matrix.data
     free = lower < upper
     is_free = free.take(columns)
@@ -121,7 +122,7 @@ def _parent_limits(
 
 
 def removable(constraints: Constraints, width: int) -> Array:
-    """Say for each column whether lowering it can never break a constraint."""
+    """Mark the columns without down-locks: lowering one can never violate a constraint."""
     has_lower, has_upper = (
         constraints.per_entry(np.isfinite(side)) for side in (constraints.lower, constraints.upper)
     )
@@ -133,9 +134,9 @@ def removable(constraints: Constraints, width: int) -> Array:
 
 
 def children_of_rows(program: Program, constraints: Constraints) -> Array:
-    """Return the one child whose arcs and parent sets are all that is free in each constraint.
+    """Return, for each constraint, the one child that all its free arcs and families belong to.
 
-    That is COUPLING if it has other free columns, and SETTLED if it cannot be violated.
+    The result is COUPLING if there is no such child, and SETTLED if the constraint is redundant.
     """
     free, columns = program.lower < program.upper, constraints.matrix.indices
     owner = np.full(program.width, float(COUPLING))

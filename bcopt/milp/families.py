@@ -22,7 +22,7 @@ _FEWER = (
 
 
 class FamilySum(NamedTuple):
-    """factor · Σ values · family[child, set], held back until it is known which sets are needed."""
+    """factor · Σ values · family[child, set], kept symbolic until pruning has chosen the sets."""
 
     child: int
     sets: Array | None  # None for every open set
@@ -31,7 +31,7 @@ class FamilySum(NamedTuple):
 
 
 class SetCoefficients:
-    """What a family sum gives some sets. Deferred values are computed only when asked."""
+    """Some parent sets' coefficients in a family sum. Deferred ones are computed on demand."""
 
     def __init__(self, terms: FamilySum, sets: Array) -> None:
         self._values, self._sets = terms.values, sets
@@ -44,7 +44,7 @@ class SetCoefficients:
             self._weights = np.bincount(places[found], self._weights[found], len(sets))
 
     def at(self, rows: Array | slice, floor: Array | float = -np.inf) -> Array:
-        """Return those of some rows. One that is at most its floor may be minus infinity."""
+        """Return some rows' coefficients. One that is at most its floor may be minus infinity."""
         result = self._weights[rows].astype(float)
         if not callable(self._values) or not result.any():
             return result
@@ -67,13 +67,17 @@ def one_value_each(values: Any, sets: Array) -> Array:
 
 
 class FamilyBook:
-    """What the components have said about parent sets."""
+    """The record of each child's parent sets: those summed over, those allowed, and their columns.
+
+    A child is *settled* once pruning has decided which of its sets get a column.
+    """
 
     def __init__(self, columns: IndexedColumns) -> None:
         self.restricted: dict[int, Array] = {}  # the only sets that some children may take
-        self.restrictions = 0  # how often one was stated
+        self.restrictions = 0  # how many calls of `restrict` there have been
         self.screened: set[int] = set()
-        # If set, a proof need cover only so many parents, or as many as a search's network has.
+        # If set, optimality need only be proved among networks with at most this many parents a
+        # node, or as many as the insertion search's network has if that is more.
         self.proved_parents: int | None = None
         self.pruned_lists = False  # whether a restriction has left out dominated sets
         self._columns = columns
@@ -141,14 +145,14 @@ class FamilyBook:
         return parent_sets.from_lists(self._named.get(child, []))
 
     def mention(self, child: int, sets: Array | Facts) -> None:
-        """Note the sets of a sum. Facts stand for every set that they leave open."""
+        """Record the sets in a family sum. Given `Facts`, the sum is over all that those allow."""
         if isinstance(sets, Facts):
             self._summed_over_all.setdefault(child, sets)
         else:
             self._summed[child].append(sets)
 
     def every_set(self, child: int) -> Array:
-        """Return the sets of a sum over all that are open."""
+        """Return the sets that a family sum over all open sets stands for."""
         if child in self.settled:
             return self.settled[child][0]
         return self.listed(self._summed_over_all[child], child, None)
@@ -173,13 +177,14 @@ class FamilyBook:
         limits.check(total, limits.ALL_SCORED_SETS, "parent sets", _FEWER)
 
     def open_count(self, facts: Facts, child: int) -> int:
-        """Return how many sets a child may take, or a little more."""
+        """Return an upper bound on the number of sets that a child may take."""
         return len(self.restricted[child]) if child in self.restricted else count(facts, child)
 
     def listed(self, facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
         """Return the sets that are open to a child, after screening its parents to `candidates`.
 
-        The first screening settles a child's sets, so that every component prices the same ones.
+        The first screening restricts the child to those sets for good, so that every component
+        scores the same ones.
         """
         if child not in self.restricted:
             self._listed[child] = count(facts, child, candidates)
@@ -262,6 +267,7 @@ def _choices(
 
 
 def count(facts: Facts, child: int, candidates: Collection[int] | None = None) -> int:
+    """Count a child's open parent sets, without listing them."""
     total = 0
     for pool, size, _ in _choices(facts, child, candidates):
         if (total := total + comb(len(pool), size)) > _COUNTLESS:
@@ -281,6 +287,7 @@ def count_all(facts: Facts, most_parents: int | None = None) -> int:
 
 
 def possible(facts: Facts, child: int, candidates: Collection[int] | None) -> Array:
+    """List a child's open parent sets, with any optional parents taken from `candidates`."""
     return parent_sets.joined([parent_sets.subsets(*x) for x in _choices(facts, child, candidates)])
 
 
@@ -317,9 +324,10 @@ def links(families: FamilyColumns, arc: Array) -> Constraints:
 
 
 def partial_links(columns: Array, sets: Array, arcs: Array) -> Constraints:
-    """Do as `links` for a child v of which only some sets have a variable; `arcs` lead into v.
+    """Return the linking constraints of a child v that has variables for only some parent sets.
 
-    Each = becomes ≤, and two more kinds of constraint are needed:
+    `arcs` are the columns of the arcs into v. Each = in `links` becomes ≤, and two more kinds of
+    constraint are needed:
 
         Σ_{S ∌ u} family[v, S] ≤ 1 − A[u, v]
         family[v, S] ≥ 1 − Σ_{u in S} (1 − A[u, v]) − Σ_{u not in S} A[u, v]

@@ -1,6 +1,7 @@
-"""Adding what a built model leaves implicit: the links between variables, and acyclicity.
+"""Adding what a built model leaves implicit: the linking constraints, and acyclicity.
 
-`finish` does so in arrays for a solve, and `complete` in Pyomo for `build_model`.
+`finish` does so in arrays for a solve, and also presolves. `write_complete_model` does so in Pyomo,
+for `build_model`.
 """
 
 from collections.abc import Collection, Sequence
@@ -40,13 +41,13 @@ class Finished(NamedTuple):
 def finish(
     model: Model, without: Collection[str], unlike: Sequence[Array] = (), **reduce: Any
 ) -> Finished:
-    """Return the model's arrays, less what no optimum needs.
+    """Presolve a model, and return it as arrays, without the arcs and sets that no optimum needs.
 
-    `without` names the parts that are off. `unlike` holds the adjacency matrices of structures to
-    differ from. The rest are fields of `Reductions`.
+    `without` names the parts that are switched off. `unlike` holds the adjacency matrices of
+    structures to exclude by no-good cuts. The other arguments are fields of `Reductions`.
     """
     builder, start = model.builder, model.specification.start
-    # To differ from a structure may take any arc and any parent set.
+    # Once some structures are excluded, any arc or parent set may be needed, so nothing is pruned.
     margin = np.inf if unlike else model.specification.margin
     prune = "pruning" not in without and margin != np.inf
     _add_caveats(model, wants_several=margin is not None)
@@ -61,7 +62,8 @@ def finish(
         _add(builder, "distinct", others if unlike else same.edges(builder))
     model_columns, constraints = builder.register.count, builder.constraints()
     costs = [objective.dense(model_columns) for objective in model.objectives]
-    # What the links imply holds only for the sets that have a variable so far.
+    # With a reserve, bounds that were propagated through the linking constraints would be wrong for
+    # the sets that are added later. The facts from before linking are then used.
     facts = _with_family_limits(builder.facts(), families)
     if reserve is not None:
         lower, upper = (
@@ -109,7 +111,7 @@ def finish(
 
 
 def _close_arcs_by_ancestry(model: Model, infers: bool) -> Ancestry:
-    """Close the arcs through constants, and if it `infers`, those that the relations forbid."""
+    """Close the arcs through constant columns and, if `infers`, those along forbidden paths."""
     builder, none = model.builder, np.zeros(model.builder.arc.shape, dtype=bool)
     relations = Ancestry(none, none, np.empty(0, dtype=int))
     if not builder.paths.read:
@@ -135,7 +137,7 @@ def equivalence(model: Model, families: FamilyColumns, cost: Array) -> Equivalen
     return Equivalence(model.builder, families, cost, varied, model.specification.set_together)
 
 
-def complete(model: Model, without: Collection[str]) -> Any:
+def write_complete_model(model: Model, without: Collection[str]) -> Any:
     """Return the Pyomo model with every constraint written, and every arc and parent set kept."""
     builder = model.builder
     encoding = acyclicity.written_out(model.specification.acyclicity, len(builder.nodes))
@@ -157,12 +159,13 @@ def complete(model: Model, without: Collection[str]) -> Any:
 
 
 def _settle_variables(builder: Builder) -> None:
-    """Leave other solvers and Pyomo's writers no variable that they would read in another way."""
+    """Normalise integer bounds and inactive blocks, which solvers and writers read differently."""
     lower, upper, integer = builder.register.domains()
     for column, variable in builder.register.variables.items():
         if integer[column] and variable.bounds != (0, 1):
             variable.bounds = float(lower[column]), float(upper[column])
-    # The MPS writer misses the variables of a deactivated block, and only those are wanted of it.
+    # The MPS writer omits the variables of a deactivated block. So activate the block, and
+    # deactivate its constraints and objectives instead.
     for block in list(builder.pyomo.block_data_objects(active=None)):
         if not block.active:
             for part in block.component_data_objects((pyo.Constraint, pyo.Objective), active=None):
@@ -199,9 +202,10 @@ def _has_scores_alone(model: Model) -> bool:
 def _link(
     model: Model, reductions: Reductions
 ) -> tuple[FamilyColumns, slice, Reserve | None, Facts]:
-    """Tie the products, the used attributes and the parent sets to the arcs.
+    """Add the constraints that link the products, the used attributes and the families to the arcs.
 
-    It also returns the rows of `Program.links`, and the facts before those.
+    Return the family columns, the rows of `Program.links`, any reserve, and the facts from before
+    the families were linked.
     """
     builder = model.builder
     if (constraints := builder.products.take_constraints()) is not None:
@@ -244,6 +248,7 @@ def _with_family_limits(facts: Facts, families: FamilyColumns) -> Facts:
 def _implied_constraints(
     builder: Builder, encoding: Any, facts: Facts, families: FamilyColumns, without: Collection[str]
 ) -> list[Constraints]:
+    """Return the subset inequalities, the layers and any order encoding, for `Program.implied`."""
     blocks = []
 
     def add(name: str, write: Any, *arguments: Any) -> None:
@@ -254,7 +259,7 @@ def _implied_constraints(
         if builder.complete:
             write_constraints(builder, block, "rows", constraints)
 
-    # With more parents than one, the families' own cuts are the stronger.
+    # With more than one parent, the cluster inequalities are stronger than the subset inequalities.
     single_parents = facts.attributes_in(families.sets).max(initial=0) <= 1
     single_parents &= not families.is_listed.all() or facts.max_parents.max() <= 1
     if "subset" not in without and single_parents and not graphs.is_acyclic(facts.allowed):

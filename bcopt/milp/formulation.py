@@ -1,4 +1,4 @@
-"""A method as a value."""
+"""`Formulation`: a learning method as an object that holds its objective and constraints."""
 
 from collections.abc import Callable, Collection, Sequence
 from copy import copy
@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from bcopt.data.dataset import Dataset, Nodes
 from bcopt.milp.acyclicity import written_out
-from bcopt.milp.finish import complete
+from bcopt.milp.finish import write_complete_model
 from bcopt.milp.model import Acyclicity, Component, Model, Specification
 
 
@@ -104,7 +104,8 @@ class Formulation(BaseEstimator):
         return self._with(constraints=tuple(c for c in rules if c != unwanted))
 
     def _with(self, **changes: Any) -> Self:
-        # The parts that `set_params` can reach are copied, so that it changes one formulation.
+        # Copy the nested estimators too, so that `set_params` on the copy leaves the original
+        # alone.
         changed = _copy(self)
         vars(changed).update(changes)
         return changed
@@ -133,7 +134,7 @@ def complete_model(
         formulation = formulation._with(acyclicity="auto")
     specification = specification_of(formulation, source)
     written_out(formulation.acyclicity, len(specification.nodes))  # refuses before any work is done
-    return complete(Model(specification, complete=True).add_objectives(), without)
+    return write_complete_model(Model(specification, complete=True).add_objectives(), without)
 
 
 def _copy(part: Any) -> Any:

@@ -40,12 +40,12 @@ class Specification(NamedTuple):
     acyclicity: Acyclicity
     within: Array | None = None  # the only arcs that may be chosen
     start: list[Arc] | None = None
-    margin: float | None = None  # keep every structure so near the optimum, and not just an optimum
+    margin: float | None = None  # keep every structure within this of the optimum, for a listing
     droppable: bool = False  # whether it is already known that a component reads `m.used`
 
     @property
     def is_constant(self) -> Array:
-        """Mark the nodes whose column is constant or was left out, and so tells nothing."""
+        """Mark the nodes whose data column is constant or was left out, and so is uninformative."""
         constants = set() if self.data is None else set(self.data.constants)
         return np.array([v in constants for v in self.nodes.names])
 
@@ -113,7 +113,7 @@ class Model:
 
     def _add_constraint(self, constraint: Component) -> None:
         with self._component(constraint, "constraint") as relations:
-            # A generator is never None, and looking at every variable is slow where many are read.
+            # The check for a forgotten `yield` scans every variable, so skip it for a generator.
             yields = any(map(isgeneratorfunction, (constraint, type(constraint).__call__)))
             before, settled = self._other_statements(), set() if yields else self._settled()
             result = constraint(self.view)
@@ -150,7 +150,8 @@ class Model:
         builder, owner = self.builder, f"the {role} {describe(component)}"
         name = free_name(builder.pyomo, short_name(component))
         self.view.block = block = pyo.Block(concrete=True)
-        # Pyomo has names of its own, such as "objective", which a solution need not avoid.
+        # The block may need a suffix to avoid a name such as "objective". `Solution.values` uses
+        # the plain name if that is unique.
         self.blocks[name if short_name(component) in self.blocks else short_name(component)] = block
         builder.pyomo.add_component(name, block)
         relations: list[Any] = []

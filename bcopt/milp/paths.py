@@ -1,8 +1,9 @@
-"""The constraints of the powers of the adjacency matrix, and of reachability.
+"""The linearised Boolean powers of the adjacency matrix, and reachability (transitive closure).
 
 Only zero against non-zero matters, so a product is an AND and a sum is an OR. Once the arcs are
-binary, the constraints force these variables to 0 or 1. Each method here writes a few of them,
-once. A complete model calls them all, and a solve calls those that its answers break.
+binary, the constraints force these variables to 0 or 1. Each method here writes a few of the
+constraints, and never the same one twice. A complete model writes them all, and a solve generates
+only those that its answers violate.
 """
 
 from collections import defaultdict
@@ -52,7 +53,7 @@ class Paths:
         return variable
 
     def true_values(self, arcs: Array) -> Array:
-        """Return what each variable in `read` is in an acyclic graph."""
+        """Return the true value of each variable in `read`, for an acyclic adjacency matrix."""
         lengths = {k for k, _, _ in self.read}
         matrices = {ANY_LENGTH: graphs.reach(arcs)} if ANY_LENGTH in lengths else {}
         power = step = arcs.astype(np.float32)
@@ -76,12 +77,12 @@ class Paths:
         self._no_return(cycle[0])
 
     def follow(self, walk: Sequence[int]) -> None:
-        """Write the constraints by which a walk of k arcs raises P[k] between its ends."""
+        """Write the lower bounds by which a walk of k arcs forces P[k] = 1 between its ends."""
         for k, (w, v) in enumerate(pairwise(walk[1:]), 1):
             self._extend(k, walk[0], w, v)
 
     def raise_reach(self, path: Sequence[int]) -> None:
-        """Write the constraints by which a path raises R between its ends."""
+        """Write the lower bounds by which a path forces R = 1 between its ends."""
         if self.by_powers:
             self.follow(path)
             self._reach_from_power(len(path) - 1, path[0], path[-1])

@@ -1,4 +1,4 @@
-"""Giving columns to the parent sets that pruning leaves, and closing needless arcs."""
+"""Presolve: giving columns to the parent sets that survive pruning, and dual fixing of arcs."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from bcopt.milp.facts import Facts
 from bcopt.milp.families import check_kept, links, partial_links
 from bcopt.milp.program import ZERO, Constraints, FamilyColumns
 from bcopt.milp.reserve import Reserve
-from bcopt.milp.scoring import TIE, Reductions, Scored, Scoring, idle_arcs, loose_arcs
+from bcopt.milp.scoring import TIE, Reductions, Scored, Scoring, idle_arcs, removable_arcs
 from bcopt.parent_sets import NONE, SetIndex
 
 
@@ -65,20 +65,25 @@ def useless_arcs(
     costs: list[Array],
     margin: float | None,
 ) -> Array:
-    """Mark the arcs that no constraint needs, and that lose more than any `margin`."""
+    """Dual fixing: mark the arcs that no constraint needs and that do not improve the objective.
+
+    With a `margin`, an arc must lose more than that, unless it is a cost-free arc at a constant
+    column.
+    """
     first, last = costs[0][builder.arc], costs[-1][builder.arc]
     unwanted = (first < 0) | ((first == 0) & (last <= 0))
     if margin is not None:
         is_idle = idle_arcs(builder) & (first == 0) & unwanted
         unwanted = is_idle | (first < -margin - TIE * np.abs(first).max())
-    return unwanted & loose_arcs(builder, constraints, facts, costs)
+    return unwanted & removable_arcs(builder, constraints, facts, costs)
 
 
 def pruned_arcs(builder: Builder, arcs: Array) -> Array:
-    """Mark the arcs of a structure that pruning may have taken from the program.
+    """Mark the arcs of a structure that presolve may have made unavailable.
 
-    They are those that were closed as useless, and those of a parent set that the constraints allow
-    but that has no variable. The structure loses nothing if it does without some of them.
+    These are the arcs that dual fixing closed, and those of a parent set that the constraints allow
+    but that has no variable. A start that has such arcs is allowed to drop them. If they were
+    pruned as dominated, dropping the right ones loses nothing.
     """
     book, sets, marks = builder.families, parent_sets.of_graph(arcs), builder.useless.copy()
     for v in book.listed_children:

@@ -25,7 +25,7 @@ class Constraints(NamedTuple):
     def of(
         cls, lengths: Any, columns: Any, coefficients: Any, lower: Any, upper: Any
     ) -> "Constraints":
-        """Gather constraints from their entries, one after another. A column may repeat in one."""
+        """Build constraints from their concatenated entries. Duplicate entries are summed."""
         if not len(lengths):
             return NO_CONSTRAINTS
         columns = np.array(columns, dtype=np.int32)
@@ -95,7 +95,7 @@ class Constraints(NamedTuple):
         return self._replace(matrix=csr_array(entries, self.matrix.shape))
 
     def in_units(self, units: Array) -> "Constraints":
-        """Return the same constraints on columns that are each measured in their `units`."""
+        """Return the constraints after column scaling: each column is multiplied by its unit."""
         return self.with_coefficients(self.matrix.data * units[self.matrix.indices])
 
     def entries_of(self, row: int) -> slice:
@@ -174,19 +174,19 @@ class DepthLimit(NamedTuple):
 
 
 class Ancestry(NamedTuple):
-    """Square masks of the pairs that a path must join, and of those that none may."""
+    """The ancestral constraints, as square masks of the required and of the forbidden paths."""
 
     required: Array
     forbidden: Array
-    forbidden_ends: Array  # the nodes at which the paths end that a constraint forbids
-    has_wanted_paths: bool = False  # whether any is required or rewarded
+    forbidden_ends: Array  # the last nodes of the paths that a constraint explicitly forbids
+    has_wanted_paths: bool = False  # whether any path is required or rewarded
 
 
 @dataclass
 class Program:
-    """Columns and constraints, and where the graph is among the columns.
+    """The MILP as arrays: its columns and constraints, and which columns are arcs and families.
 
-    Constraints that are generated during the solve may bring later columns. Each of those is
+    Constraints that are generated during the solve may add columns beyond `width`. Each of those is
     continuous, lies between 0 and 1, and costs nothing.
     """
 
@@ -202,8 +202,8 @@ class Program:
     ancestry: Ancestry
     parts: list[Part]  # the constraints as their components wrote them
     arc: Array  # the column of each arc
-    max_parents: Array  # of each attribute, the class not counted
-    max_family: Array  # the most parents of each node, the class counted
+    max_parents: Array  # the most parents of each attribute, not counting the class
+    max_family: Array  # the most parents of each node, counting the class
     families: FamilyColumns
     written_out: bool  # whether the encoding is meant to rule out every cycle from the start
 

@@ -1,8 +1,9 @@
-"""The parent sets that a subset outscores, and that wait outside the model.
+"""The reserve: dominated parent sets that stay outside the model until they are priced in.
 
-Where a constraint may need an arc, as a required path does, such a set cannot be pruned. It gets no
-variable either, until `solver/column_generation.py` finds that an optimum might need it. Its *lead*
-is the margin by which its best subset beats it, and sets are scored only up to the lead asked for.
+A set that a subset outscores can normally be pruned. That is not valid where a constraint may need
+an arc, as a required path does. Such a set then gets no variable until
+`solver/column_generation.py` finds that an optimum might need it. Its *lead* is the margin by which
+its best subset beats it, and sets are scored only up to the lead that is asked for.
 """
 
 from dataclasses import replace
@@ -23,17 +24,17 @@ from bcopt.milp.program import (
 )
 from bcopt.milp.scoring import Scored, Scoring
 
-_AHEAD = 2.0  # times the lead that is asked for are scored, so that a child is seldom scored again
+_AHEAD = 2.0  # score up to this multiple of the lead asked for, so as to rescore seldom
 
 
 class Reserve:
     def __init__(self, scoring: Scoring, outscored: Array) -> None:
-        """The columns `outscored` are of the sets that have a variable although a subset wins."""
+        """`outscored` holds the columns of dominated sets that have a variable anyway."""
         self.scoring, self._builder, self.outscored = scoring, scoring.builder, outscored
         self._scored: dict[int, tuple[float, Scored]] = {}
 
     def waiting(self, child: int, lead: float) -> tuple[Scored, float]:
-        """Return a child's waiting sets, and the lead up to which none is missing."""
+        """Return a child's reserve sets up to at least this `lead`, and the lead they cover."""
         if child not in self._scored or self._scored[child][0] < lead:
             scored = self.scoring.up_to(child, _AHEAD * lead)
             is_new = self._builder.families.existing(child, scored.sets) == ZERO

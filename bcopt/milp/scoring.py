@@ -1,6 +1,11 @@
-"""Scoring each child's parent sets, and pruning those that no optimum needs.
+"""Scoring each child's parent sets, and pruning the dominated ones.
 
-Values that a component has deferred are computed here, once it is known which sets can matter.
+A parent set is dominated if a subset scores at least as well (Teyssier and Koller, 2005; de Campos
+and Ji, 2011). It is pruned only if the compiled constraints show that replacing it by that subset
+always stays feasible.
+
+Values that a component has deferred are computed here. Each set comes with a *floor*, the value
+that it must beat to survive, so a score can skip a set whose upper bound is no higher.
 """
 
 import sys
@@ -14,7 +19,7 @@ import numpy as np
 
 from bcopt import limits, parent_sets
 from bcopt.aliases import Array
-from bcopt.milp.ancestry import about_leaving, wanted_paths
+from bcopt.milp.ancestry import out_arc_constraints, wanted_paths
 from bcopt.milp.builder import Builder, blamed_on
 from bcopt.milp.expressions import Linear
 from bcopt.milp.facts import Facts, removable
@@ -25,8 +30,8 @@ from bcopt.scores.local import ChildScores, joint_bound
 
 TIE = 1e-9  # values that differ by less than this share are equal
 _RESERVE_FROM = 3_000  # parent sets; with fewer, all that cannot be pruned get a variable at once
-# Scoring gives up once it has taken so many times its share of the seconds allowed. The first
-# children are the slowest, since later ones reuse their counts.
+# Scoring gives up once it has taken this multiple of the time allowed for the children so far. The
+# first children are the slowest, since later ones reuse their counts.
 _SLOW_START = 4
 
 
@@ -35,15 +40,16 @@ class Reductions(NamedTuple):
 
     prunes: bool = False
     reserves: bool = False
-    margin: float | None = None  # keep every structure so near the optimum, and not just an optimum
+    margin: float | None = None  # keep every structure within this of the optimum, for a listing
     starts: Sequence[Array] = ()  # adjacency matrices, whose sets never wait in the reserve
-    pools: bool = False  # whether to leave out all but the smallest sets, for a search to bring
-    seconds: float = np.inf  # that scoring may take, or else it raises TimeoutError
-    most_kept: int | None = None  # sets, if fewer than the usual limit
+    pools: bool = False  # whether to start from the smallest sets only, as `solver/pool.py` does
+    seconds: float = np.inf  # the time limit for scoring, past which it raises TimeoutError
+    # A limit on the sets that get a variable, in place of the usual one.
+    most_kept: int | None = None
 
 
 class Scored(NamedTuple):
-    """Some of one child's sets, and what each objective's family sums give them."""
+    """Some of one child's parent sets, with their coefficients in each objective."""
 
     sets: Array
     values: list[Array]
@@ -62,7 +68,10 @@ class Scoring:
         constraints, self.facts = builder.constraints(), builder.facts()
         facts, book = self.facts, self._book
         costs = [objective.dense(builder.register.count) for objective in objectives]
-        self._cost, self._loose = costs[0], loose_arcs(builder, constraints, facts, costs)
+        self._cost, self._is_removable = (
+            costs[0],
+            removable_arcs(builder, constraints, facts, costs),
+        )
         # A lazy rule may put any variable that was read into a constraint.
         self._is_constrained = (facts.lower == facts.upper) | bool(builder.rules)
         self._is_constrained[constraints.matrix.indices] = True
@@ -75,7 +84,7 @@ class Scoring:
         self._began = limits.clock()
 
         nodes = range(len(builder.nodes))
-        may_be_needed = facts.allowed & ~facts.required & ~self._loose
+        may_be_needed = facts.allowed & ~facts.required & ~self._is_removable
         self.reserves = bool(
             reductions.reserves
             and not reductions.pools
@@ -107,9 +116,10 @@ class Scoring:
         return self._scored(v, sets, rows[consistent(self.facts, v, sets[rows])])
 
     def quick_scorer(self, v: int) -> Callable[[Array, Array], Array]:
-        """Return the function of some sets and floors that gives the first objective's terms.
+        """Return a function ``(sets, floor)`` that gives each set's value in the first objective.
 
-        A set's members may be in any order. The function may answer minus infinity at the floor.
+        A set's members may be in any order. For a set that does not beat its floor, the function
+        may answer minus infinity.
         """
         scores, factor = self._built_in(v)
         arc_costs = np.append(self._cost[self.builder.arc[:, v]], 0)  # 0 for padding
@@ -127,7 +137,10 @@ class Scoring:
         return terms
 
     def scale(self) -> tuple[float, float]:
-        """Return what a nat is worth in the first objective, or 0, and the share of regressions."""
+        """Return the size of a nat in the first objective, and the share of regression nodes.
+
+        The size is 0 if some child's score is not a built-in one.
+        """
         own = [self._built_in(v) for v in range(len(self.builder.nodes))]
         regressions = sum(bool(scores and scores._is_regression) for scores, _ in own)
         return min(factor for _, factor in own), regressions / len(own)
@@ -138,7 +151,7 @@ class Scoring:
         return len(scores.data) if scores else sys.maxsize
 
     def joint_bound(self) -> float:
-        """Return a bound on the first objective that takes no parent set, or infinity."""
+        """Return a dual bound on the first objective that needs no set scored, or infinity."""
         own = [self._built_in(v) for v in range(len(self.builder.nodes))]
         children, factors, cost = [x for x, _ in own if x], {x for _, x in own}, self._cost
         if len(children) < len(own) or len(factors) > 1:
@@ -147,7 +160,7 @@ class Scoring:
         return float(factors.pop() * joint_bound(children) + others + self._objectives[0].constant)
 
     def _built_in(self, v: int) -> tuple[ChildScores | None, float]:
-        """Return a child's built-in score and its factor, if that is all its family sums."""
+        """Return a child's built-in score and its factor, if that is its only family sum."""
         match self._sums[v]:
             case [FamilySum(_, None, ChildScores(score=str()) as scores, factor)] if factor > 0:
                 return scores, factor
@@ -165,8 +178,9 @@ class Scoring:
         if not (self._reductions.prunes and is_listed):
             return self._scored(v, sets, np.arange(len(sets))), is_listed
         if not self.reserves:
-            return self._unbeaten(v, sets, self._loose[:, v], self._margin), True
-        # With the single parents, a chain through all the nodes can meet any required paths.
+            return self._unbeaten(v, sets, self._is_removable[:, v], self._margin), True
+        # Besides the undominated sets, keep the single parents and the starts' sets. With the
+        # single parents, a chain through all the nodes can meet any consistent required paths.
         best = self._unbeaten(v, sets, ~self.facts.required[:, v], self._margin)
         starts = [parent_sets.of_graph(start[:, v : v + 1]) for start in self._reductions.starts]
         is_single = parent_sets.sizes(sets) <= self.facts.required[:, v].sum() + 1
@@ -182,11 +196,12 @@ class Scoring:
         ), True
 
     def up_to(self, v: int, lead: float) -> Scored:
+        """Score the open sets of a child whose lead is at most `lead`."""
         limits.running_stopwatch().check()
         sets, _ = self._book.open_sets(self.facts, v)
         return self._unbeaten(v, sets, ~self.facts.required[:, v], lead)
 
-    def _unbeaten(self, v: int, sets: Array, loose: Array, margin: float | None) -> Scored:
+    def _unbeaten(self, v: int, sets: Array, may_drop: Array, margin: float | None) -> Scored:
         # Besides the family sums, a set gains what its arcs and its own variable are worth.
         builder, rest, pinned = self.builder, np.zeros(len(sets)), None
         if len(named := self._book.named(v)):
@@ -196,10 +211,10 @@ class Scoring:
         if (arc_costs := np.append(self._cost[builder.arc[:, v]], 0)).any():  # 0 for padding
             rest += sum(arc_costs.take(parents) for parents in sets.T)
         rows, values, leads = _Values(self._objectives[0], v, sets).unbeaten(
-            rest, loose, pinned, margin
+            rest, may_drop, pinned, margin
         )
         if self._reductions.margin is not None and builder.is_constant.any():
-            idle = idle_arcs(builder)[:, v] & self._loose[:, v]
+            idle = idle_arcs(builder)[:, v] & self._is_removable[:, v]
             needed = ~_tie_without(idle, sets[rows], values + rest[rows], pinned, rows)
             rows, values, leads = rows[needed], values[needed], leads[needed]
         return self._scored(v, sets, rows, values)._replace(leads=leads)
@@ -211,12 +226,12 @@ class Scoring:
 
 
 class _Values:
-    """What an objective's family sums give one child's open sets, computed only when asked."""
+    """The coefficients of one child's open sets in an objective, computed on demand."""
 
     def __init__(self, objective: Linear, child: int, sets: Array) -> None:
         self._owner, self._sets = objective.owner, sets
         own = [terms for terms in objective.family_sums if terms.child == child]
-        # Only the last sum can know what is left to beat, so that should be one that can skip.
+        # Only the last sum can be given a floor, so put last one that can use it to skip sets.
         own.sort(key=lambda terms: callable(terms.values) and terms.factor > 0)
         self._sums = [SetCoefficients(terms, sets) for terms in own]
 
@@ -231,12 +246,13 @@ class _Values:
         return total
 
     def unbeaten(
-        self, rest: Array, loose: Array, pinned: Array | None, margin: float | None
+        self, rest: Array, may_drop: Array, pinned: Array | None, margin: float | None
     ) -> tuple[Array, Array, Array]:
-        """Return the rows, values and leads of the sets that no subset can replace.
+        """Return the rows, values and leads of the undominated sets.
 
-        A swap is safe if neither set is `pinned`, by standing in a constraint, and the parents
-        that it removes are all `loose`. Each set gains its `rest` on top of its value.
+        A subset may replace a set only if neither is `pinned` (its variable appears in a
+        constraint), and every parent that it drops is marked in `may_drop`. Each set gains its
+        `rest` on top of its value.
         """
         values = np.empty(len(rest))
 
@@ -244,12 +260,12 @@ class _Values:
             values[rows] = own = self.at(rows, floor - rest[rows])
             return own + rest[rows]
 
-        rows, leads = parent_sets.unbeaten(self._sets, gain_of, loose, margin, pinned)
+        rows, leads = parent_sets.unbeaten(self._sets, gain_of, may_drop, margin, pinned)
         return rows, values[rows], leads
 
 
 def idle_arcs(builder: Builder) -> Array:
-    """Mark the arcs to and from constant columns. A listing takes one only if it is priced."""
+    """Mark the arcs to and from constant columns. A listing uses one only if it has a cost."""
     return builder.is_constant | builder.is_constant[:, None]
 
 
@@ -263,7 +279,7 @@ def _tie_without(
     return has_twin & np.isclose(gains, gains[twins], rtol=TIE, atol=0)
 
 
-def loose_arcs(
+def removable_arcs(
     builder: Builder, constraints: Constraints, facts: Facts, costs: list[Array]
 ) -> Array:
     """Mark the arcs whose removal can break no constraint, those still to be generated included."""
@@ -273,8 +289,8 @@ def loose_arcs(
     # Removing an arc can only lower a path's variable, which is safe if nothing holds that up.
     if wanted_paths(builder, constraints, costs).any():
         return none
-    is_about_leaving, sources = about_leaving(builder, constraints)
-    others = constraints.take(~is_about_leaving) if len(sources) else constraints
+    is_out_arc, sources = out_arc_constraints(builder, constraints)
+    others = constraints.take(~is_out_arc) if len(sources) else constraints
     may_fall = removable(others, builder.register.count)
     may_fall[builder.arc[sources]] = False
     return may_fall[builder.arc] & ~facts.required

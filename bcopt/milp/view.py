@@ -42,7 +42,8 @@ class LookUp:
 def indexed(usage: str) -> Callable[[Callable[..., Any]], Any]:
     """Make a method into a property that takes square brackets.
 
-    A `LookUp` that its view stored would close a cycle, and keep the training rows in memory.
+    Each access makes a new `LookUp`. Storing one on the view would create a reference cycle, which
+    would keep the training rows in memory.
     """
     return lambda method: property(lambda view: LookUp(usage, MethodType(method, view)), doc=usage)
 
@@ -50,7 +51,7 @@ def indexed(usage: str) -> Callable[[Callable[..., Any]], Any]:
 class View:
     """What a constraint or an objective receives, by custom as `m`.
 
-    A square array here is over `nodes`, with arcs' tails down the side and heads along the top.
+    A square array here is over `nodes`, and its entry [u, v] is for the arc from `u` to `v`.
 
     Attributes
     ----------
@@ -206,7 +207,7 @@ class View:
             None stands for every open set, and needs a function for `values`. The sets are then
             listed for one child at a time, so that memory follows those that are kept.
         values : sequence of float, or callable
-            A function ``values(sets, floor)`` defers the work until the model is complete. It is
+            A function ``values(sets, floor)`` defers the work until all components have run. It is
             then given arrays of some of the sets, and returns a value for each. A set whose value
             is at most its entry in `floor` is sure to be pruned, so the function may answer minus
             infinity for it without computing anything. Where pruning is not allowed, the floor is
