@@ -19,7 +19,7 @@ from bcopt.data.encoding import WeightRule, as_frame, with_fitted_types
 from bcopt.data.table import Counts
 from bcopt.milp.formulation import Formulation
 from bcopt.network.discriminative import weighted_networks
-from bcopt.network.generative import Choice, choose, fit_network, with_steadier_weights
+from bcopt.network.generative import Choice, choose, fit_network, with_tempered_weights
 from bcopt.network.network import Fit, UpdateRule, contrast_of, rival_classes
 from bcopt.network.sampling import completed_for
 from bcopt.scores.information import class_information, conditional_information
@@ -263,15 +263,15 @@ def fit_networks(data: Dataset, structures: list[tuple[Array, Array]], plan: Pla
     counts, settings = data._counts, data._settings
     table, density = counts.table, settings.density
     if density == "auto" and isinstance(settings.smoothing, str):
-        counts = with_steadier_weights(counts, settings, structures[0][0])
+        counts = with_tempered_weights(counts, settings, structures[0][0])
     if plan.weighted:
         networks = weighted_networks(counts, settings, structures, plan.local_factors)
     else:
         choice = Choice(density)
         if density == "auto":
             # Pooling tempers the networks already, and a fixed smoothing is kept as it is asked.
-            may_dilute = len(structures) == 1 and isinstance(settings.smoothing, str)
-            choice = choose(counts, settings, structures[0][0], may_dilute)
+            may_shrink = len(structures) == 1 and isinstance(settings.smoothing, str)
+            choice = choose(counts, settings, structures[0][0], may_shrink)
         fitted_to = counts
         if plan.em_deadline is not None:
             fitted_to = completed_for(counts, settings, structures[0][0], choice, plan.em_deadline)

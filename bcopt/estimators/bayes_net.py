@@ -23,7 +23,7 @@ from bcopt.network.elimination import forget, with_class
 from bcopt.network.fitted import FittedNetwork
 from bcopt.network.generative import Choice, fit_network
 from bcopt.network.network import Fit
-from bcopt.network.sampling import best_guesses, completed_for, filled
+from bcopt.network.sampling import completed_for, filled, impute_cells
 from bcopt.objectives import FamilyScore
 from bcopt.scores import ChildScores
 from bcopt.search.task import Task, run
@@ -268,7 +268,7 @@ class BayesNet(DensityMixin, NetworkEstimator):
         missing, rows = frame.isna().to_numpy().T, with_class(encode(columns, frame), 0)
         for v, cells in enumerate(missing):
             forget(rows, v, cells)  # also where the fit read such a cell as a value
-        guesses = best_guesses(self.network_._joint, rows, np.random.default_rng(0))
+        guesses = impute_cells(self.network_._joint, rows, np.random.default_rng(0))
         frame = filled(frame, columns, guesses, missing)
         if not hasattr(X, "columns"):
             return frame.to_numpy()

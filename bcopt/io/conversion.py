@@ -16,11 +16,18 @@ from bcopt.estimators.bayes_net import BayesNet
 from bcopt.estimators.classifier import BayesNetClassifier
 from bcopt.io import consistency, json_values, records
 from bcopt.io.consistency import require
-from bcopt.network.densities import Continuous, FamilyRows, Gaussian, Group, Kernel, Student
+from bcopt.network.densities import Continuous, FamilyRows, Gaussian, Group, Kernel
 from bcopt.network.factor import Factor
 from bcopt.network.fitted import FittedNetwork
-from bcopt.network.local_factors import Bumps, LocalFactors, Scope, Vote, Warp
+from bcopt.network.local_factors import (
+    LocalFactors,
+    NearestNeighbours,
+    RadialBasisFunctions,
+    Scope,
+    Warp,
+)
 from bcopt.network.network import Fit, Network, Tallies, UpdateRule
+from bcopt.network.student import Student
 from bcopt.network.tables import ProbabilityTable
 from bcopt.solver.solution import Solution
 
@@ -141,7 +148,7 @@ def _network_record(network: Network) -> records.Network:
         log_prior=network.prior,
         factors=[_factor_record(factor) for factor in network.factors],
         factor_weights=network.weights,
-        stand_ins=[_table_record(table) for table in network.stand_ins],
+        stand_ins=[_table_record(table) for table in network.binned_tables],
         tallies=tallies,
         local_factors=_local_record(network.local) if network.local else None,
     )
@@ -149,12 +156,12 @@ def _network_record(network: Network) -> records.Network:
 
 def _network(r: records.Network, classes: int) -> Network:
     factors = [_factor(factor, classes) for factor in r.factors]
-    stand_ins, tallies = [_table(table, classes) for table in r.stand_ins], None
+    binned, tallies = [_table(table, classes) for table in r.stand_ins], None
     if r.tallies:
         tallies = Tallies(r.tallies.class_totals, [_table(t, classes) for t in r.tallies.reserves])
     local = _local(r.local_factors) if r.local_factors else None
     return Network(
-        r.arcs, r.class_weights, r.log_prior, factors, r.factor_weights, stand_ins, tallies, local
+        r.arcs, r.class_weights, r.log_prior, factors, r.factor_weights, binned, tallies, local
     )
 
 
@@ -190,6 +197,7 @@ def _table_record(table: ProbabilityTable) -> records.Table:
         records.Table,
         cell_classes=table.labels,
         smoothing=table.strength,
+        dilution=table.shrinkage,
         cuts=list(table.cuts.items()),
     )
 
@@ -202,6 +210,7 @@ def _table(r: records.Table, classes: int) -> ProbabilityTable:
         width=width,
         labels=r.cell_classes,
         strength=r.smoothing,
+        shrinkage=r.dilution,
         cuts=dict(r.cuts),
     )
 
@@ -235,23 +244,23 @@ def _condensed(r: records.Condensed) -> FamilyRows:
 
 
 def _local_record(local: LocalFactors) -> records.LocalFactors:
-    bumps = None
-    if local.bumps:
-        families = [(scope.child, scope.columns) for scope in local.bumps.scopes]
-        centres = list(local.bumps.centres.items())
-        bumps = _copy(local.bumps, records.Bumps, families=families, centres=centres)
+    rbfs = None
+    if local.rbfs:
+        families = [(scope.child, scope.columns) for scope in local.rbfs.scopes]
+        centres = list(local.rbfs.centres.items())
+        rbfs = _copy(local.rbfs, records.Bumps, families=families, centres=centres)
     warps = [_copy(warp, records.Warp, column=v) for v, warp in local.warps.items()]
-    votes = [_copy(vote, records.Vote) for vote in local.votes]
-    return records.LocalFactors(warps=warps, votes=votes, bumps=bumps)
+    knns = [_copy(knn, records.Vote) for knn in local.knns]
+    return records.LocalFactors(warps=warps, votes=knns, bumps=rbfs)
 
 
 def _local(r: records.LocalFactors) -> LocalFactors:
-    bumps = None
+    rbfs = None
     if r.bumps:
         scopes = [Scope(child, columns) for child, columns in r.bumps.families]
-        bumps = _copy(r.bumps, Bumps, scopes=scopes, centres=dict(r.bumps.centres))
+        rbfs = _copy(r.bumps, RadialBasisFunctions, scopes=scopes, centres=dict(r.bumps.centres))
     warps = {warp.column: _copy(warp, Warp) for warp in r.warps}
-    return LocalFactors(warps, [_copy(vote, Vote) for vote in r.votes], bumps)
+    return LocalFactors(warps, [_copy(knn, NearestNeighbours) for knn in r.votes], rbfs)
 
 
 def solution_record(solution: Solution) -> records.Solution:

@@ -110,7 +110,7 @@ class Table(Record):
     smoothing: Size
     class_strength: Positive | None
     blur: Annotated[Size, Field(le=0.5)]
-    dilution: Annotated[Size, Field(le=1)]
+    dilution: Annotated[Size, Field(le=1)]  # `ProbabilityTable.shrinkage`
     fades: StrictBool = False  # since version 3
     squares: Positives | None = None  # since version 3
     cuts: list[tuple[Place, Annotated[Reals, _RISING]]] = Field(
@@ -182,6 +182,8 @@ class Warp(Record):
 
 
 class Vote(Record):
+    """A `NearestNeighbours` factor."""
+
     kind: Literal["vote"] = "vote"
     child: Place
     columns: tuple[Place, ...]
@@ -193,6 +195,8 @@ class Vote(Record):
 
 
 class Bumps(Record):
+    """The `RadialBasisFunctions` of a network."""
+
     kind: Literal["bumps"] = "bumps"
     families: list[tuple[Place, tuple[Place, ...]]]  # a child, and the columns that are read
     sharpness: Positive
@@ -224,7 +228,7 @@ class Network(Record):
     log_prior: Reals
     factors: list[Factor]
     factor_weights: Reals | None
-    stand_ins: list[Table]
+    stand_ins: list[Table]  # `binned_tables` of the network
     tallies: Tallies | None
     local_factors: LocalFactors | None = None
 

@@ -1,1 +1,1 @@
-"""A fitted network: its factors, and the predictions that follow from them."""
+"""Parameter learning, inference and sampling for a network whose structure is known."""

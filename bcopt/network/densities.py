@@ -1,16 +1,17 @@
-"""The factors of a numeric child.
+"""Conditional Gaussian and kernel densities of a numeric child.
 
-`Continuous` holds a Gaussian or a kernel density for each class and each context of categorical
-parents. `Student` is a shrunken regression with heavy tails, on the numeric parents alone. All work
-in standard units, and a missing parent makes them back off to the others.
+`Continuous` holds a `Gaussian` or a `Kernel` for each class and each *context*, which is a
+configuration of the categorical parents. All work in standard units, and back off to the other
+parents if one is missing. `FamilyRows` holds the rows that a density is fitted to.
+
+For privacy, no Gaussian is fitted to fewer than three distinct rows, since one or two rows could be
+recovered from their mean and covariance.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from bcopt.network.factor import Factor, Line
 
 # The rows of one family
 
-_COMMON = 10  # times the usual weight of a distinct row
+_COMMON = 10  # a row is common if it has this many times the median weight of a distinct row
 
 
 @dataclass(eq=False)
@@ -32,7 +33,7 @@ class FamilyRows:
     codes: Array  # categorical parents by rows
     labels: Array  # all 0 if the class is no parent
     weights: Array
-    fingerprints: Array  # of the training rows; NaN for a point that stands for several
+    fingerprints: Array  # equal for equal training rows; NaN for a point that summarises several
 
     @classmethod
     def of(
@@ -64,18 +65,19 @@ class FamilyRows:
         )
 
     def condensed(self) -> "FamilyRows":
-        """Return a few rows that give every regression the same fit as these do.
+        """Compress the rows into a few weighted points with the same sufficient statistics.
 
-        Rows that agree in their class, codes and missing values make way for two points for each
-        coordinate, which have their weight, mean and covariance. So the result does not grow
-        with them. One or two distinct rows stay as they are, until more arrive.
+        Rows are grouped by their class, categorical parents and pattern of missing values. A group
+        in d dimensions is replaced by 2d sigma points, which have its total weight, mean and
+        covariance. So every regression has the same fit, and the size does not grow with the number
+        of rows. A group of only one or two distinct rows is kept as it is, until more arrive.
         """
         missing, count = np.isnan(self.points), 2 * self.points.shape[1]
         sources, points, weights, prints = [], [], [], []
         for _, members in contexts(np.vstack([self.labels, self.codes, missing.T])):
             own, mass = self.points[members], self.weights[members]
-            if are_several(self.fingerprints[members]):
-                own = _axis_points(np.nan_to_num(own), mass)
+            if has_three_distinct(self.fingerprints[members]):
+                own = _sigma_points(np.nan_to_num(own), mass)
                 own[:, missing[members[0]]] = np.nan
                 members, mass = np.full(count, members[0]), np.full(count, mass.sum() / count)
                 prints.append(np.full(count, np.nan))
@@ -96,9 +98,10 @@ class FamilyRows:
         )
 
     def without_training_rows(self) -> "FamilyRows":
-        """Return the condensed rows that may be stored.
+        """Return only the points that summarise several rows, which are safe to store.
 
-        Training rows join the others of their class, and are left out if those are still too few.
+        The training rows that `condensed` kept are pooled within their class, regardless of their
+        categorical parents. If that still gives fewer than three distinct rows, they are dropped.
         """
         rows = self
         if (is_training_row := ~np.isnan(self.fingerprints)).any():
@@ -113,9 +116,10 @@ class FamilyRows:
 
 
 def _is_common_extreme(table: EncodedTable, v: int) -> Array:
-    """Mark the rows at an end of a column's range that many others equal, as rows of zeros do.
+    """Mark the often repeated rows at a column's minimum or maximum, such as rows of zeros.
 
-    They count as several rows. A model stores the range anyway, so their mean gives nothing away.
+    They are exempt from the rule of three distinct rows: a model stores the column's range anyway,
+    so their mean reveals nothing more.
     """
     is_extreme = np.isin(table.rows.values[v], table.numeric(v).extent or ())
     if table.weights @ is_extreme < _COMMON:
@@ -125,16 +129,23 @@ def _is_common_extreme(table: EncodedTable, v: int) -> Array:
     return is_extreme & (weights[places] >= _COMMON * max(np.median(weights), 1))
 
 
-def are_several(fingerprints: Array) -> bool:
-    """Whether at least three rows are distinct, so that their mean gives none of them away."""
+def has_three_distinct(fingerprints: Array) -> bool:
+    """Whether at least three rows are distinct, so that their mean reveals none of them.
+
+    A NaN fingerprint marks a point that already summarises several rows, and is enough by itself.
+    """
     if not len(fingerprints):
         return False
     least, greatest = fingerprints.min(), fingerprints.max()
     return bool(np.isnan(least) or ((least < fingerprints) & (fingerprints < greatest)).any())
 
 
-def _axis_points(points: Array, weights: Array) -> Array:
-    """Step from the mean along each row of a square root of the covariance, in both directions."""
+def _sigma_points(points: Array, weights: Array) -> Array:
+    """Return 2d sigma points with the weighted mean and covariance of d-dimensional `points`.
+
+    They are mean ± √d × each row of a square root of the covariance, as in the unscented transform
+    (Julier and Uhlmann, 1997).
+    """
     shifted, shares, count = points - points[0], weights / weights.sum(), points.shape[1]
     mean = shares @ shifted
     root = np.linalg.qr((shifted - mean) * np.sqrt(shares)[:, None], mode="r")
@@ -149,7 +160,7 @@ def mean_and_scatter(points: Array, weights: Array) -> tuple[Array, Array]:
 
 
 def contexts(codes: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
-    """Yield each distinct column of `codes` with the places where it stands."""
+    """Group the columns of `codes`: yield each distinct column, and the indices of its copies."""
     if codes.size and not codes.any():
         yield (0,) * len(codes), np.arange(codes.shape[1])
     elif codes.size:
@@ -159,7 +170,7 @@ def contexts(codes: Array) -> Iterator[tuple[tuple[int, ...], Array]]:
 
 
 def distinct_rows(points: Array) -> tuple[Array, Array]:
-    """Return one row number for each distinct row, and each row's place among those."""
+    """Return the index of one copy of each distinct row, and each row's index among those."""
     order = np.lexsort(points.T)
     ordered = points[order]
     first = np.concatenate([[True], (ordered[1:] != ordered[:-1]).any(axis=1)])
@@ -170,19 +181,23 @@ def distinct_rows(points: Array) -> tuple[Array, Array]:
 
 # Gaussians
 
-# In units of the whole column's variance. A residual of a millionth of a millionth of its standard
-# deviation is what rounding leaves of an exact fit.
+# The floor of a residual variance, in units of the whole column's variance. Rounding leaves a
+# perfect fit with residuals of about 1e-12 standard deviations.
 ROUNDING_VARIANCE = 1e-24
-POOLED_ROWS = 5  # rows of the pooled variance that a class or a group borrows
+POOLED_ROWS = 5  # the weight, in rows, of the pooled variance as a prior for a class or a group
 
 
 @dataclass(eq=False)
 class Gaussian:
-    """The mean and covariance of the numeric parents and, last, the child."""
+    """A linear Gaussian model, stored as the joint mean and covariance of parents and child.
+
+    The numeric parents come first, and the child is the last coordinate.
+    """
 
     mean: Array
     covariance: Array
-    # The child's, given all its parents. The covariance would give it only as a small difference.
+    # The child's residual variance given all its parents. It is stored because deriving it from the
+    # covariance would lose precision by cancellation.
     variance: float
 
     @classmethod
@@ -191,12 +206,12 @@ class Gaussian:
         divisor, centred = degrees_of_freedom(weights.sum()), points - mean
         fitted = cls(mean, scatter / divisor, ROUNDING_VARIANCE)
         residuals = centred[:, -1] - centred[:, :-1] @ fitted.line(range(len(mean) - 1))[0]
-        residuals -= weights @ residuals / weights.sum()  # the rounding of the mean
+        residuals -= weights @ residuals / weights.sum()  # corrects rounding in the mean
         fitted.variance = max(float(weights @ residuals**2 / divisor), ROUNDING_VARIANCE)
         return fitted
 
     def line(self, parents: Sequence[int]) -> tuple[Array, float]:
-        """Return the slopes of the last coordinate on `parents`, and the variance that is left."""
+        """Regress the last coordinate on `parents`: return the slopes and the residual variance."""
         among, towards = self.covariance[np.ix_(parents, parents)], self.covariance[parents, -1]
         # Least squares on the correlations copes with parents that are constant or collinear.
         scales = np.where(among.diagonal() > ROUNDING_VARIANCE, np.sqrt(among.diagonal()), np.inf)
@@ -226,31 +241,31 @@ class Gaussian:
 # Kernel densities
 
 MAX_CENTRES = 512
-_CONSTANT_SPREAD = 0.1  # of the whole column's deviation, for one that is constant in the group
+_CONSTANT_SPREAD = 0.1  # in standard units, for a coordinate that is constant in the group
 _BLOCK = 2**16  # kernel values held at once, to stay in the cache
 _NO_SPREAD = 1e-9  # a deviation below this is rounding
 _NORMAL_IQR = 1.34  # a normal distribution's interquartile range, in standard deviations
 _SILVERMAN, _SCOTT, _RATE = 0.9, 1.06, -0.2  # the rules of thumb: factor × spread × rows^rate
-_FIRST_STEP = 0.25  # of about a bandwidth: the finest grid on which centres are merged
+_FIRST_STEP = 0.25  # the finest grid on which centres are merged, as a share of about a bandwidth
 _LEAST_GROWTH = 1.1  # of the grid's step from one try to the next, so that few are needed
-_OFF_THE_WALLS = 0.4999  # keeps integers off the cell walls, where rounding decides
+_OFF_THE_WALLS = 0.4999  # keeps integers off the grid's lines, where rounding would decide
 _NEGLIGIBLE = -50  # an exponent below this adds nothing, and is slow to evaluate
 
 
 @dataclass(eq=False)
 class Kernel:
-    """A weighted sum of axis-aligned Gaussian kernels on the numeric parents and the child.
+    """A joint kernel density estimate of the numeric parents and the child, by Gaussian kernels.
 
-    Equal rows share a centre. Past `MAX_CENTRES` distinct rows, those in one cell of a grid
-    share a centre that keeps their mean and variance, so that the cost of a density stops
-    growing with the rows.
+    Equal rows share a centre. Past `MAX_CENTRES` distinct rows the estimate is binned: the rows in
+    one cell of a grid are merged into a centre at their mean, and their variance is added to its
+    kernel's. So the cost of evaluating the density stops growing with the number of rows.
     """
 
     flexible: bool  # whether bandwidths follow equation 15 of the ITCAN paper, not 16
     spread: Array  # min(sd, IQR / 1.34) of each coordinate
     centres: Array
     variances: Array
-    rows: Array  # in each centre
+    rows: Array  # the total weight of the rows at each centre
 
     @classmethod
     def fit(cls, points: Array, weights: Array, flexible: bool) -> "Kernel":
@@ -277,11 +292,16 @@ class Kernel:
         return cls(flexible, spread, means, mean((points - means[group]) ** 2), rows)
 
     def bandwidth(self, coordinates: list[int]) -> Array:
-        """Return the kernel's standard deviations for a density of these coordinates."""
+        """Return the kernel's standard deviations for a density of m coordinates, from q rows.
+
+        If `flexible`, each is (4 / ((m + 2) q))^(1 / (m + 4)), the normal reference rule
+        (Silverman, 1986). Otherwise it is Silverman's rule of thumb 0.9 × spread × q^(−1/5) for m =
+        1, and 1.06 × spread × q^(−1 / (m + 4)) for m > 2.
+        """
         m, q = len(coordinates), self.rows.sum()
         if self.flexible:
             return np.full(m, (4 / ((m + 2) * q)) ** (1 / (m + 4)))
-        # Two dimensions follow R's kde2d, which keeps the exponent for one.
+        # For m = 2 the factor is 1.06 and the exponent stays −1/5, as in R's kde2d.
         exponent = _RATE if m <= 2 else -1 / (m + 4)
         return (_SILVERMAN if m == 1 else _SCOTT) * self.spread[coordinates] * q**exponent
 
@@ -309,18 +329,22 @@ class Kernel:
         return result
 
     def log_conditional(self, points: Array, parents: list[int]) -> Array:
-        """Return the joint density of the last coordinate and `parents`, over the parents'."""
+        """Return log f(child, parents) − log f(parents), where the child is the last coordinate."""
         family = [*parents, -1]
         joint = self.log_density(points, family)
         if not parents:
             return joint
-        # Equation 8 gives one parent its own bandwidth. More share the numerator's, which
-        # makes the ratio a density.
+        # With one parent, the denominator has its own bandwidth, as in equation 8 of the ITCAN
+        # paper. With more, it uses the numerator's, so that the ratio integrates to 1.
         shared = self.bandwidth(family)[:-1] if len(parents) > 1 else None
         return joint - self.log_density(points, parents, shared)
 
     def draw(self, parents: Array, rng: np.random.Generator) -> Array:
-        """Draw the last coordinate for each row of the others: first a centre, then its kernel."""
+        """Draw the last coordinate for each row of the others.
+
+        A centre is drawn from its posterior given the parents, by the Gumbel-max trick, and then
+        the child is drawn from that centre's kernel.
+        """
         variances = self.bandwidth(list(range(len(self.spread)))) ** 2 + self.variances
         prior = np.log(self.rows) - np.log(variances[:, :-1]).sum(axis=1) / 2
         chosen, step = np.empty(len(parents), dtype=np.intp), max(_BLOCK // len(self.rows), 1)
@@ -332,7 +356,7 @@ class Kernel:
 
 
 def _quartiles(x: Array, weights: Array) -> Array:
-    """Return what `np.percentile` gives for the lower and upper quartile of repeated rows."""
+    """Return weighted quartiles, equal to `np.percentile`'s if each weight is a repeat count."""
     order = np.argsort(x)
     cumulative = np.cumsum(weights[order])
     rank, fraction = np.divmod(max(cumulative[-1] - 1, 0) * np.array([0.25, 0.75]), 1)
@@ -341,9 +365,10 @@ def _quartiles(x: Array, weights: Array) -> Array:
     return below + fraction * (above - below)
 
 
-# One of those for each class and context
+# A density for each class and context
 
-_SPARE_ROWS = 5  # beyond its dimension, for a group to get a component of its own
+# A context needs this many rows more than it has numeric parents to get its own density.
+_SPARE_ROWS = 5
 _LEAST_ROWS = 2  # for a variance
 GroupDensity = Gaussian | Kernel
 _Fitter: TypeAlias = Callable[[Array, Array], GroupDensity]
@@ -356,7 +381,10 @@ _FITTERS: dict[str, _Fitter] = {
 
 @dataclass(eq=False)
 class Group:
-    """A component for each class, where the first categorical parents have these codes."""
+    """The densities for one context, which `codes` gives for the first few categorical parents.
+
+    There is one component for each class. It is None if the class has too few rows there.
+    """
 
     codes: tuple[int, ...]
     components: list[GroupDensity | None]
@@ -373,9 +401,10 @@ class Continuous(Factor):
     child: int
     numeric: tuple[int, ...]
     categorical: tuple[int, ...]  # the strongest first
-    groups: list[Group]  # shorter contexts first; the first is empty and covers every class
+    # Shorter contexts first; the first is the empty context, which every row matches.
+    groups: list[Group]
     by_class: bool = True
-    condensed: FamilyRows | None = None  # what `partial_fit` adds to; kernels have none
+    condensed: FamilyRows | None = None  # sufficient statistics for `partial_fit`; None for kernels
 
     def __post_init__(self) -> None:
         self.parents = self.numeric + self.categorical
@@ -398,13 +427,13 @@ class Continuous(Factor):
         numeric = tuple(v for v in parents if v in table.rows.values)
         categorical = tuple(v for v in parents if v not in table.rows.values)
         rows = FamilyRows.of(table, (*numeric, child), categorical, by_class)
-        complete = rows.weights[~np.isnan(rows.points).any(axis=1)].sum()
-        if numeric and complete < min(table.total / 2, len(numeric) + _SPARE_ROWS):
+        observed_weight = rows.weights[~np.isnan(rows.points).any(axis=1)].sum()
+        if numeric and observed_weight < min(table.total / 2, len(numeric) + _SPARE_ROWS):
             others = [v for v in parents if v != numeric[-1]]
             return cls.fit(counts, child, others, by_class, density)
         width = len(table.classes) if by_class else 1
         condensed = rows.condensed() if density == "gaussian" else None
-        if condensed is None:  # a bandwidth must not take a row's copies for more rows
+        if condensed is None:  # duplicated rows must not narrow the bandwidth
             rows = replace(rows, weights=rows.weights / counts.times_entered)
         groups = _groups(rows, width, _FITTERS[density])
         return cls(child, numeric, categorical, groups, by_class, condensed)
@@ -423,7 +452,7 @@ class Continuous(Factor):
     def lines_of(self, rows: EncodedRows, labels: Array) -> Line:
         intercept, scale = np.zeros(len(rows)), np.ones(len(rows))
         slopes = np.zeros((len(rows), len(self.numeric)))
-        for k, gaussian, members in self._in_force(rows.codes[list(self.categorical)]):
+        for k, gaussian, members in self._applicable(rows.codes[list(self.categorical)]):
             assert isinstance(gaussian, Gaussian)
             chosen = members & (labels == k) if self.by_class else members
             intercept[chosen], slopes[chosen], scale[chosen] = gaussian.full_line
@@ -431,8 +460,8 @@ class Continuous(Factor):
 
     def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
         parents = np.array([rows.values[v] for v in self.numeric]).reshape(-1, len(rows)).T
-        drawn = rng.normal(size=len(rows))  # stays where too few rows were seen for any density
-        for k, component, members in self._in_force(rows.codes[list(self.categorical)]):
+        drawn = rng.normal(size=len(rows))  # kept for rows that have no fitted density
+        for k, component, members in self._applicable(rows.codes[list(self.categorical)]):
             chosen = members & (labels == k) if self.by_class else members
             drawn[chosen] = component.draw(parents[chosen], rng)
         return drawn
@@ -454,13 +483,16 @@ class Continuous(Factor):
             first, inverse = distinct_rows(np.column_stack([points, codes.T]))
             points, codes = points[first], codes[:, first]
         result = np.zeros((len(self.groups[0].components), len(points)))
-        for k, component, members in self._in_force(codes):
+        for k, component, members in self._applicable(codes):
             chosen = points if members.all() else points[members]
             result[k, members] = component.log_conditional(chosen, present)
         return result.T[inverse]
 
-    def _in_force(self, codes: Array) -> Iterator[tuple[int, GroupDensity, Array]]:
-        """Yield a class, a component, and a mask of the rows whose longest context it has."""
+    def _applicable(self, codes: Array) -> Iterator[tuple[int, GroupDensity, Array]]:
+        """Yield a class, one of its densities, and a mask of the rows to which that applies.
+
+        Each row uses the density of the longest context that it matches and that has one.
+        """
         pending = np.ones((len(self.groups[0].components), codes.shape[1]), dtype=bool)
         for group in reversed(self.groups):
             inside = np.equal(codes[: len(group.codes)].T, group.codes).all(axis=1)
@@ -471,12 +503,13 @@ class Continuous(Factor):
 
 
 def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
+    """Fit a density to each class in each context that has enough fully observed rows."""
     rows = rows.take(np.flatnonzero(~np.isnan(rows.points).any(axis=1)))
 
     def enough(members: Array, least: int) -> bool:
         is_heavy = rows.weights[members].sum().round(WEIGHT_DIGITS) >= least
-        # A kernel density is its rows, so it has none to hide.
-        may_be_kept = fit != Gaussian.fit or are_several(rows.fingerprints[members])
+        # A kernel density stores its rows anyway, so the rule of three rows does not apply.
+        may_be_kept = fit != Gaussian.fit or has_three_distinct(rows.fingerprints[members])
         return bool(is_heavy and may_be_kept)
 
     def fitted(members: Array, least: int) -> GroupDensity | None:
@@ -484,7 +517,7 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
             return None
         own = fit(rows.points[members], weights := rows.weights[members])
         if isinstance(own, Gaussian) and own.variance == ROUNDING_VARIANCE:
-            # Rows of equal values, or on one line, show no variance, and so lean on the pooled one.
+            # A perfect fit would have variance 0, so shrink it toward the pooled variance.
             borrowed = pooled_variance() * POOLED_ROWS / (weights.sum() + POOLED_ROWS)
             own.variance = max(borrowed, ROUNDING_VARIANCE)
         return own
@@ -499,7 +532,8 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
     everyone = np.arange(len(rows.labels))
     own = per_class(everyone, _LEAST_ROWS)
     if None in own:
-        # With the small classes in it, the pooled density less the others would give them away.
+        # A class with too few rows gets a density pooled over the other classes. If its own rows
+        # were included, they could be recovered by subtracting the other classes' moments.
         ample = np.flatnonzero(np.array([each is not None for each in own])[rows.labels])
         pooled = fitted(ample if len(ample) else everyone, _LEAST_ROWS)
         own = [each or pooled for each in own]
@@ -509,194 +543,3 @@ def _groups(rows: FamilyRows, classes: int, fit: _Fitter) -> list[Group]:
             if min(codes) >= 0 and enough(members, least):
                 groups.append(Group(codes, per_class(members, least)))
     return groups
-
-
-# Student's regression
-
-RIDGE = 0.003  # in units of a column's variance
-MEAN_PRIOR = 0.1  # rows at the overall mean
-_LEAST_DIVISOR = 2.5  # for a class with fewer rows than the regression has parents
-_DOF = 5  # tails heavy enough that one odd value cannot decide a class
-_CONSTANT = math.lgamma((_DOF + 1) / 2) - math.lgamma(_DOF / 2) - math.log(_DOF * math.pi) / 2
-
-
-@dataclass(eq=False)
-class Student(Factor):
-    """A numeric child given its numeric parents and the class: Student's t on 5 degrees of freedom.
-
-    The centre is linear in the parents. A missing parent falls back to the other parents.
-    """
-
-    child: int
-    parents: tuple[int, ...]
-    means: Array  # classes by the parents and then the child
-    covariances: Array  # one for each class, or one for all
-    by_class: bool = True  # if not, all rows are of one class
-    condensed: FamilyRows | None = None  # what `partial_fit` adds to
-
-    categorical = ()  # it ignores such parents
-
-    @property
-    def numbers(self) -> tuple[int, ...]:
-        return (*self.parents, self.child)
-
-    @property
-    def is_regression(self) -> bool:
-        return True
-
-    @classmethod
-    def fit(cls, counts: Counts, child: int, parents: Sequence[int], shared: bool) -> "Student":
-        moments = Moments.of(counts, [*parents, child])
-        covariances = moments.pooled[None] if shared else moments.covariances()
-        return cls(child, tuple(parents), moments.means, covariances)
-
-    @classmethod
-    def updatable(
-        cls, counts: Counts, child: int, parents: Sequence[int], by_class: bool
-    ) -> "Student":
-        """Fit a covariance for each class, and keep what `refitted` needs."""
-        table = counts.table
-        rows = FamilyRows.of(table, (*parents, child), (), by_class).condensed()
-        moments = Moments.of_rows(rows, len(table.classes) if by_class else 1, counts.times_entered)
-        return cls(child, tuple(parents), moments.means, moments.covariances(), by_class, rows)
-
-    def refitted(self, rows: FamilyRows, unit: float) -> "Student":
-        """Return the same family, fitted to other rows, of which the weight `unit` is one."""
-        moments = Moments.of_rows(rows, len(self.means), unit)
-        return replace(
-            self, means=moments.means, covariances=moments.covariances(), condensed=rows.condensed()
-        )
-
-    def lines(self) -> Iterator[tuple[tuple[int, ...], Line]]:
-        for k, line in enumerate(zip(*self._lines(), strict=True)):
-            yield (k,) * self.by_class, Line(*line)
-
-    def lines_of(self, rows: EncodedRows, labels: Array) -> Line:
-        k = labels if self.by_class else np.zeros_like(labels)
-        return Line(*(part[k] for part in self._lines()))
-
-    def _lines(self) -> Line:
-        """Return each class's intercept, slopes, and the scale of its t distribution."""
-        line, variance = regression(self.covariances)
-        line = np.broadcast_to(line, self.means.shape)
-        scale = np.broadcast_to(np.sqrt(variance), len(self.means))
-        return Line((line * self.means).sum(axis=1), -line[:, :-1], scale)
-
-    def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
-        intercept, slopes, scale = self.lines_of(rows, labels)
-        drawn = intercept + scale * rng.standard_t(_DOF, len(rows))
-        for i, v in enumerate(self.parents):
-            drawn += slopes[:, i] * rows.values[v]
-        return drawn
-
-    def log_likelihood(self, rows: EncodedRows) -> Array:
-        points = np.array([rows.values[v] for v in (*self.parents, self.child)])
-        result = np.zeros((len(rows), len(self.means)))
-        for missing, members in contexts(np.isnan(points)):
-            if not missing[-1]:
-                known = np.flatnonzero(np.logical_not(missing))
-                line, variance = regression(self.covariances[:, known[:, None], known])
-                centre = (line * self.means[:, known]).sum(axis=1)
-                residual = points[known][:, members].T @ line.T - centre
-                result[members] = log_density(residual**2, variance)
-        return result
-
-
-@dataclass
-class Moments:
-    """Some numeric columns' means and scatter matrices by class, the pooled share included.
-
-    A class with fewer than three distinct rows in a column gets the overall mean and the pooled
-    variance there, as if its values were missing.
-    """
-
-    counts: Array
-    means: Array
-    scatters: Array
-    pooled: Array
-
-    @classmethod
-    def of(cls, counts: Counts, columns: Sequence[int]) -> "Moments":
-        """Take the moments of a table's columns, each of which is centred only once."""
-        table = counts.table
-        classes = counts.cached(
-            "class order", lambda: _Classes.of(table, len(table.classes), counts.times_entered)
-        )
-        centred = [
-            counts.cached(("centred", v), partial(classes.centre, table.rows.values[v]))
-            for v in columns
-        ]
-        return cls._from_centred(classes, centred)
-
-    @classmethod
-    def of_rows(cls, rows: FamilyRows, count: int, unit: float) -> "Moments":
-        classes = _Classes.of(rows, count, unit)
-        return cls._from_centred(classes, [classes.centre(z) for z in rows.points.T])
-
-    @classmethod
-    def _from_centred(cls, classes: "_Classes", columns: list["_Centred"]) -> "Moments":
-        means, deviations, unseen = map(np.array, zip(*columns, strict=True))
-        parts = (deviations[:, start:stop] for start, stop in pairwise(classes.starts))
-        identity = np.eye(len(columns))
-        scatters = np.array([part @ part.T for part in parts]) + unseen.T[:, :, None] * identity
-        pooled = scatters.sum(axis=0) / classes.totals.sum() + RIDGE * identity
-        return cls(classes.totals, means.T, scatters + POOLED_ROWS * pooled, pooled)
-
-    def divisors(self, parents: int) -> Array:
-        """Return the degrees of freedom that a regression leaves each class."""
-        return np.maximum(self.counts + POOLED_ROWS - parents - 1, _LEAST_DIVISOR)
-
-    def covariances(self) -> Array:
-        """Return each class's covariance, for regressing the last column on the others."""
-        return self.scatters / self.divisors(len(self.pooled) - 1)[:, None, None]
-
-
-class _Centred(NamedTuple):
-    """One column, seen from the means of its classes."""
-
-    means: Array
-    deviations: Array  # in order of class, times the root of the row's weight; 0 if missing
-    unseen: Array  # the scatter that each class's missing values would probably have added
-
-
-class _Classes(NamedTuple):
-    """The rows' classes and weights, and how to put them in order of class."""
-
-    labels: Array
-    weights: Array
-    totals: Array
-    order: Array
-    starts: list[int]
-    fingerprints: Array  # in that order
-
-    @classmethod
-    def of(cls, rows: EncodedTable | FamilyRows, count: int, unit: float) -> "_Classes":
-        labels, weights = rows.labels, rows.weights / unit
-        starts = [0, *np.cumsum(np.bincount(labels, minlength=count)).tolist()]
-        order = np.argsort(labels, kind="stable")
-        totals = np.bincount(labels, weights, count)
-        return cls(labels, weights, totals, order, starts, rows.fingerprints[order])
-
-    def centre(self, z: Array) -> _Centred:
-        known, count = ~np.isnan(z[self.order]), len(self.totals)
-        several = [
-            are_several(self.fingerprints[a:b][known[a:b]]) for a, b in pairwise(self.starts)
-        ]
-        missing = np.isnan(z) | ~np.array(several)[self.labels]
-        weights, z = np.where(missing, 0, self.weights), np.where(missing, 0, z)
-        seen = np.bincount(self.labels, weights, count)
-        means = np.bincount(self.labels, weights * z, count) / (seen + MEAN_PRIOR)
-        deviations = (z - means[self.labels]) * np.sqrt(weights)
-        variance = deviations @ deviations / max(seen.sum(), 1)
-        return _Centred(means, deviations[self.order], variance * (self.totals - seen))
-
-
-def regression(covariances: Array) -> tuple[Array, Array]:
-    """Return the coefficients that give the last coordinate's residual, and its variance."""
-    precision = np.linalg.inv(covariances)[..., -1]
-    return precision / precision[..., -1:], 1 / precision[..., -1]
-
-
-def log_density(squared_residual: Array, variance: Array) -> Array:
-    scaled = np.log1p(squared_residual / (_DOF * variance))
-    return -(_DOF + 1) / 2 * scaled + (_CONSTANT - np.log(variance) / 2)

@@ -1,11 +1,15 @@
-"""Variable elimination over many rows at once: the one planner of sums, draws and maxima.
+"""Variable elimination (Zhang and Poole, 1994), vectorised over many rows of evidence.
 
-*Evidence* is `EncodedRows` with one more row of codes, the class's. A number that was given as a
-bin has a code, and NaN for its value.
+The same code computes marginals (sum-product), MAP assignments (max-product) and exact posterior
+samples. All potentials are held as logarithms.
 
-Unknown numbers under Gaussian regressions are integrated out in closed form (Lauritzen, 1992). Each
-connected group of them becomes one potential, over the unknown categories that its regressions
-read, and over the bins of those of its numbers that a table reads or that the question is about.
+*Evidence* is an `EncodedRows` with one more row of codes, for the class. A number of which only the
+bin is known has a code, and NaN for its value.
+
+Unobserved numbers with linear Gaussian factors are integrated out in closed form, as in conditional
+Gaussian networks (Lauritzen, 1992). Each connected component of them becomes one potential. Its
+scope is the unobserved discrete parents of its regressions, and the bins of those of its numbers
+that are queried, are known only by their bin, or are parents in a table.
 """
 
 import math
@@ -25,16 +29,17 @@ from bcopt.network import normal
 from bcopt.network.densities import contexts
 from bcopt.network.factor import Factor
 
-# Ascending nodes, and logs with an axis for each and a last one for the rows.
+# A scope of nodes in ascending order, and log-values with an axis for each node and a last axis for
+# the rows.
 Potential: TypeAlias = tuple[tuple[int, ...], Array]
 MOST_CELLS = 2**23  # in one step for one row: 64 MB, and a few times that while it is formed
 _CELLS_AT_ONCE = 2**22  # in all the steps for some rows; bounds the memory
-_WORTH_A_PLAN = 2**21  # cells by rows; with more, it pays to part the rows and plan again
-_CELLS_PER_REGRESSION = 32  # of a table, which take as long as one regression does in an integral
+_WORTH_A_PLAN = 2**21  # cells × rows; above this, it pays to split the rows and plan each part
+_CELLS_PER_REGRESSION = 32  # table cells that cost as much time as one regression in an integral
 
 
 def with_class(rows: EncodedRows, labels: Array | int = UNOBSERVED) -> EncodedRows:
-    """Return the attributes' rows as evidence."""
+    """Turn rows of attributes into evidence, by appending the class's codes."""
     labels = np.broadcast_to(labels, len(rows)).astype(rows.codes.dtype)
     return EncodedRows(np.vstack([rows.codes, labels]), dict(rows.values))
 
@@ -51,12 +56,12 @@ def forget(evidence: EncodedRows, v: int, rows: Array | slice = slice(None)) -> 
 
 
 class Product:
-    """Some factors, by their children. The class is the last node, and may be a dummy."""
+    """A product of factors, keyed by child. The class is the last node, and may be a dummy."""
 
     def __init__(
         self, factors: Mapping[int, Factor], sizes: Sequence[int], cuts: Mapping[int, Array] = {}
     ) -> None:
-        """`cuts` are those of the numeric columns, if any factor reads a number."""
+        """`cuts`, the numeric columns' cut points, are needed if a factor reads a number."""
         self.factors, self.sizes, self.cuts, self.target = factors, sizes, cuts, len(sizes) - 1
         self.densities = {v: factor for v, factor in factors.items() if factor.is_density}
 
@@ -73,41 +78,41 @@ class Product:
         return csr_array(matrix)
 
     def with_ancestors(self, marked: Array) -> Array:
-        """Mark the ancestors too, in nodes by rows. Below the last marked node, all sums to 1."""
+        """Extend a mask of nodes by rows to all ancestors. The nodes left unmarked are barren."""
         return with_ancestors(self.members, marked)
 
     def unknown(self, evidence: EncodedRows) -> Array:
-        """Mark, in nodes by rows, the cells without a code and the densities without a number."""
+        """Mark the unobserved nodes, as nodes by rows. A density's child needs its number."""
         unknown = evidence.codes < 0
         for v in self.densities:
             unknown[v] = np.isnan(evidence.values[v])
         return unknown
 
-    def read_by_tables(self, bearing: Array) -> Array:
-        """Mark the nodes that a table reads, among the factors that `bearing` marks."""
-        tables = bearing.copy()
+    def read_by_tables(self, relevant: Array) -> Array:
+        """Mark, as nodes by rows, the members of the family of each `relevant` table."""
+        tables = relevant.copy()
         tables[list(self.densities)] = False
         return self.members @ tables
 
-    def can_integrate(self, evidence: EncodedRows, bearing: Array) -> Array:
-        """Mark the rows in which only Gaussian regressions would have to be integrated over."""
+    def can_integrate(self, evidence: EncodedRows, relevant: Array) -> Array:
+        """Mark the rows in which every relevant density with an unobserved number is Gaussian."""
         possible = np.ones(len(evidence), dtype=bool)
         for v, density in self.densities.items():
             if not density.is_gaussian:
                 numbers = [evidence.values[u] for u in density.numbers]
-                possible &= ~(bearing[v] & np.isnan(numbers).any(axis=0))
+                possible &= ~(relevant[v] & np.isnan(numbers).any(axis=0))
         return possible
 
 
 def with_ancestors(members: csr_array, marked: Array) -> Array:
-    """Mark the ancestors too, in nodes by rows. `members` marks each child's family."""
+    """Extend a mask of nodes by rows to all ancestors. `members` is as in `Product.members`."""
     while ((wider := members @ marked) != marked).any():
         marked = wider
     return marked
 
 
 class _Integral(NamedTuple):
-    """A connected group of unknown numbers, and the regressions that read them."""
+    """A connected component of unobserved numbers, and the regressions that involve them."""
 
     regressions: list[Factor]  # those of the `binned` numbers come last, in that order
     categories: list[int]  # the unknown discrete parents
@@ -115,38 +120,46 @@ class _Integral(NamedTuple):
 
 
 class Elimination:
-    """One order in which to take the unknown nodes out of some rows.
+    """An elimination order for the unobserved nodes of some rows, and the queries that use it.
 
-    `bearing` is nodes by rows, and marks the factors that count. A node that only some of the rows
-    lack gets an axis in all of them, on which the others rule out every value but their own. The
-    rows must agree on which numbers are `binned`, as those of `eliminations` do.
+    Eliminating a node v replaces the potentials that mention it by Σ_v Π φ, or by max_v Π φ.
 
-    The nodes that are `asked` stay. Those that are `maximised` go last, by their most probable
-    value and not by a sum. Each is given with the number of its first codes that it may take.
+    `relevant` is a mask of nodes by rows, which says whose factors take part in each row. A node
+    that is unobserved in only some of the rows gets an axis in all of them, and an indicator
+    potential fixes it in the others. The rows must agree on which numbers need an axis of bins, as
+    the groups from `eliminations` do.
+
+    The `asked` nodes are not eliminated. The `maximised` nodes are eliminated last, by maximising
+    (marginal MAP). That mapping gives each of them a count n, and allows it the codes below n.
+
+    `largest` is the number of cells per row in the largest step. Planning stops once that exceeds
+    `limit`, so the caller must check it before running a query.
     """
 
     def __init__(
         self,
         product: Product,
         evidence: EncodedRows,
-        bearing: Array,
+        relevant: Array,
         asked: Sequence[int] = (),
         maximised: Mapping[int, int] = {},
         limit: int = MOST_CELLS,
     ) -> None:
-        self._product, self._evidence, self._bearing = product, evidence, bearing
+        self._product, self._evidence, self._relevant = product, evidence, relevant
         self._asked, self._maximised = asked, maximised
-        counted = [v for v in np.flatnonzero(bearing.any(axis=1)).tolist() if v in product.factors]
+        counted = [v for v in np.flatnonzero(relevant.any(axis=1)).tolist() if v in product.factors]
         self._unknown = product.unknown(evidence)
         unknown_in = {
-            v: {u for u in product.family(v) if self._unknown[u, bearing[v]].any()} for v in counted
+            v: {u for u in product.family(v) if self._unknown[u, relevant[v]].any()}
+            for v in counted
         }
-        # A binned number's axis has a cell for each stretch in which no table changes.
+        # A binned number's axis is cut at its column's cut points and at those of every table that
+        # reads it, so that all the tables are constant within each interval.
         self._cuts = {
             u: np.unique(
                 np.concatenate([product.cuts[u], *(product.factors[v].cuts_of(u) for v in counted)])
             )
-            for u in np.flatnonzero(_binned(product, evidence, bearing, asked)[:, 0]).tolist()
+            for u in np.flatnonzero(_binned(product, evidence, relevant, asked)[:, 0]).tolist()
         }
         self._sizes = dict(enumerate(product.sizes))
         self._sizes |= {u: len(cuts) + 1 for u, cuts in self._cuts.items()}
@@ -158,7 +171,9 @@ class Elimination:
         self._axes = {v: self._axes_of(v) for v in counted if v not in integrated}
         scopes = [*self._axes.values(), *(x.categories + x.binned for x in self._integrals)]
         sized = [{u: self._sizes[u] for u in scope} for scope in [*scopes, *zip(self.free)]]
-        self.order, self.largest = _order(sized, self.free - set(asked), maximised, limit)
+        self.order, self.largest = _min_weight_order(
+            sized, self.free - set(asked), maximised, limit
+        )
         answer = math.prod(self._sizes[v] for v in asked)
         self.largest = max(self.largest, answer, *map(self._work_of, self._integrals))
         self._cells = sum(math.prod(scope.values()) for scope in sized)
@@ -172,7 +187,7 @@ class Elimination:
         for part in self._parts():
             logs = self._eliminate(self._potentials(part), [])
             logs = np.broadcast_to(logs, (*(self._sizes[v] for v in nodes), len(result[part])))
-            for v in self._cuts.keys() & set(nodes):  # from its stretches to its column's bins
+            for v in self._cuts.keys() & set(nodes):  # merge its intervals into its column's bins
                 firsts = np.flatnonzero(np.diff(self._column_codes(v), prepend=-1))
                 logs = np.logaddexp.reduceat(logs, firsts, axis=nodes.index(v))
             logs = logs.transpose([len(nodes), *map(nodes.index, self._asked)])
@@ -180,7 +195,10 @@ class Elimination:
         return result
 
     def draw(self, rng: np.random.Generator) -> Array:
-        """Return the codes, with the free nodes drawn together given the rest of their row."""
+        """Return the codes, with the unobserved nodes drawn from their joint posterior in each row.
+
+        This is backward sampling, with the Gumbel-max trick for each node.
+        """
         return self._traced_back(self.order, lambda logs: logs + rng.gumbel(size=logs.shape))
 
     def most_probable(self) -> Array:
@@ -188,7 +206,10 @@ class Elimination:
         return self._traced_back([v for v in self.order if v in self._maximised], lambda logs: logs)
 
     def _traced_back(self, nodes: list[int], perturbed: Callable[[Array], Array]) -> Array:
-        """Give the nodes that were eliminated last their values, each given the later ones."""
+        """Assign `nodes`, which end the elimination order, in reverse order (the traceback).
+
+        Each takes the argmax of its `perturbed` potential, given the nodes assigned before it.
+        """
         codes = self._evidence.codes.copy()
         for part in self._parts():
             products: list[Potential] = []
@@ -203,7 +224,10 @@ class Elimination:
         return codes
 
     def _eliminate(self, potentials: list[Potential], products: list[Potential]) -> Array:
-        """Return the logs of what is left. `products` collects the table that each node left."""
+        """Eliminate the nodes in order, and return the log of the product that remains.
+
+        The product formed at each node is appended to `products`, for the traceback.
+        """
         for v in self.order:
             scope, logs = _multiply([p for p in potentials if v in p[0]])
             potentials = [p for p in potentials if v not in p[0]]
@@ -211,7 +235,7 @@ class Elimination:
             axis = scope.index(v)
             left = logs.max(axis=axis)
             if v not in self._maximised:
-                peak = np.where(np.isneginf(left), 0, left)  # what is impossible stays so
+                peak = np.where(np.isneginf(left), 0, left)  # avoids −∞ − (−∞)
                 with np.errstate(divide="ignore"):
                     left = np.log(np.exp(logs - np.expand_dims(peak, axis)).sum(axis=axis)) + peak
             potentials.append((tuple(u for u in scope if u != v), left))
@@ -240,7 +264,7 @@ class Elimination:
         return integrals
 
     def _work_of(self, integral: _Integral) -> int:
-        """Return the cells of a table that would take as long as an integral does."""
+        """Return the cost of an integral, as the size of a table that would take as long."""
         bins = [self._sizes[u] for u in integral.binned]
         if len(bins) > max(normal.QUADRATURE_NODES):
             return MOST_CELLS + 1
@@ -249,7 +273,7 @@ class Elimination:
         return each * math.prod(self._sizes[u] for u in integral.categories)
 
     def _inner_values(self, v: int) -> Array:
-        """Return a number inside each stretch of a binned number."""
+        """Return a number from each interval on a binned number's axis: its upper edge."""
         return np.append(self._cuts[v], np.inf)
 
     def _column_codes(self, v: int) -> Array:
@@ -259,7 +283,7 @@ class Elimination:
         return np.arange(self._sizes[v])
 
     def _potentials(self, part: slice) -> list[Potential]:
-        """Return the logs of every factor, of every integral, and of what is observed."""
+        """Return a log-potential for each factor and each integral, and the evidence indicators."""
         evidence, product = self._evidence.take(part), self._product
         potentials = [self._integrated(integral, part) for integral in self._integrals]
         for v, axes in self._axes.items():
@@ -273,11 +297,12 @@ class Elimination:
                 if u in self._cuts:
                     values[u] = self._inner_values(u)[places]
             logs = product.factors[v].tabulate(codes, values, codes[product.target])
-            counts = self._bearing[v, part]
+            counts = self._relevant[v, part]
             potentials.append((tuple(axes), logs if counts.all() else np.where(counts, logs, 0)))
         for v in self.free:
-            # Where a node does not count, it keeps one value, and so adds nothing to the sum.
-            is_open = self._bearing[v, part] | (v in self._asked)
+            # In rows where a node is irrelevant, it is fixed at one value, so that summing over it
+            # changes nothing.
+            is_open = self._relevant[v, part] | (v in self._asked)
             own = np.maximum(evidence.codes[v], UNOBSERVED * is_open)
             axis = self._column_codes(v)[:, None]
             is_allowed = axis < self._maximised.get(v, len(axis))
@@ -287,7 +312,7 @@ class Elimination:
         return potentials
 
     def _integrated(self, integral: _Integral, part: slice) -> Potential:
-        """Integrate a group's numbers out of each row, under each combination of its categories."""
+        """Integrate out a component's numbers, for each row and configuration of its categories."""
         regressions, categories, on_axes = integral
         shape = [*(self._sizes[u] for u in categories), len(self._evidence.codes[0, part])]
         *combinations, rows = np.indices(shape).reshape(len(shape), -1)
@@ -296,7 +321,7 @@ class Elimination:
         for u, codes in zip(categories, combinations, strict=True):
             evidence.codes[u] = codes
         np.maximum(evidence.codes, 0, out=evidence.codes)
-        counted = self._bearing[children][:, rows]
+        counted = self._relevant[children][:, rows]
         unknown, pieces = self._unknown[children][:, rows] & counted, []
         for found in normal.conditionals(regressions, evidence, unknown, counted):
             cuts = [self._cuts[u] for u in on_axes]
@@ -307,30 +332,39 @@ class Elimination:
         return tuple(sorted(scope)), logs.transpose(*np.argsort(scope), len(scope))
 
 
-def _binned(product: Product, evidence: EncodedRows, bearing: Array, asked: Sequence[int]) -> Array:
-    """Mark, in nodes by rows, the unknown numbers whose bins matter."""
-    marked = np.zeros_like(bearing)
+def _binned(
+    product: Product, evidence: EncodedRows, relevant: Array, asked: Sequence[int]
+) -> Array:
+    """Mark, as nodes by rows, the relevant unobserved numbers that need an axis of bins.
+
+    Those are the ones that are queried, are known only by their bin, or are parents in a table.
+    """
+    marked = np.zeros_like(relevant)
     if nodes := [v for v in product.densities if np.isnan(evidence.values[v]).any()]:
-        matters = product.read_by_tables(bearing) | (evidence.codes >= 0)
+        matters = product.read_by_tables(relevant) | (evidence.codes >= 0)
         matters[list(asked)] = True
-        marked[nodes] = (product.unknown(evidence) & bearing & matters)[nodes]
+        marked[nodes] = (product.unknown(evidence) & relevant & matters)[nodes]
     return marked
 
 
 def eliminations(
     product: Product,
     evidence: EncodedRows,
-    bearing: Array,
+    relevant: Array,
     asked: Sequence[int] = (),
     maximised: Mapping[int, int] = {},
 ) -> Iterator[tuple[Array, Elimination]]:
-    """Yield rows and a plan for them. Rows are parted by what they lack, until that is cheap."""
-    on_axes = _binned(product, evidence, bearing, asked)
+    """Yield groups of row indices, each with its `Elimination`.
+
+    Rows share a plan where they can. A group is split by whether one node is observed, until its
+    plan is cheap or all its rows have the same unobserved nodes.
+    """
+    on_axes = _binned(product, evidence, relevant, asked)
     pending = [rows for _, rows in contexts(on_axes)]
     unknown = product.unknown(evidence)
     while pending:
         rows = pending.pop()
-        plan = Elimination(product, evidence.take(rows), bearing[:, rows], asked, maximised)
+        plan = Elimination(product, evidence.take(rows), relevant[:, rows], asked, maximised)
         lacking = unknown[:, rows]
         differing = np.flatnonzero(lacking.any(axis=1) & ~lacking.all(axis=1)).tolist()
         if not differing or plan.largest * len(rows) <= _WORTH_A_PLAN:
@@ -342,13 +376,15 @@ def eliminations(
         pending += [rows[~parting], rows[parting]]
 
 
-def _order(
+def _min_weight_order(
     scopes: Iterable[Mapping[int, int]], nodes: Collection[int], last: Collection[int], limit: int
 ) -> tuple[list[int], int]:
-    """Take next the node that makes the smallest table, and return the largest one's cells.
+    """Choose an elimination order by the greedy min-weight heuristic (Kjærulff, 1990).
 
-    A scope gives the size of each node of one potential, and `nodes` are those to eliminate. The
-    search stops once past `limit`.
+    Each step eliminates the node whose product of potentials has the fewest cells. `scopes` gives
+    the size of each node of each potential, `nodes` are those to eliminate, and those in `last` go
+    after the others. Return the order and the cells of the largest product. The order is left
+    unfinished once that exceeds `limit`.
     """
     size: dict[int, int] = {}
     around: dict[int, set[int]] = defaultdict(set)

@@ -1,4 +1,7 @@
-"""What every factor can do, whether it is a table, a regression or a kernel density."""
+"""The interface of a factor, which is one node's conditional distribution given its parents.
+
+"Standard units" are those of a numeric column after it has been centred and scaled.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -10,7 +13,10 @@ from bcopt.data.table import EncodedRows
 
 
 class Line(NamedTuple):
-    """A regression in standard units. Each field may have an entry for each of several rows."""
+    """A linear regression in standard units: child = intercept + slopes · parents + scale × noise.
+
+    Each field may have a leading axis, with one regression for each of several rows.
+    """
 
     intercept: Array
     slopes: Array
@@ -18,15 +24,21 @@ class Line(NamedTuple):
 
 
 class Factor:
-    """P(child | parents). Nodes are positions, and the class follows the last attribute."""
+    """The conditional distribution P(child | parents): a table, a regression or a kernel density.
+
+    A node is given by its position. The class comes after the last attribute.
+    """
 
     child: int
-    parents: tuple[int, ...]  # the attributes among them
+    parents: tuple[int, ...]  # the parents that are attributes; the class is never listed
     by_class: bool  # whether the class is a parent too
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        """The nodes that it reads as numbers, and not by their codes. A numeric child is last."""
+        """The nodes whose numeric values it reads, in place of their codes.
+
+        If the child is one of them, it comes last.
+        """
         raise NotImplementedError
 
     @property
@@ -45,17 +57,25 @@ class Factor:
         return False
 
     def cuts_of(self, parent: int) -> Array:
-        """Return the cuts of the bins in which it sees a parent, if those are not the column's."""
+        """Return this factor's own cut points for a parent; empty if it uses the column's bins."""
         return np.empty(0)
 
     def log_likelihood(self, rows: EncodedRows) -> Array:
-        """Return rows by classes. A missing child gives 0, and a missing parent backs off."""
+        """Return log P(child | parents) as rows by classes, or one column if no class is involved.
+
+        A row whose child is missing gets 0. If a parent is missing, the factor backs off: it
+        conditions on the other parents only.
+        """
         raise NotImplementedError
 
     def tabulate(
         self, codes: Mapping[int, Array], values: Mapping[int, Array], labels: Array
     ) -> Array:
-        """Return the logs at the family's codes, numbers and classes, which broadcast together."""
+        """Return log P(child | parents) on a grid of the family's values.
+
+        `codes` and `values` hold an array for each node, and `labels` one for the class. These
+        arrays are broadcast against each other.
+        """
         family = (*self.parents, self.child)
         cells = {v: values[v] if v in self.numbers else codes[v] for v in family}
         labels = labels if self.by_class else np.zeros((), dtype=int)
@@ -68,13 +88,13 @@ class Factor:
         )
 
     def draw(self, rows: EncodedRows, labels: Array, rng: np.random.Generator) -> Array:
-        """Draw the child, as a number or a code, for rows that have its parents."""
+        """Draw the child, as a number or a code, for rows in which all its parents are known."""
         raise NotImplementedError
 
     def lines(self) -> Iterator[tuple[tuple[int, ...], Line]]:
-        """Yield each of its regressions, after the codes of the discrete parents that it is for."""
+        """Yield pairs of a configuration of the discrete parents, and the regression for it."""
         return iter(())
 
     def lines_of(self, rows: EncodedRows, labels: Array) -> Line:
-        """Return each row's regression."""
+        """Return the regression that applies to each row, given its class and discrete parents."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""`FittedNetwork`, the public face of one network, and its factors as people read them."""
+"""`FittedNetwork`, the public interface to one network, and its factors as DataFrames and text."""
 
 import math
 import warnings
@@ -36,14 +36,14 @@ _LISTS = list, np.ndarray, pd.Index  # of nodes; a tuple may be one node's name
 
 
 class FittedNetwork:
-    """One network, to read and to question: an estimator's ``network_``, or from `read_network`.
+    """A network to inspect and query: an estimator's ``network_``, or one from `read_network`.
 
     Where a classifier pools several networks, each answers by itself, so a query about the class
     can differ from `predict_proba`.
 
-    A network with discriminative weights is no joint distribution. It answers queries about
-    the class, and raises ValueError for the rest. So does a model from a file of format version
-    1, where it lacks a factor.
+    A network with discriminative weights is not a joint distribution. It answers queries about
+    the class, and raises ValueError for the rest. A model from a file of format version 1 raises
+    ValueError for anything that needs a factor which the file lacks.
 
     Attributes
     ----------
@@ -98,7 +98,7 @@ class FittedNetwork:
         """Return the probabilities of a node given its parents.
 
         For a node whose factor is a density, this is its table on the bins, with a warning. A
-        category may see its numeric parents in finer bins than their columns have.
+        categorical node's table may use finer bins for its numeric parents than `bins` lists.
 
         Parameters
         ----------
@@ -131,7 +131,7 @@ class FittedNetwork:
             The columns are "intercept", a slope for each numeric parent, and "scale": that of
             Student's t on 5 degrees of freedom, or the Gaussian's standard deviation. There is a
             row for each class. The "gaussian" density has more for the categorical parents'
-            values, and those marked "any" serve the combinations that have none.
+            values. A row marked "any" applies to the combinations that have no row of their own.
 
         Raises
         ------
@@ -145,10 +145,11 @@ class FittedNetwork:
     ) -> pd.Series:
         """Return the distribution of a node, or the joint one of several, given any others.
 
-        The class, given labels and numbers, gets what `predict_proba` gives for such a row. Any
-        other answer is exact under tables and Gaussian regressions. Where another density would
-        have to be integrated out, or the bins of over four related numbers matter at once, the
-        tables on the model's bins give it instead, with a warning.
+        A query for the class alone, with no bin as evidence, is answered as by `predict_proba`.
+        Any other is answered by variable elimination, which is exact for tables and Gaussian
+        regressions, apart from quadrature over the bins of numbers. If another density would have
+        to be integrated out, or the bins of more than four dependent numbers are needed jointly,
+        tables on the model's bins replace the densities, with a warning.
 
         Parameters
         ----------
@@ -156,7 +157,7 @@ class FittedNetwork:
             An attribute, or the target. A numeric attribute answers by bin.
         evidence : dict, Series or DataFrame of one row, optional
             A label, number or bin for each observed node. The others are unobserved. None
-            or NaN is a missing value, which is a value where it is one to `predict`.
+            or NaN is treated as in `predict`: as unobserved, imputed, or a category of its own.
 
         Returns
         -------
@@ -275,8 +276,8 @@ class FittedNetwork:
         Returns
         -------
         DataFrame
-            The attributes, and then the class. A binned number is drawn evenly within its bin. A
-            column of at most ten values takes only those, and one of integers only integers.
+            The attributes, and then the class. A binned number is drawn uniformly within its bin.
+            A column of at most ten values takes only those, and one of integers only integers.
             Without a class, categorical nodes have the dtype ``category``.
         """
         if not isinstance(random_state, np.random.Generator):
@@ -411,7 +412,7 @@ def _combinations(levels: list[pd.Index]) -> pd.MultiIndex:
 
 def table_frame(joint: Joint, v: int) -> pd.DataFrame:
     factor, names = joint.factors.get(v), joint.nodes.names
-    if factor and factor.numbers and not factor.is_density:  # it has bins of its own
+    if factor and factor.numbers and not factor.is_density:  # a table with its own bins
         parents = sorted(factor.parents)
         columns = [joint.columns[u] for u in parents]
         finer = [
@@ -461,7 +462,7 @@ def regression_frame(joint: Joint, v: int) -> pd.DataFrame:
 
 
 def _in_units(columns: list[Numeric], intercept: Array, slopes: Array, scale: Array) -> list[Any]:
-    """Undo the standardising of the parents and, last, the child."""
+    """Convert a regression from standard units to the columns' own. The child comes last."""
     *parents, child = columns
     slopes = slopes * child.scale / np.array([parent.scale for parent in parents])
     at_origin = child.centre + child.scale * intercept - slopes @ [p.centre for p in parents]
@@ -474,7 +475,7 @@ _MOST_ROWS, _MOST_COLUMNS = 200, 30  # nobody reads a larger table
 
 
 class Shown(NamedTuple):
-    """One factor: a title, and its cells under a header, or else a note on why it has none."""
+    """One factor as text: a title, and either a table or a note that says why none is shown."""
 
     title: str
     note: str = ""

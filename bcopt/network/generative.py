@@ -1,4 +1,8 @@
-"""Fitting a network as a joint distribution, updating it, and scoring it on held-out rows."""
+"""Generative learning: fitting a network as a joint distribution, and updating it with new rows.
+
+This module also cross-validates structures, makes the choices of the "auto" density, and computes
+the margins for the max-margin objective.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +20,7 @@ from bcopt.data.dataset import Dataset, Settings
 from bcopt.data.encoding import checked_sample_weight, class_positions, encode, encode_target
 from bcopt.data.table import Counts, EncodedRows, EncodedTable, splits
 from bcopt.graphs import class_families
-from bcopt.network.densities import Continuous, FamilyRows, Student, distinct_rows
+from bcopt.network.densities import Continuous, FamilyRows, distinct_rows
 from bcopt.network.factor import Factor
 from bcopt.network.leave_one_out import Sample, class_regressions
 from bcopt.network.network import (
@@ -30,6 +34,7 @@ from bcopt.network.network import (
     in_finer_bins,
     log_prior,
 )
+from bcopt.network.student import Student
 from bcopt.network.tables import LeftOut, ProbabilityTable
 from bcopt.scores.local import Family
 
@@ -37,28 +42,32 @@ from bcopt.scores.local import Family
 
 
 class Choice(NamedTuple):
-    """The density of the numeric attributes, and the dilution of the tables."""
+    """The density of the numeric attributes, and the shrinkage of the tables."""
 
     density: str
-    dilution: float = 0.0
-    levels_as_tables: bool = False  # whether a column of a few levels is spared the density
+    shrinkage: float = 0.0
+    # Whether numeric columns with few distinct values get tables all the same.
+    levels_as_tables: bool = False
 
     def densities(self, table: EncodedTable) -> list[int]:
-        """Return the attributes whose factor is no table."""
+        """Return the attributes that get a density, and not a table."""
         if self.density == "discrete":
             return []
         return table.measured if self.levels_as_tables else table.continuous
 
 
 def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Choice) -> Network:
-    """`choice` holds the density of the settings, or the one that "auto" has chosen."""
+    """Fit each node's factor for a structure.
+
+    `choice` holds the density of the settings, or the one that "auto" has chosen.
+    """
     table, target = counts.table, len(counts.table.columns)
     parents = [np.flatnonzero(column).tolist() for column in adjacency.T]
     parents += [[]] * (target + 1 - len(parents))  # for a dummy class
     numeric = choice.densities(table)
 
-    def diluted(factor: ProbabilityTable) -> ProbabilityTable:
-        return replace(factor, dilution=choice.dilution * factor.by_class)
+    def shrunk(factor: ProbabilityTable) -> ProbabilityTable:
+        return replace(factor, shrinkage=choice.shrinkage * factor.by_class)
 
     def tabulated(v: int) -> ProbabilityTable | None:
         return _shared_table(counts.for_factor(v), settings, v, parents[v])
@@ -69,27 +78,27 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
         regressors = [u for u in parents[v] if u in table.continuous]
         return Student.updatable(counts.for_factor(v), v, regressors, by_class=target in parents[v])
 
-    # Without parents that tell anything, the class has its prior and needs no table.
+    # Unless the class has a parent with several values, its prior serves as its table.
     nodes = range(target + any(table.sizes[u] > 1 for u in parents[target]))
     fitted = settings.map(tabulated, nodes, "tables")
-    tables = [diluted(factor) for factor in fitted if factor]
+    tables = [shrunk(factor) for factor in fitted if factor]
     densities = [factor for factor in settings.map(density, numeric, "densities") if factor]
     if numeric and table.target is None:
         finer = (in_finer_bins(counts.for_factor(v), settings, v, parents[v]) for v in nodes)
         densities += filter(None, finer)
     may_grow = {v for v, column in enumerate(table.columns) if _may_grow(column)}
     reserves = [
-        diluted(count_family(counts.for_factor(v), settings, v, own))
+        shrunk(count_family(counts.for_factor(v), settings, v, own))
         for v, own in enumerate(parents)
         if not may_grow.isdisjoint([v, *own])
     ]
-    factors, stand_ins = _factors_and_stand_ins(tables, densities)
+    factors, binned_tables = _factors_and_binned_tables(tables, densities)
     return Network(
         arcs=np.argwhere(adjacency),
         class_weights=np.ones(len(table.classes)),
         prior=log_prior(table.class_totals, settings.smoothing),
         factors=factors,
-        stand_ins=stand_ins,
+        binned_tables=binned_tables,
         tallies=Tallies(table.class_totals, reserves),
     )
 
@@ -97,15 +106,18 @@ def fit_network(counts: Counts, settings: Settings, adjacency: Array, choice: Ch
 def _shared_table(
     counts: Counts, settings: Settings, child: int, parents: Sequence[int]
 ) -> ProbabilityTable | None:
-    """Fit a table once for `choose` and for all the networks of a fit."""
+    """Fit a table, cached so that `choose` and all the networks of a fit share it."""
     key = "table", settings, child, tuple(parents)
     return counts.cached(key, partial(fit_table, counts, settings, child, parents))
 
 
-def _factors_and_stand_ins(
+def _factors_and_binned_tables(
     tables: list[ProbabilityTable], densities: Sequence[Factor]
 ) -> tuple[list[Factor], list[ProbabilityTable]]:
-    """A factor that reads numbers takes the place of a node's table, which then only stands in."""
+    """Return the network's factors, and the binned tables of the nodes that have a density.
+
+    A node's factor is its entry in `densities` if it has one, and otherwise its table.
+    """
     numeric = {density.child for density in densities}
     factors = [*densities, *(table for table in tables if table.child not in numeric)]
     factors.sort(key=lambda factor: factor.child)
@@ -113,7 +125,10 @@ def _factors_and_stand_ins(
 
 
 def _may_grow(column: Column) -> bool:
-    """Whether a column has at most one value so far. A category that is ignored stays so."""
+    """Whether a column has only one value so far, and later rows could give it more.
+
+    A categorical column that cleaning has left out never gains values.
+    """
     if isinstance(column, Categorical):
         return max(len(column.levels), column.missing_code + 1) == 1
     return not column.scale
@@ -123,7 +138,7 @@ def _may_grow(column: Column) -> bool:
 
 
 def updated(fit: Fit, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Fit:
-    """Return the fit with these rows counted too. `fit` stays as it is."""
+    """Return a new fit that also counts these rows, for `partial_fit`. `fit` is not changed."""
     if (rule := fit.update_rule) is None:
         raise ValueError(
             "This model cannot be updated: it has weighted factors or kernels, or comes from a "
@@ -137,7 +152,7 @@ def updated(fit: Fit, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Fit:
     frame, labels, weights = frame.iloc[kept], labels[kept], weights[kept]
     columns, recodings = _widened(fit.columns, frame, labels, weights, rule.missing)
     rows = encode(columns, frame)
-    for v in {table.child for network in fit.networks for table in network.stand_ins}:
+    for v in {table.child for network in fit.networks for table in network.binned_tables}:
         if (is_huge := np.abs(rows.values[v]) > HUGE).any():
             row = int(is_huge.argmax())
             raise huge_cell_error("A regression", columns[v].name, row, frame.iloc[row, v])
@@ -154,7 +169,7 @@ def updated(fit: Fit, frame: pd.DataFrame, y: Any, sample_weight: Any) -> Fit:
 def _widened(
     columns: list[Column], frame: pd.DataFrame, labels: Array, weights: Array, missing: str
 ) -> tuple[list[Column], dict[int, Array]]:
-    """Add the values that are new, and say what becomes of each old code."""
+    """Extend the columns with new values. Return them, and each one's map from old to new codes."""
     widened, recodings = list(columns), {}
     for v, (column, (_, series)) in enumerate(zip(columns, frame.items(), strict=True)):
         if isinstance(column, Categorical):
@@ -184,14 +199,16 @@ class _Update:
         reserves = [self._added(table) for table in old.tallies.reserves]
         reserved = {table.child for table in reserves}
         tables = [self._added(table) for table in old.tables if table.child not in reserved]
-        tables += [table for reserve in reserves if (table := self._telling(reserve))]
+        tables += [table for reserve in reserves if (table := self._as_factor(reserve))]
         tables = [t.tuned(self._unit, self._rule.tunes_separately) for t in tables]
 
         densities = [self._density(f) for f in old.factors if isinstance(f, Student | Continuous)]
         tallies = Tallies(old.tallies.class_totals + self._table.class_totals, reserves)
         prior = log_prior(tallies.class_totals, self._rule.smoothing)
-        factors, stand_ins = _factors_and_stand_ins(tables, densities)
-        return replace(old, prior=prior, factors=factors, stand_ins=stand_ins, tallies=tallies)
+        factors, binned_tables = _factors_and_binned_tables(tables, densities)
+        return replace(
+            old, prior=prior, factors=factors, binned_tables=binned_tables, tallies=tallies
+        )
 
     def _added(self, old: ProbabilityTable) -> ProbabilityTable:
         table, family = self._table, [*old.parents, old.child]
@@ -209,8 +226,11 @@ class _Update:
             fades=True,
         ).recounted()
 
-    def _telling(self, reserve: ProbabilityTable) -> ProbabilityTable | None:
-        """Leave out the columns that still have one value, as a first fit does."""
+    def _as_factor(self, reserve: ProbabilityTable) -> ProbabilityTable | None:
+        """Turn a reserve table into a factor, by dropping the parents that still have one value.
+
+        Return None if no factor is needed, as in a first fit.
+        """
         sizes = self._table.sizes
         table = reserve.without([u for u in reserve.parents if sizes[u] == 1])
         is_prior = table.child == len(self._table.columns) and not table.parents
@@ -236,7 +256,11 @@ class Fold(NamedTuple):
 
 
 class CrossValidation:
-    """Fits each family once per fold, and rescores only the families that change."""
+    """The cross-validated accuracy of a sequence of structures.
+
+    Each family is fitted once per fold, and only the families that differ from the previous
+    structure's are rescored.
+    """
 
     def __init__(self, settings: Settings, folds: list[Fold]) -> None:
         self._settings, self._folds = settings, folds
@@ -281,10 +305,11 @@ def folds_of(data: Dataset, cv: Any) -> list[Fold]:
         return _folds(counts, cv.split(data.X, counts.table.labels))
     if not isinstance(cv, int | np.integer) or cv < 2:
         raise ValueError(f"cv is a number of folds from 2, or a splitter, not {cv!r}.")
-    return dealt_folds(counts.observations(), int(cv), data.seed)
+    return stratified_folds(counts.observations(), int(cv), data.seed)
 
 
-def dealt_folds(counts: Counts, count: int, seed: int) -> list[Fold]:
+def stratified_folds(counts: Counts, count: int, seed: int) -> list[Fold]:
+    """Split the rows into `count` folds, stratified by class."""
     return _folds(counts, splits(counts.table, count, seed))
 
 
@@ -297,20 +322,22 @@ def _folds(counts: Counts, positions: Iterable[tuple[Array, Array]]) -> list[Fol
 _FOLDS = 5
 _ROWS = 20_000  # enough to tell the candidates apart
 _SCORED_CELLS = 250_000  # of rows by attributes; more add little to the choice of a density
-# Attributes that repeat each other's evidence make a network overconfident. The greatest
-# dilution still leaves the class most of its influence, so that accuracy does not suffer.
-_DILUTIONS = (0.0, 0.05, 0.15, 0.3)
-_CLEAR_GAIN = 0.99  # to dilute must bring the loss below this share, as it bends the tables
-_UNEVEN = 0.4  # weights that leave less of the sample's worth than this have a heavy tail
-_POWERS = (1.0, 0.5, 0.0)  # to which such weights may be raised
+# The amounts of shrinkage to try. Redundant attributes make a network overconfident, and shrinkage
+# corrects that. Even the largest leaves most of the class's influence, so accuracy does not suffer.
+_SHRINKAGES = (0.0, 0.05, 0.15, 0.3)
+_CLEAR_GAIN = 0.99  # shrinkage biases the tables, so it must cut the loss to below this share
+# Weights are heavy-tailed if the effective sample size is below this share of the rows.
+_UNEVEN = 0.4
+_POWERS = (1.0, 0.5, 0.0)  # the exponents that are tried for tempering such weights
 
 
-def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: bool) -> Choice:
-    """Choose tables, diluted tables or regressions, by the leave-one-out log loss of the class.
+def choose(counts: Counts, settings: Settings, adjacency: Array, may_shrink: bool) -> Choice:
+    """Choose among tables, shrunken tables and regressions, by the class's leave-one-out log loss.
 
-    Plain tables win a tie. Missing parents back off.
+    Plain tables win a tie. Missing values are not summed out here: a table backs off to its
+    observed parents, and a regression takes a missing parent at its mean.
     """
-    candidates = [Choice("discrete", each) for each in (_DILUTIONS if may_dilute else [0.0])]
+    candidates = [Choice("discrete", each) for each in (_SHRINKAGES if may_shrink else [0.0])]
     table = counts.table
     measured, continuous = len(table.measured), len(table.continuous)
     candidates += [Choice("student", levels_as_tables=True)] * (0 < measured < continuous)
@@ -338,28 +365,31 @@ def choose(counts: Counts, settings: Settings, adjacency: Array, may_dilute: boo
                 own += logs - prior
             elif factor:
                 own += (
-                    np.log(factor.diluted(np.exp(logs), choice.dilution))
-                    if choice.dilution
+                    np.log(factor.shrunk(np.exp(logs), choice.shrinkage))
+                    if choice.shrinkage
                     else logs
                 )
     losses = np.array([cases.posteriors(own.T)[1] for own in scores])
-    handicaps = [_CLEAR_GAIN if choice.dilution else 1 for choice in candidates]
+    handicaps = [_CLEAR_GAIN if choice.shrinkage else 1 for choice in candidates]
     return candidates[int(np.argmin(losses / handicaps))]
 
 
-def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) -> Counts:
-    """Flatten heavy-tailed weights, if that serves held-out rows at their full weights.
+def with_tempered_weights(counts: Counts, settings: Settings, adjacency: Array) -> Counts:
+    """Temper heavy-tailed row weights, by raising them to a power chosen by cross-validation.
 
-    A few heavy rows leave the factors little to go by. Flatter weights are a bias, which both the
-    class's loss and the joint one must bear. Where the weights matter, enough rows show it.
+    A few heavy rows make the effective sample small, and the factors noisy. Tempering lowers that
+    variance, but adds bias. The power chosen has the least joint log loss, among those whose log
+    loss of the class is no worse than without tempering. Held-out rows are scored at their
+    untempered weights, so with enough rows the bias shows, and the weights stay as they are.
     """
     if counts.effective_share() > _UNEVEN:
         return counts
     of_class, joint = np.zeros((2, len(_POWERS)))
     observations = counts.observations(_ROWS)
-    # One row's luck must not decide, so its weight is cut at √n times the mean (Ionides, 2008).
+    # So that no single held-out row decides, weights are truncated at √n times their mean, as in
+    # truncated importance sampling (Ionides, 2008).
     heaviest = observations.table.total / np.sqrt(len(observations.table))
-    for train, test in dealt_folds(observations, _FOLDS, settings.seed):
+    for train, test in stratified_folds(observations, _FOLDS, settings.seed):
         own, weights = (np.arange(len(test)), test.labels), np.minimum(test.weights, heaviest)
         for i, power in enumerate(_POWERS):
             fold = Fold(train.flattened(power), test)
@@ -371,7 +401,10 @@ def with_steadier_weights(counts: Counts, settings: Settings, adjacency: Array) 
 
 
 def _held_out_scores(fold: Fold, settings: Settings, adjacency: Array) -> Array:
-    """Return held-out rows by classes, under tables. Missing parents back off."""
+    """Return the log-scores of a fold's test rows by classes, with a table for every factor.
+
+    A table backs off to its observed parents.
+    """
     prior = log_prior(fold.train.table.class_totals, settings.smoothing)
     scores = np.tile(prior, (len(fold.test), 1))
     for child, parents in class_families(adjacency):
@@ -383,15 +416,15 @@ def _held_out_scores(fold: Fold, settings: Settings, adjacency: Array) -> Array:
 # The margins of families, for the max-margin objective
 
 _LARGEST = 1e3  # a density's tails can give log-ratios that no solver can scale
-_SMALLEST = 1e-12  # less is the rounding of two equal logarithms
+_SMALLEST = 1e-12  # a smaller log-ratio is rounding error
 
 
 def family_leads(
     data: Dataset, sets: Mapping[Name, Array], most: int | None = None
 ) -> tuple[dict[Name, Array], Array]:
-    """Return how far each family's fitted factor favours each row's own class over the others.
+    """Return each family's margins: the log-likelihood ratios of a row's class to its rivals.
 
-    Rows that the factors cannot tell apart count as one case.
+    Rows with the same class that the factors cannot tell apart are merged into one case.
 
     Parameters
     ----------

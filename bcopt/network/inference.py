@@ -1,6 +1,6 @@
-"""One network as a joint distribution, and exact answers about many rows at once.
+"""A network as a joint distribution: posterior queries and likelihoods, for many rows at once.
 
-Evidence is as `elimination` has it.
+`elimination` does the computing, and defines the format of evidence.
 """
 
 import math
@@ -28,7 +28,12 @@ MOST_PROBABILITIES = 2_000_000  # in tables that are written out
 
 
 class Joint:
-    """A network's factors, and its tables on the bins. The class is a node like the others."""
+    """A network's joint distribution, in which the class is a node like the others.
+
+    It has two factorisations. `as_fitted` is the product of the network's own factors. In
+    `on_bins`, each factor that reads a number is replaced by its binned table, which gives a
+    discrete approximation for export, and for queries that `as_fitted` cannot answer.
+    """
 
     def __init__(self, source: Fit | EncodedTable, network: Network) -> None:
         """`source` has the columns and classes that `network` reads."""
@@ -51,8 +56,8 @@ class Joint:
         tables = {v: ProbabilityTable.declared(v, (), p) for v, p in implied.items()} | tables
         cuts = {v: c.cuts for v, c in enumerate(self.columns) if isinstance(c, Numeric)}
         self.on_bins = Product(tables, self.sizes)
-        self.exact = Product(tables | self.factors, self.sizes, cuts)
-        self.densities = self.exact.densities
+        self.as_fitted = Product(tables | self.factors, self.sizes, cuts)
+        self.densities = self.as_fitted.densities
 
     @cached_property
     def _drawn_parents(self) -> list[list[int]]:
@@ -82,7 +87,7 @@ class Joint:
             )
 
     def table_parents(self, v: int) -> list[int]:
-        """Return the parents to show: the graph's, less any weak ones that smoothing dropped."""
+        """Return the parents to show: the graph's, less any weak ones that tuning dropped."""
         read = self.parents(v, self.on_bins.factors.get(v))
         idle = [u for u in self._drawn_parents[v] if 1 in (self.sizes[u], self.sizes[v])]
         return sorted({*read, *idle}, key=lambda u: (u != self.target, u))
@@ -97,7 +102,7 @@ class Joint:
         return np.exp(np.broadcast_to(self.on_bins.factors[v].tabulate(codes, {}, labels), shape))
 
     def check_writable(self, nodes: Iterable[int], what: str) -> None:
-        """Refuse tables too large to write out, and warn of those that stand for a density."""
+        """Refuse tables too large to write out, and warn if a binned table replaces a factor."""
         nodes = list(nodes)
         cells = sum(math.prod(self.sizes[u] for u in (*self.table_parents(v), v)) for v in nodes)
         remedy = "Fit with constraints.MaxParents, or fewer categories."
@@ -121,7 +126,10 @@ class Joint:
 
 
 def read_evidence(fit: Fit, given: Any) -> EncodedRows:
-    """Read one row. A missing value is read as by `predict`, and an absent node is unobserved."""
+    """Encode a user's evidence as one row.
+
+    A node that is not named is unobserved. None or NaN is treated as `predict` treats it.
+    """
     nodes = fit.nodes
     cells = {nodes.position(name): value for name, value in _cells(given).items()}
     if fit.blank_is_unobserved and len(cells) >= len(fit.columns):
@@ -183,11 +191,14 @@ def _position(value: Any, known: list[Any], what: str, source: str) -> int:
 # Queries
 
 
-def _bearing(joint: Joint, product: Product, evidence: EncodedRows, asked: Sequence[int]) -> Array:
-    """Mark the factors that can change each row's answer.
+def _relevant_factors(
+    joint: Joint, product: Product, evidence: EncodedRows, asked: Sequence[int]
+) -> Array:
+    """Mark, as nodes by rows, the factors that can change each row's posterior.
 
-    This drops the barren factors, which sum to 1, and the d-separated ones, which only scale the
-    answer. But a declared table may scale it by 0, and so always counts.
+    This drops the factors of barren nodes, which sum to 1, and those that are d-separated from the
+    query, which only scale the answer (Geiger, Verma and Pearl, 1990). In a network from a file the
+    d-separated ones are kept, because their zeros may show that the evidence is impossible.
     """
     members, unknown = product.members, product.unknown(evidence)
     linked = np.zeros_like(unknown)
@@ -196,9 +207,9 @@ def _bearing(joint: Joint, product: Product, evidence: EncodedRows, asked: Seque
     if joint.is_declared:
         return counted
     while True:
-        bearing = counted & (members.T @ linked)
-        if ((wider := (members @ bearing) & unknown) == linked).all():
-            return bearing
+        relevant = counted & (members.T @ linked)
+        if ((wider := (members @ relevant) & unknown) == linked).all():
+            return relevant
         linked = wider
 
 
@@ -207,20 +218,24 @@ class QueryTooLargeError(ValueError):
 
 
 def posteriors(joint: Joint, asked: Sequence[int], evidence: EncodedRows) -> Array:
-    """Return rows by the combinations of the asked nodes' values. Impossible evidence gives NaN."""
+    """Return P(asked | evidence), as rows by the combinations of the asked nodes' values.
+
+    Rows that the fitted factors cannot answer exactly are answered by the binned tables, with a
+    warning. Impossible evidence gives NaN.
+    """
     combinations = math.prod(joint.sizes[v] for v in asked)
     limits.check(combinations, MOST_PROBABILITIES, "combinations of values", "Ask for fewer nodes.")
     limits.check(
         combinations * len(evidence), limits.ANSWER_CELLS, "probabilities", "Ask for fewer rows."
     )
     logs, pending = np.empty((len(evidence), combinations)), np.ones(len(evidence), dtype=bool)
-    for product in (joint.exact, joint.on_bins):
-        bearing = _bearing(joint, product, evidence, asked)
-        chosen = np.flatnonzero(pending & product.can_integrate(evidence, bearing))
-        needed = np.flatnonzero((product.members @ bearing[:, chosen]).any(axis=1)).tolist()
+    for product in (joint.as_fitted, joint.on_bins):
+        relevant = _relevant_factors(joint, product, evidence, asked)
+        chosen = np.flatnonzero(pending & product.can_integrate(evidence, relevant))
+        needed = np.flatnonzero((product.members @ relevant[:, chosen]).any(axis=1)).tolist()
         for v in set(needed) - product.factors.keys():
             joint.require_table(v)
-        for rows, plan in eliminations(product, evidence.take(chosen), bearing[:, chosen], asked):
+        for rows, plan in eliminations(product, evidence.take(chosen), relevant[:, chosen], asked):
             if product is joint.on_bins:
                 _check_size(plan.largest)
             if plan.largest <= MOST_CELLS:
@@ -244,14 +259,16 @@ def _check_size(cells: int) -> None:
 
 def log_likelihoods(joint: Joint, evidence: EncodedRows) -> tuple[Array, Array]:
     """Return each row's log P(evidence) in standard units, and whether that is approximate."""
-    counted = joint.exact.with_ancestors(evidence.codes >= 0)
-    approximate, result = ~joint.exact.can_integrate(evidence, counted), np.zeros(len(evidence))
-    exact = np.flatnonzero(~approximate)
-    for rows, plan in eliminations(joint.exact, evidence.take(exact), counted[:, exact]):
+    counted = joint.as_fitted.with_ancestors(evidence.codes >= 0)
+    approximate, result = ~joint.as_fitted.can_integrate(evidence, counted), np.zeros(len(evidence))
+    integrable = np.flatnonzero(~approximate)
+    for rows, plan in eliminations(
+        joint.as_fitted, evidence.take(integrable), counted[:, integrable]
+    ):
         if plan.largest <= limits.SUMMED_CELLS:
-            result[exact[rows]] = plan.log_joint()[:, 0]
+            result[integrable[rows]] = plan.log_joint()[:, 0]
         else:
-            approximate[exact[rows]] = True
+            approximate[integrable[rows]] = True
     if approximate.any():
         backed_off = joint.network.log_scores(without_class(evidence.take(approximate)), joint=True)
         result[approximate] = logsumexp(backed_off, axis=1)

@@ -1,8 +1,8 @@
 """A network as a product of factors, and the log-score that it gives each class.
 
-Nodes are positions, and the class is the last. A network without a class has a dummy one, with one
-value and no arcs. This file goes from one factor, through summing missing values out of several, to
-a `Network`, and to the `Fit` that pools networks and predicts.
+A node is given by its position, and the class is the last. A network without a class has a dummy
+class, with one value and no arcs. In order, this module fits one factor, sums missing values out of
+several factors, and defines `Network` and then `Fit`, which pools networks and predicts.
 """
 
 from collections import defaultdict
@@ -22,10 +22,11 @@ from bcopt.data.columns import UNOBSERVED, Categorical, Column, binned
 from bcopt.data.dataset import Nodes, Settings
 from bcopt.data.encoding import WeightRule, encode
 from bcopt.data.table import Counts, EncodedRows, EncodedTable
-from bcopt.network.densities import Continuous, Student, contexts
+from bcopt.network.densities import Continuous, contexts
 from bcopt.network.elimination import Elimination, Product, with_class
 from bcopt.network.factor import Factor
 from bcopt.network.local_factors import LocalFactors
+from bcopt.network.student import Student
 from bcopt.network.tables import LEAST_SMOOTHING, ProbabilityTable, tables_among
 from bcopt.scores.information import conditional_information, corrected_information
 
@@ -40,7 +41,11 @@ _TIED_DIGITS = 12  # strengths that agree to so many decimals differ by rounding
 def fit_factor(
     counts: Counts, settings: Settings, child: int, parents: Sequence[int]
 ) -> Factor | None:
-    """Fit a child given its parents, the class among them or not. None has no effect."""
+    """Fit the factor of a child given its parents, which may include the class.
+
+    Return None if no factor is needed: the child has one value, or its density is "student" and the
+    class is no parent, so that it cannot affect a prediction.
+    """
     table = counts.table
     if child not in table.continuous or settings.density in ("auto", "discrete"):
         return fit_table(counts, settings, child, parents)
@@ -56,12 +61,15 @@ def fit_factor(
 def fit_table(
     counts: Counts, settings: Settings, child: int, parents: Sequence[int]
 ) -> ProbabilityTable | None:
-    """Fit a table on the bins. A column of one value takes no part in it."""
+    """Fit a table on the columns' bins, ignoring parents that have only one value.
+
+    Return None if the child has only one value.
+    """
     sizes = counts.table.sizes
     if sizes[child] == 1:
         return None
-    telling = tuple(u for u in parents if sizes[u] > 1 or u == len(sizes) - 1)
-    factor = count_family(counts, settings, child, telling)
+    informative = tuple(u for u in parents if sizes[u] > 1 or u == len(sizes) - 1)
+    factor = count_family(counts, settings, child, informative)
     if not factor.hierarchical:
         return factor
     return factor.tuned(counts.times_entered, separately=settings.density == "auto")
@@ -70,7 +78,10 @@ def fit_table(
 def in_finer_bins(
     counts: Counts, settings: Settings, child: int, parents: Sequence[int]
 ) -> ProbabilityTable | None:
-    """Fit a category's table on finer bins of its numeric parents, if they predict better."""
+    """Fit a categorical child's table on finer bins of its numeric parents.
+
+    Return None unless such bins predict the child better than the columns' own.
+    """
     table = counts.table
     if child in table.continuous or set(table.measured).isdisjoint(parents):
         return None
@@ -114,7 +125,7 @@ def count_family(
 
 
 def _is_measurement(table: EncodedTable, v: int) -> bool:
-    """Whether a column is numeric, and more than a flag, whose two values are near no cut."""
+    """Whether a column is numeric and not binary. Blurring a binary one would only add noise."""
     if v not in table.rows.values:
         return False
     levels = table.columns[v].levels
@@ -124,7 +135,10 @@ def _is_measurement(table: EncodedTable, v: int) -> bool:
 def strongest_first(
     counts: Counts, child: int, parents: list[int], corrected: bool = False
 ) -> list[int]:
-    """Order the attribute parents, since smoothing and backing off give up the last first."""
+    """Sort the attribute parents by their conditional mutual information with the child.
+
+    The strongest comes first, because smoothing and backing off drop the last parent first.
+    """
     if len(parents) < 2:
         return parents
     strength = (corrected_information if corrected else conditional_information)(counts.whole)
@@ -149,20 +163,24 @@ def sum_out(
     factors: Sequence[Factor],
     rows: EncodedRows,
     classes: int,
-    stand_ins: Sequence[ProbabilityTable],
+    binned_tables: Sequence[ProbabilityTable],
 ) -> Iterator[tuple[list[int], Array, Array]]:
-    """Yield the factors that some missing values join, the rows concerned, and their log-scores.
+    """Marginalise the missing values by variable elimination, one connected component at a time.
 
-    Those that need too large a table are left to back off. So are those that touch a density,
-    unless backing off would lose evidence: then its table among `stand_ins` takes its place.
+    Yield the indices of the factors that a component involves, the rows that have that component,
+    and the log of the sum as rows by classes. Nothing is yielded for a component that needs too
+    large a table, and the caller lets its factors back off to their observed parents.
+
+    The same goes for a component that involves a density, unless one of its factors lacks the class
+    as a parent. Backing off would then lose evidence, so `binned_tables` replace the densities.
     """
-    target, on_bins = len(rows.codes), {table.child: table for table in stand_ins}
+    target, on_bins = len(rows.codes), {table.child: table for table in binned_tables}
     tabular = [on_bins.get(factor.child, factor) for factor in factors]
     arcs = np.zeros((target + 1,) * 2, dtype=bool)
     for factor in tabular:
         arcs[list(factor.parents), factor.child] = True
     observed = np.vstack([rows.codes >= 0, np.ones(len(rows), dtype=bool)])
-    # A missing value with nothing observed below it sums to 1.
+    # A missing node with no observed descendant is barren: its factor sums to 1.
     hidden = ~observed & (graphs.reach(arcs).astype(np.float32) @ observed > 0)
     counted = observed | hidden
     children = np.array([factor.child for factor in factors], dtype=int)
@@ -175,27 +193,29 @@ def sum_out(
     def plan(
         group: frozenset[int], joined: list[int], members: Array, replacing: bool
     ) -> Elimination | None:
-        """Plan the sum over `group`, if all the factors that it joins are small tables."""
-        # Evidence reaches the class through a missing value only along a factor without the class.
+        """Plan the sum over `group`. Return None unless the `joined` factors are small tables."""
+        # Only a factor without the class as a parent can carry evidence to the class through a
+        # missing value.
         indirect = any(not factors[i].by_class for i in joined)
         source = tabular if replacing and indirect else factors
         tables = {source[i].child: source[i] for i in joined}
         if any(table.numbers for table in tables.values()) or not group <= tables.keys():
             return None
-        bearing = np.zeros((target + 1, len(members)), dtype=bool)
-        bearing[list(tables)] = counted[np.ix_(children[joined], members)]
+        relevant = np.zeros((target + 1, len(members)), dtype=bool)
+        relevant[list(tables)] = counted[np.ix_(children[joined], members)]
         limit, product = limits.SUMMED_CELLS * classes, Product(tables, sizes)
-        found = Elimination(product, evidence.take(members), bearing, [target], limit=limit)
+        found = Elimination(product, evidence.take(members), relevant, [target], limit=limit)
         return found if found.largest <= limit else None
 
     families = arcs[:, children] | (np.arange(target + 1)[:, None] == children)
-    for group, members in _groups(tabular, hidden, counted).items():
+    for group, members in _hidden_components(tabular, hidden, counted).items():
         touching = np.flatnonzero(families[list(group)].any(axis=0))
         needed = counted[np.ix_(children[touching], members)]
         joined = touching[needed.any(axis=1)].tolist()
         batches = [(joined, members, plan(group, joined, members, replacing=False))]
         if batches[0][2] is None:
-            # Some of the rows may need less, and no row's answer may depend on the others.
+            # Some rows may need fewer factors. Plan for each set of factors separately, so that a
+            # row's answer does not depend on the other rows in the batch.
             patterns = [
                 (touching[np.array(mask, dtype=bool)].tolist(), own)
                 for mask, own in contexts(needed)
@@ -209,10 +229,13 @@ def sum_out(
                 yield joined, batch, found.log_joint()
 
 
-def _groups(
+def _hidden_components(
     factors: Sequence[Factor], hidden: Array, counted: Array
 ) -> dict[frozenset[int], Array]:
-    """Split each row's hidden attributes into those that share factors, and gather equal sets."""
+    """Split each row's hidden attributes into connected components, linked by shared factors.
+
+    Return each distinct component with the rows that have it.
+    """
     row, attribute = np.nonzero(hidden.T)
     number = np.full(hidden.shape, -1)
     number[attribute, row] = np.arange(len(row))
@@ -237,7 +260,10 @@ def _groups(
 
 
 class ScoreTerm(NamedTuple):
-    """Log-scores of some rows, the attributes that `explain` credits, and all that are read."""
+    """One additive term of the log-scores: `values` is its `rows` by classes.
+
+    `owners` are the attributes that `explain` credits with it, and `read` all that it depends on.
+    """
 
     owners: tuple[int, ...]
     read: tuple[int, ...]
@@ -247,36 +273,42 @@ class ScoreTerm(NamedTuple):
 
 @dataclass(eq=False)
 class Tallies:
-    """The counts that later rows add to, beyond those that the factors hold."""
+    """The counts that `partial_fit` needs, beyond those that the factors hold."""
 
     class_totals: Array
-    # The whole of each family that has a category of one value, which its factor leaves out.
+    # A table with all its parents, for each family that includes a column with only one value so
+    # far. The fitted factor leaves such a column out, but later rows may give it more values.
     reserves: list[ProbabilityTable]
 
 
 @dataclass(eq=False)
 class Network:
-    """The log prior of the classes, and the factors. With `weights` it is no joint distribution."""
+    """A log prior of the classes, and factors. The log-score of a class c for a row x is
 
-    arcs: Array  # a row of parent and child for each
-    class_weights: Array  # of this network among those that a fit pools
+        prior[c] + Σ_f weights[f] · log f(x, c) + the local factors.
+
+    Without `weights`, each weight is 1 and the network is a joint distribution. With them, it
+    models only the class given the attributes.
+    """
+
+    arcs: Array  # one row of (parent, child) for each arc
+    class_weights: Array  # this network's weight for each class, when a fit pools several
     prior: Array
     factors: list[Factor]
     weights: Array | None = None
-    stand_ins: list[ProbabilityTable] = field(
-        default_factory=list
-    )  # on the columns' bins, for each factor that reads a number
+    # For each factor that reads a number, a table on the columns' bins that can replace it.
+    binned_tables: list[ProbabilityTable] = field(default_factory=list)
     tallies: Tallies | None = None
-    local: LocalFactors | None = None  # only beside `weights`
+    local: LocalFactors | None = None  # only in a network with `weights`
 
     @property
     def tables(self) -> list[ProbabilityTable]:
-        """The tables on the columns' bins: factors, or else stand-ins."""
-        return [*tables_among(self.factors), *self.stand_ins]
+        """All the tables on the columns' bins: those among the factors, and `binned_tables`."""
+        return [*tables_among(self.factors), *self.binned_tables]
 
     @property
     def is_declared(self) -> bool:
-        """Whether its tables are a network file's, which list every value and may hold zeros."""
+        """Whether its tables come from a network file, and so are unsmoothed and may hold 0."""
         return any(not table.strength for table in self.tables)
 
     def log_scores(self, rows: EncodedRows, joint: bool = False) -> Array:
@@ -290,9 +322,11 @@ class Network:
         return result
 
     def contributions(self, rows: EncodedRows, contrast: Array, with_parents: bool) -> Array:
-        """Split Σ contrast · log-score among the attributes and, last, the prior.
+        """Split Σ_c contrast[c] · log-score(c) into a column per attribute, and one for the prior.
 
-        A term goes to its child, or `with_parents` in equal parts to all that it reads.
+        Each term is credited to its `owners`, or if `with_parents` to all the attributes that it
+        reads. Those that are observed get equal parts. If none is, the term is credited to the
+        prior.
         """
         result = np.zeros((len(rows), len(rows.codes) + 1))
         result[:, -1] = contrast @ self.prior
@@ -306,13 +340,16 @@ class Network:
         return result
 
     def terms(self, rows: EncodedRows, joint: bool = False) -> Iterator[ScoreTerm]:
-        """Yield what the factors add to the prior; with `joint`, also what all classes share."""
+        """Yield the terms that the factors add to the log prior.
+
+        Factors that are the same for every class are skipped, unless `joint` is set.
+        """
         target = len(rows.codes)
         pending = np.ones((len(self.factors), len(rows)), dtype=bool)
-        # A bin's probability is no density, so a stand-in would spoil a joint likelihood.
-        stand_ins = [] if joint else self.stand_ins
+        # A bin's probability is not a density, so binned tables cannot serve in a joint likelihood.
+        binned_tables = [] if joint else self.binned_tables
         may_sum = self.weights is None and rows.codes.min() < 0
-        summed = sum_out(self.factors, rows, len(self.prior), stand_ins) if may_sum else ()
+        summed = sum_out(self.factors, rows, len(self.prior), binned_tables) if may_sum else ()
         for joined, incomplete, values in summed:
             pending[np.array(joined)[:, None], incomplete] = False
             factors = [self.factors[i] for i in joined]
@@ -344,12 +381,12 @@ class Network:
 
 POOLINGS = ("sum", "mixture")
 _SCORES_AT_ONCE = 2**17  # of rows by classes, to stay in the cache
-_LEAST_ROWS_AT_ONCE = 1024  # with fewer, the time goes to Python
+_LEAST_ROWS_AT_ONCE = 1024  # with fewer, Python's overhead dominates
 
 
 @dataclass
 class UpdateRule:
-    """What the first fit has fixed for later rows."""
+    """The settings that the first fit fixes for later calls of `partial_fit`."""
 
     weights: WeightRule
     smoothing: str | float
@@ -375,7 +412,8 @@ class Fit:
     density: str
     blank_is_unobserved: bool  # whether a blank row gives the prior, whatever `missing` is
     update_rule: UpdateRule | None
-    shares: Array | EncodedTable  # the importances, or the rows to take them from when asked
+    # The feature importances, or a sample of rows from which to compute them on demand.
+    shares: Array | EncodedTable
 
     def __getstate__(self) -> dict[str, Any]:
         """Keep training rows out of a pickle."""
@@ -413,7 +451,7 @@ class Fit:
         return {c.name for c in self.columns if isinstance(c, Categorical) and c.is_left_out}
 
     def encode(self, frame: pd.DataFrame) -> EncodedRows:
-        """Encode new rows, whose columns stand in the training order."""
+        """Encode new rows, whose columns are in the training order."""
         rows = encode(self.columns, frame)
         if self.blank_is_unobserved and any(map(_reads_missing, self.columns)):
             blank = blank_rows(frame)
@@ -436,9 +474,10 @@ class Fit:
     def contributions(
         self, rows: EncodedRows, contrast: Array, with_parents: bool = False
     ) -> Array:
-        """Split Σ contrast · log-score among the attributes and, last, the prior.
+        """Split Σ_c contrast[c] · log-score(c) into a column per attribute, and one for the prior.
 
-        In a mixture each network counts by its posterior share, which leaves a remainder.
+        In a mixture, each network's contributions are weighted by its posterior probability for the
+        row. The columns then add up to the total only approximately.
         """
         shares = np.zeros((len(rows), len(self.columns) + 1))
         for part, piece in self._pieces(rows):
@@ -477,7 +516,10 @@ class Fit:
 def rival_classes(
     scores: Array, label: int | None = None, against: int | None = None
 ) -> tuple[Array, Array]:
-    """Return two classes for each row: those given, or else the best of the others."""
+    """Return the two classes whose log-odds are explained in each row.
+
+    They are `label` and `against`. One that is None is the best-scoring class apart from the other.
+    """
 
     def best_but(excluded: Array | int | None) -> Array:
         others = scores.copy()
@@ -505,6 +547,7 @@ def blank_rows(frame: pd.DataFrame) -> Array:
 
 
 def _reads_missing(column: Column) -> bool:
+    """Whether a missing cell in this column is imputed, or is a category of its own."""
     return (
         column.missing_code != UNOBSERVED
         if isinstance(column, Categorical)

@@ -1,8 +1,9 @@
-"""The normal distribution of a row's unknown numbers, given its categories and its other numbers.
+"""Conditioning in a linear Gaussian network: the distribution of a row's unobserved numbers.
 
-Under Gaussian regressions the log-density is −½ Σ (standardised residual)² but for a constant, and
-each residual is linear in the unknown numbers. So conditioning is a least-squares problem. It is
-solved by a QR factorisation, which stays accurate where a child nearly copies its parents.
+Given the discrete nodes, the log-density is −½ Σ (standardised residual)² plus a constant, and each
+residual is linear in the unobserved numbers. So conditioning is a least-squares problem. It is
+solved by a QR factorisation (the square-root information form), which stays accurate where a child
+is almost a deterministic function of its parents.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,14 +18,18 @@ from bcopt.data.table import EncodedRows
 from bcopt.network.factor import Factor
 
 _CELLS_AT_ONCE = 2**20  # bounds the memory
-# The nodes of the quadrature in each bin, by how many numbers are binned together. The last number
-# needs none. The error of a probability is about 1e-6 with two numbers, and 1e-3 at worst with
-# four.
+# Gauss–Legendre nodes per bin, by the number of variables whose bins are integrated over jointly.
+# The innermost integral is a difference of normal CDFs, and needs none. The error of a probability
+# is about 1e-6 with two variables, and 1e-3 at worst with four.
 QUADRATURE_NODES = {1: 1, 2: 128, 3: 32, 4: 12}
 
 
 class Conditional(NamedTuple):
-    """The distribution of some rows' unknown numbers, which take the last of each row's slots."""
+    """The multivariate normal distribution of the unobserved numbers in each of some rows.
+
+    Rows differ in how many numbers they lack, so all are padded to the same number of coordinates,
+    or slots. A row's unobserved numbers take its last slots, and the others are standard normal.
+    """
 
     rows: slice
     slots: dict[int, Array]  # by node: its slot in each row, or −1 where it is known
@@ -42,9 +47,10 @@ class Conditional(NamedTuple):
 def conditionals(
     regressions: Sequence[Factor], evidence: EncodedRows, unknown: Array, counted: Array
 ) -> Iterator[Conditional]:
-    """Condition the regressions that are `counted` on all but the `unknown` numbers.
+    """Yield the distribution of the `unknown` numbers given the others, in batches of rows.
 
-    Both masks are regressions by rows. Student's t is taken for a Gaussian.
+    Only the regressions that `counted` marks take part. Both masks are regressions by rows. A
+    regression with Student's t noise is approximated by a Gaussian of the same scale.
     """
     width = int(unknown.sum(axis=0).max())
     step = max(_CELLS_AT_ONCE // ((width + 2) * (len(regressions) + width + 1)), 1)
@@ -54,8 +60,9 @@ def conditionals(
         spare, each = width - mask.sum(axis=0), np.arange(len(own))[:, None]
         places = np.where(mask, spare + mask.cumsum(axis=0) - 1, -1)
         slots = {factor.child: place for factor, place in zip(regressions, places, strict=True)}
-        # An equation for each regression, and for each spare slot. After the slots come the right
-        # side, and a column that takes the known numbers' slopes and is dropped.
+        # The system has an equation for each regression, and one for each padding slot. Its columns
+        # are the slots, the right-hand side, and a scratch column, which receives the slopes of the
+        # observed numbers and is then dropped.
         system = np.zeros((len(own), len(regressions) + width + 1, width + 2))
         system[:, -width - 1 :, :width] = np.eye(width + 1, width) * (
             np.arange(width) < spare[:, None, None]
@@ -80,8 +87,10 @@ def conditionals(
 def log_bin_probabilities(normal: Conditional, cuts: Sequence[Array]) -> Array:
     """Return the log-probability of each combination of bins of the numbers in the last slots.
 
-    The result has an axis for each number, and then one for the rows. The last number is integrated
-    over its own quantiles within each bin, and the others given it in turn (Genz, 1992).
+    These are multivariate normal probabilities of rectangles, computed by separation of variables
+    (Genz, 1992): the last number is integrated over its quantiles within each bin by Gauss–Legendre
+    quadrature, and the others are integrated recursively, conditional on it. The result has an axis
+    for each number, and then one for the rows.
     """
     count = len(cuts)
     mean, root = normal.mean[:, -count:], normal.root[:, -count:, -count:]
@@ -93,15 +102,18 @@ def log_bin_probabilities(normal: Conditional, cuts: Sequence[Array]) -> Array:
 
 
 def quadrature_cells(bins: Sequence[int]) -> int:
-    """Return the work of `log_bin_probabilities` for each row."""
+    """Return how many values `log_bin_probabilities` computes per row, for these bin counts."""
     return int(np.prod(bins, dtype=object) * QUADRATURE_NODES[len(bins)] ** (len(bins) - 1))
 
 
 def _integrate(mean: Array, root: Array, cuts: Sequence[Array], nodes: int) -> Array:
-    """`mean` has an axis for the numbers, any further axes, and one for the rows."""
+    """Integrate over the bins of the last number, and recursively over those of the others.
+
+    `mean` has an axis for the numbers, any further axes, and one for the rows.
+    """
     edges = np.array([-np.inf, *cuts[-1], np.inf]).reshape(-1, *[1] * (mean.ndim - 1))
     standard = (edges - mean[-1]) * np.abs(root[:, -1, -1])
-    # A bin in the upper tail is mirrored, since only the lower tail keeps its digits.
+    # A bin in the upper tail is mirrored, since the normal CDF is precise only in the lower tail.
     sign = np.where(standard[:-1] > 0, -1, 1)
     ends = log_ndtr(sign * standard[:-1]), log_ndtr(sign * standard[1:])
     below, up_to = np.minimum(*ends), np.maximum(*ends)
@@ -111,7 +123,8 @@ def _integrate(mean: Array, root: Array, cuts: Sequence[Array], nodes: int) -> A
         return log_mass
     log_shares, log_weights = (x.reshape(-1, *[1] * mean.ndim) for x in _legendre(nodes))
     quantiles = sign * ndtri_exp(np.logaddexp(below, log_mass + log_shares))
-    # Given the last number, the others' mean moves along this direction, and their root stays.
+    # Conditioning on the last number shifts the others' mean along this direction. Their precision
+    # is the leading block of the joint one, whatever its value.
     direction = -np.linalg.solve(root[:, :-1, :-1], root[:, :-1, -1:])[..., 0].T
     direction = (direction / np.abs(root[:, -1, -1])).reshape(len(direction), *[1] * mean.ndim, -1)
     moved = mean[:-1, None, None] + direction * quantiles

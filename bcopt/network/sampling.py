@@ -1,6 +1,6 @@
-"""Drawing from a network: new rows, the missing cells of old ones, and EM over those cells.
+"""Sampling from a network: ancestral sampling, Gibbs sampling, imputation and stochastic EM.
 
-Rows are evidence as `inference` has it, and a mask of cells is nodes by rows.
+Rows are in the format of evidence that `elimination` defines. A mask of cells is nodes by rows.
 """
 
 import math
@@ -41,12 +41,12 @@ from bcopt.network.normal import conditionals
 # New rows
 
 _OUTER_WIDTH = 1.0  # standard deviations, for an outer bin whose values' extent is not known
-_ROUNDING_OF_ZERO = 1e-15  # of the centre, which standard units take away and add again
+_ROUNDING_OF_ZERO = 1e-15  # relative to a column's centre: the error of undoing standardisation
 _MARGIN = 1e-3  # of a bin's width: keeps a number off the cuts, which are shown rounded
 
 
 def draw(joint: Joint, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """Return `count` rows of every node, in the user's labels and units."""
+    """Return `count` rows of every node by ancestral sampling, in the user's labels and units."""
     rows = EncodedRows(np.full((len(joint.sizes), count), UNOBSERVED, dtype=np.int16), {})
     rows.values = {
         v: np.zeros(count) for v, c in enumerate(joint.columns) if isinstance(c, Numeric)
@@ -67,14 +67,18 @@ def draw(joint: Joint, count: int, rng: np.random.Generator) -> pd.DataFrame:
 
 
 def _draw_forward(joint: Joint, rows: EncodedRows, rng: np.random.Generator) -> dict[int, Array]:
-    """Draw each unobserved cell given its parents alone. Return the numbers in their own units."""
+    """Draw each unobserved cell given its parents alone, in topological order, into `rows`.
+
+    Return the drawn numbers in their columns' own units.
+    """
     numbers = {}
     for v in _parents_first(joint):
         if not len(absent := np.flatnonzero(rows.codes[v] < 0)):
             continue
-        if v not in joint.exact.factors:
+        if v not in joint.as_fitted.factors:
             joint.require_table(v)
-        factor, own = joint.exact.factors[v], rows.take(absent) if len(absent) < len(rows) else rows
+        factor = joint.as_fitted.factors[v]
+        own = rows.take(absent) if len(absent) < len(rows) else rows
         drawn = factor.draw(without_class(own), own.codes[-1], rng)
         if v not in rows.values:
             rows.codes[v, absent] = drawn
@@ -101,13 +105,13 @@ def _numeric(joint: Joint, v: int) -> Numeric:
 
 
 def _within_bins(column: Numeric, codes: Array, rng: np.random.Generator) -> Array:
-    """Draw evenly within each bin."""
+    """Draw uniformly within each bin."""
     edges, share = _edges(column), rng.uniform(_MARGIN, 1 - _MARGIN, len(codes))
     return edges[codes] + (edges[codes + 1] - edges[codes]) * share
 
 
 def _normal_within_bins(column: Numeric, codes: Array, rng: np.random.Generator) -> Array:
-    """Draw from the standard normal distribution, cut off at each bin's edges."""
+    """Draw from the standard normal distribution, truncated to each bin."""
     edges, share = _edges(column), rng.uniform(_MARGIN, 1 - _MARGIN, len(codes))
     low, high = edges[codes], edges[codes + 1]
     return ndtri(ndtr(low) + (ndtr(high) - ndtr(low)) * share).clip(low, high)
@@ -121,7 +125,8 @@ def _edges(column: Numeric) -> Array:
         high = high if column.extent and high > column.cuts[-1] else column.cuts[-1] + _OUTER_WIDTH
     edges: Array = np.array([low, *column.cuts, high])
     if column.integer and column.scale and column.levels is None:
-        # Midway between integers, the edges give each its full share, and rounding keeps the bin.
+        # Put the edges midway between integers. Each integer in a bin is then equally likely, and
+        # rounding a draw cannot move it to another bin.
         in_units = column.centre + column.scale * edges
         in_units[[0, -1]] = in_units[[0, -1]].round() - [1, 0]
         edges = column.standard(np.floor(in_units + _MARGIN) + 0.5)
@@ -129,11 +134,13 @@ def _edges(column: Numeric) -> Array:
 
 
 def _possible_values(column: Numeric, z: Array) -> Array:
-    """Return the numbers in the column's units, each as the nearest level or integer, if any."""
+    """Convert standardised numbers to the column's units, and round them to values it can take.
+
+    A column with few distinct values gets the nearest of those, and one of integers an integer.
+    """
     x = column.centre + column.scale * z
-    x[np.abs(x) < _ROUNDING_OF_ZERO * abs(column.centre)] = (
-        0  # or a least value of 0 turns negative
-    )
+    # Otherwise rounding could turn a minimum of 0 into a tiny negative number.
+    x[np.abs(x) < _ROUNDING_OF_ZERO * abs(column.centre)] = 0
     if column.levels:
         levels = np.array(column.levels)
         x = levels[np.abs(z[:, None] - column.standard(levels)).argmin(axis=1)]
@@ -150,18 +157,21 @@ def _labels(levels: list[object], codes: Array) -> pd.Series:
 
 # Missing cells, given the rest of their row
 
-# Cells by rows by nodes that one sweep may tabulate, and the bounds on one table that follow.
+# The budget of one sweep, in table cells × rows × nodes. It sets the largest table that a block may
+# need, within the two bounds.
 _SWEEP_CELLS, _SMALLEST_BLOCK, _LARGEST_BLOCK = 2**25, 32, 1024
 
 
 class Gibbs:
-    """A blocked Gibbs sampler, with a chain for each row.
+    """A blocked Gibbs sampler (Jensen, Kjærulff and Kong, 1995), with one chain for each row.
 
-    Categories are drawn together by variable elimination, in blocks as large as are cheap, since
-    one at a time they would not move where a node nearly copies another. Numbers are drawn
-    together from their regressions, and kept or not by the tables that read them (Metropolis).
+    Discrete nodes are drawn jointly by variable elimination, in blocks as large as the budget
+    allows, because single-site updates mix badly where one node almost determines another. Numbers
+    are proposed jointly from their Gaussian conditional under the regressions, and a
+    Metropolis–Hastings step accounts for the tables that have them as parents. Student's t is
+    approximated by a Gaussian in that draw.
 
-    A cell that was `intervened` on says nothing of its parents, so its own factor does not count.
+    A cell that was `intervened` on does not depend on its parents, so its own factor is left out.
     """
 
     def __init__(
@@ -178,35 +188,46 @@ class Gibbs:
         _draw_forward(joint, self.rows, self._rng)
 
     def sweep_on_bins(self, joint: Joint) -> None:
-        """Draw numbers by their bins, and so together with the categories that they reveal."""
+        """Sweep under the binned tables, so that numbers and categories can change in one block.
+
+        Each number is then drawn within its new bin.
+        """
         self._draw_codes(joint, joint.on_bins, _parents_first(joint))
 
     def sweep(self, joint: Joint) -> dict[int, Array]:
-        """Draw every missing cell again. Return the numbers with less noise, but the same mean."""
+        """Redraw every missing cell, and return values of the numbers for estimating their means.
+
+        Under regressions these have the expectation of the draws, but a lower variance.
+        """
         if not _has_only_regressions(joint):
             self.sweep_on_bins(joint)
             return self.rows.values
         discrete = [v for v in _parents_first(joint) if v not in joint.densities]
         numbers = self._draw_numbers(joint)
-        self._draw_codes(joint, joint.exact, discrete)
+        self._draw_codes(joint, joint.as_fitted, discrete)
         return numbers
 
-    def climb(self, joint: Joint, allowed: dict[int, int]) -> None:
-        """Give each block of categories in turn its most probable values, among those `allowed`."""
+    def maximise_blocks(self, joint: Joint, allowed: dict[int, int]) -> None:
+        """Set each block of categories in turn to its most probable values given all the others.
+
+        This is one pass of blocked iterated conditional modes (Besag, 1986). `allowed` is as
+        `maximised` in `Elimination`.
+        """
         nodes = [v for v in _parents_first(joint) if v in allowed and self.missing[v].any()]
-        for _, rows, plan in self._blocks(joint.exact, nodes, allowed) if nodes else ():
+        for _, rows, plan in self._blocks(joint.as_fitted, nodes, allowed) if nodes else ():
             self.rows.codes[:, rows] = plan.most_probable()
 
     def _draw_codes(self, joint: Joint, product: Product, nodes: list[int]) -> None:
         if not (nodes := [v for v in nodes if self.missing[v].any()]):
             return
-        # Another cut each time, so that no two nodes are always drawn apart.
+        # Rotate the nodes at random, so that the boundaries between blocks vary from sweep to
+        # sweep.
         nodes = np.roll(nodes, self._rng.integers(len(nodes))).tolist()
         for block, rows, plan in self._blocks(product, nodes, {}):
             self.rows.codes[:, rows] = plan.draw(self._rng)
             for v in self.rows.values.keys() & block:
                 cells = self.missing[v]
-                is_normal = joint.exact.factors[v].is_regression
+                is_normal = joint.as_fitted.factors[v].is_regression
                 within = _normal_within_bins if is_normal else _within_bins
                 drawn = within(_numeric(joint, v), self.rows.codes[v, cells], self._rng)
                 self.rows.values[v][cells] = drawn
@@ -214,7 +235,11 @@ class Gibbs:
     def _blocks(
         self, product: Product, nodes: list[int], maximised: dict[int, int]
     ) -> Iterator[tuple[list[int], Array, Elimination]]:
-        """Halve the nodes until their tables are small. A plan sees what was drawn before it."""
+        """Yield blocks of nodes, the rows that lack any of them, and an elimination plan.
+
+        A block is halved until its tables are small enough. Plans are made lazily, so that each is
+        conditioned on the values drawn for the earlier blocks.
+        """
         limit = int(np.clip(_SWEEP_CELLS // self.missing.size, _SMALLEST_BLOCK, _LARGEST_BLOCK))
         members, pending = product.members, [nodes]
         while pending:
@@ -223,9 +248,9 @@ class Gibbs:
             evidence = self.rows.take(rows)
             for v in block:
                 forget(evidence, v, self.missing[v, rows])
-            bearing = self._counted[:, rows] & (members[block].sum(axis=0) > 0)[:, None]
+            relevant = self._counted[:, rows] & (members[block].sum(axis=0) > 0)[:, None]
             enough = limit if len(block) > 1 else limits.CATEGORIES + 1
-            plan = Elimination(product, evidence, bearing, (), maximised, enough)
+            plan = Elimination(product, evidence, relevant, (), maximised, enough)
             if plan.largest <= enough:
                 yield block, rows, plan
             else:
@@ -256,44 +281,46 @@ class Gibbs:
         rows.codes[:, accepted] = proposed.codes[:, accepted]
         for v in joint.densities:
             rows.values[v][accepted] = proposed.values[v][accepted]
-        # A proposal's own noise averages 0, so taking it off is a control variate.
+        # The proposal's noise has mean 0, so it is subtracted as a control variate.
         return {v: z - proposed.values[v] + means[v] for v, z in rows.values.items()}
 
 
-# Best guesses
+# Imputation
 
-_CHAINS, _BURN_IN, _KEPT_SWEEPS = 16, 2, 4  # for each row: 64 draws cost under 2% in squared error
+# 64 draws for each row add under 2% to the squared error.
+_CHAINS, _BURN_IN, _KEPT_SWEEPS = 16, 2, 4
 _SAMPLED_CELLS = 2**20  # at once; bounds the memory
 
 
-def best_guesses(joint: Joint, rows: EncodedRows, rng: np.random.Generator) -> EncodedRows:
-    """Fill the categories with their most probable joint values, and each number with its mean.
+def impute_cells(joint: Joint, rows: EncodedRows, rng: np.random.Generator) -> EncodedRows:
+    """Impute the categories by their joint MAP values, and each number by its posterior mean.
 
-    What elimination or a regression cannot give exactly comes from Gibbs sampling.
+    Variable elimination and Gaussian conditioning are used where they apply, and Gibbs sampling for
+    the remaining cells. Imputed numbers are clipped to the range of the training values.
     """
-    missing, guesses = rows.codes < 0, rows.take(np.arange(len(rows)))
+    missing, imputed = rows.codes < 0, rows.take(np.arange(len(rows)))
     missing[[v for v, size in enumerate(joint.sizes) if size == 1 and v not in rows.values]] = False
     missing[[v for v in rows.values if not _numeric(joint, v).scale]] = False
-    guesses.codes[(rows.codes < 0) & ~missing] = 0
-    known, pending = guesses.take(np.arange(len(rows))), missing.copy()
-    _guess_categories(joint, known, guesses, pending)
-    _guess_numbers(joint, known, guesses, pending)
+    imputed.codes[(rows.codes < 0) & ~missing] = 0
+    known, pending = imputed.take(np.arange(len(rows))), missing.copy()
+    _impute_categories(joint, known, imputed, pending)
+    _impute_numbers(joint, known, imputed, pending)
 
     others = np.flatnonzero(pending.any(axis=0))
     step = max(_SAMPLED_CELLS // (_CHAINS * len(missing)), 1)
     for first in range(0, len(others), step):
         part = others[first : first + step]
-        sampled = _guess_by_sampling(joint, known.take(part), missing[:, part], rng)
+        sampled = _impute_by_sampling(joint, known.take(part), missing[:, part], rng)
         for v in np.flatnonzero(pending[:, part].any(axis=1)).tolist():
-            new, old = (x.values.get(v, x.codes[v]) for x in (sampled, guesses))
+            new, old = (x.values.get(v, x.codes[v]) for x in (sampled, imputed))
             old[part] = np.where(pending[v, part], new, old[part])
-    for v, z in guesses.values.items():
+    for v, z in imputed.values.items():
         z[missing[v]] = z[missing[v]].clip(*_numeric(joint, v).extent or (-np.inf, np.inf))
-    return guesses
+    return imputed
 
 
-def _labelled(joint: Joint) -> dict[int, int]:
-    """Return each category's number of labels. Where being missing is a value, it is no guess."""
+def _label_counts(joint: Joint) -> dict[int, int]:
+    """Return each categorical node's number of labels, not counting a code for "missing"."""
     return {v: len(c.levels) for v, c in enumerate(joint.columns) if isinstance(c, Categorical)}
 
 
@@ -301,26 +328,31 @@ def _has_only_regressions(joint: Joint) -> bool:
     return bool(joint.densities) and all(f.is_regression for f in joint.densities.values())
 
 
-def _guess_categories(
-    joint: Joint, known: EncodedRows, guesses: EncodedRows, pending: Array
+def _impute_categories(
+    joint: Joint, known: EncodedRows, imputed: EncodedRows, pending: Array
 ) -> None:
-    """Maximise over the categories, with the numbers integrated out, where that is cheap."""
-    allowed = {v: count for v, count in _labelled(joint).items() if pending[v].any()}
+    """Impute categories by marginal MAP, with the numbers integrated out, where that is cheap."""
+    allowed = {v: count for v, count in _label_counts(joint).items() if pending[v].any()}
     wanted = known.codes >= 0
     wanted[list(allowed)] = True
-    bearing = joint.exact.with_ancestors(wanted)
-    is_exact = joint.exact.can_integrate(known, bearing)
-    chosen = np.flatnonzero(pending[list(allowed)].any(axis=0) & is_exact)
+    relevant = joint.as_fitted.with_ancestors(wanted)
+    is_integrable = joint.as_fitted.can_integrate(known, relevant)
+    chosen = np.flatnonzero(pending[list(allowed)].any(axis=0) & is_integrable)
     for rows, plan in eliminations(
-        joint.exact, known.take(chosen), bearing[:, chosen], (), allowed
+        joint.as_fitted, known.take(chosen), relevant[:, chosen], (), allowed
     ):
         if plan.largest <= limits.SUMMED_CELLS:
-            guesses.codes[:, chosen[rows]] = plan.most_probable()
+            imputed.codes[:, chosen[rows]] = plan.most_probable()
             pending[np.ix_(np.array([*allowed]), chosen[rows])] = False
 
 
-def _guess_numbers(joint: Joint, known: EncodedRows, guesses: EncodedRows, pending: Array) -> None:
-    """Take the exact means in rows that lack no density, or only numbers that no table reads."""
+def _impute_numbers(joint: Joint, known: EncodedRows, imputed: EncodedRows, pending: Array) -> None:
+    """Impute posterior means without sampling, in the two kinds of row that allow it.
+
+    If no density's child is missing, a binned number gets the mean of its bins' midpoints, or of
+    its few values, under the posterior. If no missing node is in a table's family, the numbers get
+    their Gaussian conditional mean, which under Student's t is an approximation.
+    """
     missing, densities = known.codes < 0, list(joint.densities)
     is_tabular = ~missing[densities].any(axis=0)
     with suppress(QueryTooLargeError):
@@ -330,21 +362,24 @@ def _guess_numbers(joint: Joint, known: EncodedRows, guesses: EncodedRows, pendi
                 places: Array = (edges[:-1] + edges[1:]) / 2
                 if column.levels and column.has_a_bin_per_level:
                     places = column.standard(np.array(column.levels))
-                guesses.values[v][rows] = posteriors(joint, [v], known.take(rows)) @ places
+                imputed.values[v][rows] = posteriors(joint, [v], known.take(rows)) @ places
                 pending[v, rows] = False
     if _has_only_regressions(joint):
         every = np.ones_like(missing)
-        is_normal = ~(missing & joint.exact.read_by_tables(every)).any(axis=0)
+        is_normal = ~(missing & joint.as_fitted.read_by_tables(every)).any(axis=0)
         unknown = missing[densities] & is_normal
         for normal in conditionals([*joint.densities.values()], known, unknown, every[densities]):
-            normal.fill(guesses.values, normal.mean)
+            normal.fill(imputed.values, normal.mean)
         pending[:, is_normal] = False
 
 
-def _guess_by_sampling(
+def _impute_by_sampling(
     joint: Joint, known: EncodedRows, missing: Array, rng: np.random.Generator
 ) -> EncodedRows:
-    """Average the numbers over several chains. The categories climb from one chain's last draw."""
+    """Impute by Gibbs sampling. Numbers are averaged over several chains.
+
+    Categories start from one chain's last draw, and are improved by iterated conditional modes.
+    """
     chains = np.tile(np.arange(len(known)), _CHAINS)
     gibbs = Gibbs(known.take(chains), missing[:, chains], rng)
     gibbs.start(joint)
@@ -354,17 +389,20 @@ def _guess_by_sampling(
         numbers = gibbs.sweep(joint)
         for v, z in numbers.items() if sweep >= _BURN_IN else ():
             means[v] += z.reshape(_CHAINS, -1).mean(axis=0) / _KEPT_SWEEPS
-    guesses = EncodedRows(gibbs.rows.codes[:, : len(known)].copy(), means)
+    imputed = EncodedRows(gibbs.rows.codes[:, : len(known)].copy(), means)
     for v, z in means.items():
-        guesses.codes[v] = np.maximum(_numeric(joint, v).bin(z), 0)
-    Gibbs(guesses, missing, rng).climb(joint, _labelled(joint))
-    return guesses
+        imputed.codes[v] = np.maximum(_numeric(joint, v).bin(z), 0)
+    Gibbs(imputed, missing, rng).maximise_blocks(joint, _label_counts(joint))
+    return imputed
 
 
 def filled(
     frame: pd.DataFrame, columns: list[Column], rows: EncodedRows, cells: Array
 ) -> pd.DataFrame:
-    """Return a copy of `frame` with the marked `cells` from `rows`. An empty column stays so."""
+    """Return a copy of `frame` in which the marked `cells` are taken from `rows`.
+
+    A column with no known value stays empty.
+    """
     frame = frame.copy()
     for v, column in enumerate(columns):
         if not cells[v].any():
@@ -394,23 +432,30 @@ def _with_cells(old: pd.Series, cells: Array, new: pd.Series) -> pd.Series:
 
 # EM
 
-# An incomplete row stands in the completed table as several copies, which share its weight. They
-# cut the noise of the draws, which matters most in a small table, where they also cost least.
+# The completed table holds several copies of an incomplete row, which share its weight and are
+# imputed independently. That reduces the Monte Carlo noise, which matters most in a small table,
+# where copies also cost least.
 _COPIED_CELLS, _MOST_COPIES = 2**18, 8
-_MOST_CELLS = 2**22  # that weights may be spelled out to
+_MOST_CELLS = 2**22  # bounds the cells in the copies of heavily weighted rows
 _ROUNDING = 1e-9  # of a sum of weights
-_STEPS = 4  # of EM for each structure. Each one about halves what the last structure left.
-_SIGNIFICANT, _LEAST_TESTED_ROWS = 0.01, 30  # for an arc to be drawn under; fewer rows show little
+# EM steps for each structure. Each about halves the previous structure's effect on the imputations.
+_STEPS = 4
+# An arc is used for imputing only if it is significant at this level, or has too few rows to test.
+_SIGNIFICANT, _LEAST_TESTED_ROWS = 0.01, 30
 # The steps of a random walk among equivalent structures: for each node, and in all.
 _REVERSALS, _MOST_REVERSALS = 20, 1000
-_FINAL_STEPS = 8  # for the factors, which start afresh
+_FINAL_STEPS = 8  # of EM for the final parameters, which starts again from the incomplete table
 
 
 class Completion:
-    """A table whose missing cells are drawn under one network after another: stochastic EM.
+    """Stochastic EM (Celeux and Diebolt, 1985): a table whose missing cells are sampled.
 
-    With `regressions`, numbers are drawn from Gaussians, and otherwise by their bins. They start
-    as draws from their own column.
+    The E-step is a Gibbs sweep over the missing cells, and the M-step refits the factors to the
+    completed table. The structure may change between calls of `improve`, as it does in structural
+    EM (Friedman, 1997).
+
+    With `regressions`, numbers are drawn from linear Gaussian factors, and otherwise by their bins.
+    Each missing cell starts as a draw from its column's marginal distribution.
     """
 
     def __init__(self, counts: Counts, settings: Settings, regressions: bool) -> None:
@@ -423,10 +468,10 @@ class Completion:
         rows = with_class(self._table.rows, self._table.labels).take(self._copied)
         missing = (rows.codes < 0) & np.append(table.incomplete, False)[:, None]
         rows.codes[(rows.codes < 0) & ~missing] = 0  # empty columns take no part
-        # Turned round, an arc between a category and a number is another model.
+        # Reversing an arc between a discrete node and a Gaussian one changes the model.
         nodes = range(len(table.columns) + (table.target is not None))
         is_number = np.isin(nodes, table.continuous) & regressions
-        # So is one whose direction an intervention shows.
+        # So does reversing an arc whose direction the interventions identify.
         together = table.set_together[nodes]
         self._reversible = (is_number == is_number[:, None]) & (together == together[:, None])
         self._rng = np.random.default_rng(settings.seed)
@@ -434,13 +479,13 @@ class Completion:
         self._gibbs.start(self._fitted(counts, np.zeros((len(table.sizes),) * 2, dtype=bool)))
 
     def improve(self, adjacency: Array, steps: int = _STEPS, deadline: float = math.inf) -> None:
-        """Fit a structure's factors and draw under them, in turn. The time may cut that short."""
+        """Run `steps` steps of EM under one structure. Start no further step past `deadline`."""
         for step in range(steps if len(self._copied) else 0):
             if step and clock() > deadline:
                 return
             limits.announce(f"completing the missing cells, step {step + 1} of {steps}")
-            # The first factors come from the rows that have the whole family, so that what was
-            # drawn under another structure cannot vouch for this one's arcs.
+            # The first step fits the factors to the observed cells only. Cells imputed under the
+            # previous structure would bias them toward that structure.
             counts = self.counts(adjacency) if step else self._original
             joint = self._fitted(counts, adjacency)
             if not step and joint.densities and joint.factors.keys() - joint.densities.keys():
@@ -450,10 +495,14 @@ class Completion:
             self._gibbs.sweep(joint)
 
     def supported(self, adjacency: Array) -> Array:
-        """Return a structure less the arcs that its families' complete rows do not bear out.
+        """Return a structure without the arcs that the observed data do not support.
 
-        Draws under an arc repeat the chance pattern to which it was fitted, and so would keep it
-        for ever. An arc that is left out here returns if the completed table still asks for it.
+        Cells imputed under an arc reproduce the dependence that it was fitted to, even a chance
+        one, so structural EM would never drop it. As a guard of bcopt's own, each family's parents
+        are pruned by likelihood-ratio tests on the rows that observe the whole family. The tests
+        are repeated along a random walk of covered-arc reversals, which stays in the Markov
+        equivalence class (Chickering, 1995). A pruned arc can return in the next search of the
+        completed table.
         """
         kept, changed = adjacency.copy(), list(range(len(adjacency)))
         tested = cache(self._supported_parents)
@@ -461,7 +510,8 @@ class Completion:
             for v in changed:
                 parents = tested(v, tuple(np.flatnonzero(kept[:, v]).tolist()))
                 kept[:, v] = np.isin(range(len(kept)), parents)
-            # A needless arc across a collider may show only in an equivalent structure.
+            # A needless arc between the parents of a collider may fail its test only in an
+            # equivalent structure.
             if not len(covered := np.argwhere(graphs.covered_arcs(kept) & self._reversible)):
                 break
             changed = u, v = self._rng.choice(covered).tolist()
@@ -479,36 +529,34 @@ class Completion:
             seen: Any = (table.codes[[child, *parents]] >= 0).all(axis=0)
             if seen.all() or table.weights @ seen < _LEAST_TESTED_ROWS:
                 break
-            chances = _p_values(table, seen, child, parents, self._settings.density)
-            if chances.max() <= _SIGNIFICANT:
+            p_values = _p_values(table, seen, child, parents, self._settings.density)
+            if p_values.max() <= _SIGNIFICANT:
                 break
-            del parents[chances.argmax()]
+            del parents[p_values.argmax()]
         return parents
 
     def counts(self, adjacency: Array | None = None) -> Counts:
-        """Return the completed rows.
+        """Return the counts of the completed table.
 
-        For fitting a structure, a cell with nothing observed below it stays missing. It sums out
-        exactly, so a draw would only add noise.
+        If `adjacency` is given, a cell that has no observed descendant in it stays missing. Such a
+        barren node sums out exactly, so imputing it would only add noise.
         """
         drawn, cells = self._gibbs.rows, self._gibbs.missing
         if adjacency is not None:
             cells = cells & with_ancestors(_members(adjacency, len(cells)), ~cells)
-        rows, copies = (
-            self._table.rows.take(np.arange(len(self._table))),
-            self._copied,
-        )
+        rows, copies = self._table.rows.take(np.arange(len(self._table))), self._copied
         for v in np.flatnonzero(cells.any(axis=1)).tolist():
             rows.codes[v, copies[cells[v]]] = drawn.codes[v, cells[v]]
             if v in rows.values:
                 rows.values[v][copies[cells[v]]] = drawn.values[v][cells[v]]
         table, original = replace(self._table, rows=rows), self._original
-        # Copies stay one row to the rule that a model keeps no mean of fewer than three.
+        # The copies of a row keep its fingerprint, so they count as one row under the privacy rule
+        # that a model stores no mean of fewer than three distinct rows.
         vars(table)["fingerprints"] = self._table.fingerprints
         return Counts(table, original.whole, original.units[self._sources])
 
     def dataset(self, data: Dataset) -> Dataset:
-        """Return `data`, from whose counts this was made, with its missing cells completed."""
+        """Return `data`, the dataset that this was built from, with its missing cells imputed."""
         counts = self.counts()
         table, cells = counts.table, self._table.rows.codes != counts.table.rows.codes
         X = filled(data.X.iloc[self._sources], table.columns, table.rows, cells)
@@ -522,7 +570,11 @@ class Completion:
 def _p_values(
     table: EncodedTable, rows: Array, child: int, parents: list[int], density: str
 ) -> Array:
-    """Test each parent, given the others, by the ratio of likelihoods on some rows."""
+    """Return each parent's p-value in a likelihood-ratio test, given the other parents.
+
+    This is the G-test for a table, and its analogue for a conditional Gaussian child. Both use the
+    χ² approximation, and only the rows that the mask `rows` marks.
+    """
     weights, are_numbers = table.weights[rows], density == "gaussian" and child in table.continuous
 
     def strata(nodes: list[int]) -> tuple[Array, int]:
@@ -531,7 +583,7 @@ def _p_values(
         )
 
     def fitted(given: list[int]) -> tuple[float, int]:
-        """Return twice the greatest log-likelihood but for a constant, and its parameters."""
+        """Return twice the maximised log-likelihood, up to a constant, and the parameter count."""
         if not are_numbers:
             cells, contexts = (np.bincount(strata(x)[0], weights) for x in ([*given, child], given))
             likelihood = float(cells @ np.log(cells) - contexts @ np.log(contexts))
@@ -561,26 +613,27 @@ def _members(adjacency: Array, nodes: int) -> csr_array:
 
 
 def _copies(counts: Counts) -> tuple[Array, Array]:
-    """Return the positions of the complete rows and of the others' copies, and their weights.
+    """Return the source row of each row of the completed table, and its weight.
 
-    Neither the order of the rows nor the choice between a weight and repeats changes the copies.
-    A row that holds nothing tells nothing, and is left out. So is one that lacks a cell which the
-    experimenter set, since no factor says how that was chosen.
+    A complete row appears once, and an incomplete one as several copies. The copies depend neither
+    on the order of the rows, nor on whether a row was weighted or repeated. A row with nothing
+    observed, not even a class, is left out. So is one that lacks a cell set by an intervention,
+    since no factor models how that value was chosen.
     """
     table, (positions, weights, _) = counts.table, counts.distinct
     unobserved = table.rows.codes < 0
     is_incomplete: Any = unobserved[table.incomplete].any(axis=0)
-    tells = ~unobserved[table.varied].all(axis=0) | (table.target is not None)
-    tells |= not tells.any()
+    is_informative = ~unobserved[table.varied].all(axis=0) | (table.target is not None)
+    is_informative |= not is_informative.any()
     if table.intervened is not None:
-        tells &= ~(unobserved & table.intervened[:-1])[table.incomplete].any(axis=0)
-        if not tells.any():
+        is_informative &= ~(unobserved & table.intervened[:-1])[table.incomplete].any(axis=0)
+        if not is_informative.any():
             raise ValueError("Every row lacks a cell that is marked in intervened. Fill those in.")
     complete = np.flatnonzero(~is_incomplete)
-    copied = (is_incomplete & tells)[positions]
+    copied = (is_incomplete & is_informative)[positions]
     positions, weights = positions[copied], weights[copied]
 
-    total = table.weights[tells].sum()
+    total = table.weights[is_informative].sum()
     each = np.clip(_COPIED_CELLS // (total * len(table.columns)), 1, _MOST_COPIES)
     affordable = max(len(table), _MOST_CELLS // len(table.columns))
     each = min(each, affordable / (weights.sum() or 1))
@@ -592,9 +645,10 @@ def _copies(counts: Counts) -> tuple[Array, Array]:
 def completed_for(
     counts: Counts, settings: Settings, adjacency: Array, choice: Choice, deadline: float
 ) -> Counts:
-    """Return the counts to which EM fits a structure's factors.
+    """Run stochastic EM under a structure, and return the completed counts to fit its factors to.
 
-    A kernel density is its rows, and gets no drawn ones. Nor is there EM once the time is up.
+    `counts` is returned as it is if nothing is missing, if the deadline has passed, or if the
+    density is a kernel density, which would store the imputed rows as if they were data.
     """
     is_kernel = choice.density in KERNELS and counts.table.continuous
     if is_kernel or not counts.table.incomplete.any() or clock() > deadline:

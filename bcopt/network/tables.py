@@ -1,4 +1,8 @@
-"""Conditional probability tables that store only the cells seen."""
+"""Sparse conditional probability tables, which store only the cells seen in training.
+
+A *context* is a configuration of the parents, and a *cell* is a context with a value of the child.
+The *depth* of a context is how many of the parents it includes, counted from the strongest.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,25 +20,29 @@ from bcopt.data.table import EncodedRows
 from bcopt.network.densities import contexts
 from bcopt.network.factor import Factor
 
-LEAST_SMOOTHING = 1e-12  # stands in for 0, so that an unseen context has a distribution
+LEAST_SMOOTHING = 1e-12  # replaces 0, so that an unseen context has a distribution
 _STRENGTHS = 2.0 ** np.arange(-1, 9)
-# A strength far above any count switches a level off, which a many-valued column may need.
+# A strength far above any count makes the table ignore the class, or the other parents, which a
+# many-valued column may need.
 _WIDE_STRENGTHS = np.append(_STRENGTHS, 4.0 ** np.arange(5, 11))
 _ALWAYS_KEPT = 6  # parents; weaker ones stay only if they raise the leave-one-out likelihood
-# Blur and dilution are halved where a class has so many observations, and then fall with their
-# square. They are a bias, so they must fall faster than the counts' own error. Dilution lasts
-# longer, since it is only there where held-out rows have asked for it.
-_BLUR_ROWS, _DILUTION_ROWS = 500, 2000
-_OFF_WALLS = 1.001  # keeps integer weights off the octaves' edges, where rounding would decide
+# Blur and shrinkage are halved at this many observations per class, and beyond that fall as 1 / n².
+# Both add bias, so they must vanish faster than the sampling error of the counts. Shrinkage lasts
+# longer, since it is used only where it has lowered the leave-one-out loss.
+_BLUR_ROWS, _SHRINKAGE_ROWS = 500, 2000
+_OFF_WALLS = 1.001  # keeps integer weights off the powers of 2, where rounding would decide
 _TIE = 1e-9  # likelihoods this close are equal
 _LEAST_PROBABILITY = 1e-300  # keeps a logarithm finite
-_SMALL_TABLE = 4096  # cells; so small a table is always worked out whole
-_DENSE_COUNTS = 2**16  # a level with more places than this keeps its counts as a sparse matrix
+_SMALL_TABLE = 4096  # cells; a table this small is always computed in full
+_DENSE_COUNTS = 2**16  # a larger matrix of counts is stored as a sparse one
 _CELLS_AT_ONCE = 2**20  # a look-up holds several arrays of this size
 
 
-class _Level(NamedTuple):
-    """The counts by class, given the first few parents. A last row of zeros is for the unseen."""
+class _DepthCounts(NamedTuple):
+    """The counts of contexts (`totals`) and of cells (`counts`) at one depth, by class.
+
+    Each matrix has a row for each of its sorted keys, and a last row of zeros for unseen keys.
+    """
 
     context_keys: Array
     totals: Any
@@ -43,7 +51,7 @@ class _Level(NamedTuple):
 
 
 class LeftOut(NamedTuple):
-    """For each row that is looked up, the training row that is taken out of the counts first."""
+    """For leave-one-out: the training row to subtract from the counts, for each row looked up."""
 
     values: Array  # of the child
     labels: Array
@@ -55,13 +63,18 @@ class LeftOut(NamedTuple):
 
 @dataclass(eq=False)
 class ProbabilityTable(Factor):
-    """P(child | parents), for each class at once if the class is a parent.
+    """The table P(child | parents), for all the classes at once if the class is a parent.
 
-    With hierarchical smoothing of strength m,
+    Additive smoothing adds `strength` to every count. Hierarchical smoothing is the m-estimate
+    (Cestnik, 1990) with m = `strength`, whose prior is the table with one parent fewer:
 
-        P(x | parents) = (count + m P(x | parents less the weakest)) / (total + m),
+        P(x | parents) = (count + m P(x | parents less the weakest)) / (total + m).
 
-    down to P(x | class) and then P(x), which is smoothed by one row spread evenly.
+    The recursion goes down to P(x | class), and ends at P(x) = (count + 1 / r) / (total + 1) for a
+    child with r values.
+
+    Two adjustments of bcopt's own may follow. *Blur* moves some of each bin's probability to the
+    two adjacent bins. *Shrinkage* mixes each class's distribution with the mean over the classes.
     """
 
     child: int
@@ -76,10 +89,11 @@ class ProbabilityTable(Factor):
     strength: float  # m, or else the number added to every count; 0 only if `declared`
     class_strength: float | None = None  # m for P(x | class), if that differs
     blur: float = 0.0  # the share of a bin's probability that each neighbouring bin gets
-    dilution: float = 0.0  # the share that comes from the mean over the classes
-    fades: bool = True  # whether those two shares fall as the counts grow
-    squares: Array | None = None  # each cell's sum of squared observations, unless all are 1
-    # The numeric parents that it sees in other bins than their columns', with the cuts of those.
+    shrinkage: float = 0.0  # the weight of the mean over the classes in the mixture
+    fades: bool = True  # whether blur and shrinkage fall as the counts grow
+    # Each cell's sum of squared observation weights; None if all are about 1.
+    squares: Array | None = None
+    # Cut points for the numeric parents that this table bins differently from their columns.
     cuts: dict[int, Array] = field(default_factory=dict)
 
     @property
@@ -126,7 +140,10 @@ class ProbabilityTable(Factor):
     def declared(
         cls, child: int, parents: Sequence[int], probabilities: Array
     ) -> "ProbabilityTable":
-        """Take probabilities as they are, zeros too. They have an axis for each of the family."""
+        """Build a table from given probabilities, without smoothing, so that zeros stay zeros.
+
+        `probabilities` has an axis for each parent, and then one for the child.
+        """
         cells = np.array(np.nonzero(probabilities), dtype=np.int16)
         return cls(
             child,
@@ -142,12 +159,12 @@ class ProbabilityTable(Factor):
         )
 
     def recounted(self) -> "ProbabilityTable":
-        """Return the table with the cells that repeat added up."""
+        """Return the table with duplicate cells merged, and their counts added."""
         cells = list(self.cells), self.labels, self.counts, self.squares
         return replace(self, **_counted(*cells, self.sizes, self.width))
 
     def without(self, dropped: Collection[int]) -> "ProbabilityTable":
-        """Return the table of the child given its other parents."""
+        """Return the table of the child given its other parents, by marginalising the counts."""
         kept = [i for i, v in enumerate(self.parents) if v not in dropped]
         parents, family = tuple(self.parents[i] for i in kept), [*kept, -1]
         sizes = tuple(self.sizes[i] for i in family)
@@ -155,7 +172,7 @@ class ProbabilityTable(Factor):
         return replace(self, parents=parents, sizes=sizes, cells=self.cells[family], cuts=cuts)
 
     def log_likelihood(self, rows: EncodedRows, left_out: LeftOut | None = None) -> Array:
-        """As for any factor. Training rows may be `left_out`, each for its own look-up."""
+        """See `Factor.log_likelihood`. With `left_out`, return leave-one-out values."""
         is_class = self.child == len(rows.codes)
         codes = rows.codes[[*self.parents, *([] if is_class else [self.child])]]
         for v, cuts in self.cuts.items():
@@ -206,7 +223,10 @@ class ProbabilityTable(Factor):
         return drawn
 
     def log_probability(self, codes: Sequence[Array]) -> Array:
-        """Look up the parents' and child's codes, which broadcast; classes are a last axis."""
+        """Return log-probabilities for arrays of the parents' and the child's codes.
+
+        The arrays are broadcast against each other, and the result has a last axis for the classes.
+        """
         shape = np.broadcast_shapes(*(np.shape(column) for column in codes))
         if math.prod(self.sizes) > max(math.prod(shape), _SMALL_TABLE):
             flat = [np.broadcast_to(column, shape).ravel() for column in codes]
@@ -217,10 +237,11 @@ class ProbabilityTable(Factor):
         return self._all_cells.take(keys, axis=0)
 
     def tuned(self, unit: float, separately: bool = False) -> "ProbabilityTable":
-        """Choose the strength, and how many of the weakest parents stay, by leave-one-out.
+        """Choose the smoothing strength, and how many parents to keep, by leave-one-out likelihood.
 
-        `unit` is the weight of a typical observation. With `separately`, the class gets a strength
-        of its own, and either strength may switch its level off.
+        The strength comes from a grid, in multiples of `unit`, the weight of a typical observation.
+        The strongest `_ALWAYS_KEPT` parents always stay. With `separately`, P(x | class) gets a
+        strength of its own, and the grid includes strengths so large that the counts are ignored.
         """
         if not self.hierarchical or not len(self.counts):
             return self
@@ -229,8 +250,9 @@ class ProbabilityTable(Factor):
         others = self._marginal[self.cells[-1]] - one
         p = (others + 1 / self.sizes[-1]) / (self.counts.sum() - one + 1)
         best, kept, strength, class_strength = -np.inf, len(self.parents), self.strength, None
-        # A cell that is alone in its context stays so, and more parents leave it as it is.
-        shared, of_the_alone = np.arange(len(self.counts)), 0.0
+        # Once an observation is alone in its context, further parents cannot change its
+        # leave-one-out probability. So its term is set aside, and only the others are updated.
+        shared, of_singletons = np.arange(len(self.counts)), 0.0
         for depth, (_, context, counts) in enumerate(self._contexts()):
             group, counts = context[shared] * self.width + self.labels[shared], counts[shared]
             cell = group * self.sizes[-1] + self.cells[-1].take(shared)
@@ -243,7 +265,7 @@ class ProbabilityTable(Factor):
             if depth and not may_be_last:
                 continue
             logs = np.log(np.maximum(p, _LEAST_PROBABILITY))
-            likelihood = of_the_alone + logs @ self.counts[shared]
+            likelihood = of_singletons + logs @ self.counts[shared]
             choice = int(np.argmax(likelihood > likelihood.max() - _TIE))
             if separately and not depth:
                 class_strength, p = float(strengths[choice]), p[choice]
@@ -253,27 +275,34 @@ class ProbabilityTable(Factor):
                 is_alone = total == 0
                 if is_alone.all():
                     break
-                of_the_alone = of_the_alone + logs @ (self.counts[shared] * is_alone)
+                of_singletons = of_singletons + logs @ (self.counts[shared] * is_alone)
                 shared, p = shared[~is_alone], p.compress(~is_alone, axis=1)
         table = replace(self, strength=strength, class_strength=class_strength)
         if kept == len(self.parents):
             return table
         return table.without(self.parents[kept:]).recounted()
 
-    def diluted(self, p: Array, dilution: float) -> Array:
-        """Mix probabilities by class with their mean over the classes, which tempers evidence."""
-        if not dilution or not len(self.counts):
+    def shrunk(self, p: Array, shrinkage: float) -> Array:
+        """Shrink each class's probabilities toward their mean over the classes.
+
+        The result is (1 − s) P(x | c) + s Σ_k P(k) P(x | k), where s is `shrinkage` after fading.
+        This weakens the evidence that the table gives about the class.
+        """
+        if not shrinkage or not len(self.counts):
             return p
         shares = np.bincount(self.labels, self.counts, self.width) / self.counts.sum()
-        dilution *= self._unfaded(_DILUTION_ROWS)
-        return (1 - dilution) * p + dilution * (p * shares).sum(axis=-1, keepdims=True)
+        shrinkage *= self._fading(_SHRINKAGE_ROWS)
+        return (1 - shrinkage) * p + shrinkage * (p * shares).sum(axis=-1, keepdims=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out of a pickle what look-ups have worked out."""
+        """Leave the cached look-up structures out of a pickle."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def _unfaded(self, halved_at: int) -> float:
-        """Return the share of the blur or of the dilution that is left at these counts."""
+    def _fading(self, halved_at: int) -> float:
+        """Return 1 / (1 + (n / halved_at)²), which multiplies the blur or the shrinkage.
+
+        n is Kish's effective sample size per class. A table that does not fade gets 1.
+        """
         observations = total = self.counts.sum()
         if self.squares is not None and total:
             observations = total * (total / self.squares.sum())
@@ -285,7 +314,7 @@ class ProbabilityTable(Factor):
 
     def _look_up(self, codes: list[Array], left_out: LeftOut | None = None) -> Array:
         rows, step = len(codes[-1]), max(_CELLS_AT_ONCE // self.width, 1)
-        p, blur = np.empty((rows, self.width)), self.blur * self._unfaded(_BLUR_ROWS)
+        p, blur = np.empty((rows, self.width)), self.blur * self._fading(_BLUR_ROWS)
         for first in range(0, rows, step):
             *parents, child = (column[first : first + step] for column in codes)
             own = left_out and left_out.take(slice(first, first + step))
@@ -293,7 +322,7 @@ class ProbabilityTable(Factor):
             for shift in (-1, 1) if blur else ():
                 neighbour = (child + shift).clip(0, self.sizes[-1] - 1)
                 piece += blur * self._probability(parents, neighbour, own)
-            p[first : first + step] = self.diluted(piece, self.dilution)
+            p[first : first + step] = self.shrunk(piece, self.shrinkage)
         with np.errstate(divide="ignore"):  # a declared 0 stays impossible
             return np.log(np.maximum(p, _LEAST_PROBABILITY if self.strength else 0, out=p), out=p)
 
@@ -308,13 +337,13 @@ class ProbabilityTable(Factor):
             )
         p = (marginal + 1 / size) / (rows + 1)
         context = np.zeros(len(child), dtype=np.intp)
-        for depth, level in enumerate(self._levels):
+        for depth, at_depth in enumerate(self._counts_by_depth):
             m = self.strength if depth else self.class_strength or self.strength
             if depth:
                 keys = context * (self.sizes[depth - 1] + 1) + parents[depth - 1] + 1
-                context = _find(level.context_keys, keys)
+                context = _find(at_depth.context_keys, keys)
             if (depth or self.by_class) if self.hierarchical else depth == len(self.parents):
-                count, total = _counts_at(level, context, context * size + child)
+                count, total = _counts_at(at_depth, context, context * size + child)
                 if left_out:
                     count, total = np.maximum([count - in_class * is_same, total - in_class], 0)
                 p = (
@@ -329,9 +358,10 @@ class ProbabilityTable(Factor):
         return np.bincount(self.cells[-1], self.counts, self.sizes[-1])
 
     def _contexts(self) -> Iterator[tuple[Array, Array, Array]]:
-        """For no parent, then one, and so on: the contexts' keys, each cell's, and its count.
+        """Yield, for each depth from 0: the sorted keys of contexts, and two arrays over cells.
 
-        A cell with a missing value among those parents counts as 0.
+        These hold the index of each cell's context among the keys, and the cell's count. The count
+        is 0 if one of the parents up to that depth is missing.
         """
         keys, context = np.zeros(1, dtype=np.intp), np.zeros(len(self.counts), dtype=np.intp)
         counts = self.counts
@@ -342,18 +372,20 @@ class ProbabilityTable(Factor):
             yield keys, context, counts
 
     @cached_property
-    def _levels(self) -> list[_Level]:
-        levels, size = [], self.sizes[-1]
+    def _counts_by_depth(self) -> list[_DepthCounts]:
+        by_depth, size = [], self.sizes[-1]
         for depth, (keys, context, counts) in enumerate(self._contexts()):
             if not self.hierarchical and depth < len(self.parents):
-                levels.append(_Level(keys, None, keys, None))  # only the last level is read
+                by_depth.append(_DepthCounts(keys, None, keys, None))  # only full depth is read
                 continue
             cell_keys, cell = number(context * size + self.cells[-1], len(keys) * size)
             by_context = self._by_class(context, len(keys), counts)
-            levels.append(
-                _Level(keys, by_context, cell_keys, self._by_class(cell, len(cell_keys), counts))
+            by_depth.append(
+                _DepthCounts(
+                    keys, by_context, cell_keys, self._by_class(cell, len(cell_keys), counts)
+                )
             )
-        return levels
+        return by_depth
 
     def _by_class(self, groups: Array, count: int, counts: Array) -> Any:
         """Add up the cells by group and class, with a last row of zeros."""
@@ -377,9 +409,10 @@ def _counted(
     sizes: Sequence[int],
     width: int,
 ) -> dict[str, Any]:
-    """Return the table's fields that count the rows in which the child is not missing.
+    """Count the rows in which the child is observed, and return the table's fields for them.
 
-    Heavy and light observations get separate cells, so that each can be left out as it weighs.
+    Observations whose weights lie between different powers of 2 get separate cells, so that
+    leave-one-out can subtract about the right weight for each.
     """
     keys, shape = [*codes, labels], [*sizes, width]
     if squares is not None:
@@ -395,9 +428,11 @@ def _counted(
     }
 
 
-def _counts_at(level: _Level, context: Array, cell_keys: Array) -> tuple[Array, Array]:
+def _counts_at(at_depth: _DepthCounts, context: Array, cell_keys: Array) -> tuple[Array, Array]:
     """Return the counts of some cells, and those of their contexts, by class."""
-    return _rows(level.counts, _find(level.cell_keys, cell_keys)), _rows(level.totals, context)
+    return _rows(at_depth.counts, _find(at_depth.cell_keys, cell_keys)), _rows(
+        at_depth.totals, context
+    )
 
 
 def _rows(matrix: Any, rows: Array) -> Array:
@@ -405,6 +440,6 @@ def _rows(matrix: Any, rows: Array) -> Array:
 
 
 def _find(sorted_keys: Array, keys: Array) -> Array:
-    """Return each key's place, or the place after the last if it is absent."""
+    """Return each key's index in `sorted_keys`, or `len(sorted_keys)` if it is absent."""
     places = np.searchsorted(sorted_keys, keys)
     return np.where(np.append(sorted_keys, -1)[places] == keys, places, len(sorted_keys))

@@ -135,7 +135,7 @@ def test_samples_take_only_possible_values(options):
     assert rows.mass.nunique() == 2000
 
 
-def test_bins_stand_in_for_a_density_with_a_warning(tmp_path):
+def test_binned_tables_replace_a_density_with_a_warning(tmp_path):
     arcs = [("target", v) for v in IRIS[0]] + [("petal length (cm)", "petal width (cm)")]
     clf, binned = (fit(formulations.given(arcs), IRIS, density=d) for d in ("student", "discrete"))
     question = "petal length (cm)", {"petal width (cm)": 1.4}

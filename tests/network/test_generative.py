@@ -116,7 +116,7 @@ def test_a_common_row_of_zeros_does_not_hide_the_others():
     assert clf.predict_proba(X[idle][:1])[0] == pytest.approx([0.5, 0.5], abs=0.3)
 
 
-def test_dilution_fades():
+def test_shrinkage_fades():
     X, y = chain_table(rows=60_000, names="ab")
     table = fit("naive_bayes", (X.assign(**{f"a{i}": X.a for i in range(6)}), y)).network_.table(
         "a"

@@ -13,13 +13,13 @@ from sklearn.datasets import load_iris, make_moons
 from bcopt import Dataset
 from bcopt.data.table import Counts
 from bcopt.network import leave_one_out
-from bcopt.network.discriminative import fit_bumps, fit_vote, near_groups
+from bcopt.network.discriminative import fit_knn, fit_rbfs, near_groups
 from bcopt.network.leave_one_out import (
-    Candidate,
-    Candidates,
+    CandidateFactor,
+    CandidateFactors,
     Sample,
     fit_candidate,
-    weigh,
+    fit_weights,
 )
 from bcopt.network.local_factors import Scope
 
@@ -54,7 +54,7 @@ def test_tables_equal_refitting(smoothing):
     sample = sample_of(X, y, smoothing=smoothing, missing="ignore", sample_weight=some_heavy(40))
     found = leave_one_out.tables(sample, 3, [2], extra=[0, 1])
     for i in range(2):
-        expected = refitted(sample, Candidate("table", 3, (2, i)))
+        expected = refitted(sample, CandidateFactor("table", 3, (2, i)))
         assert found[:, i] == pytest.approx(expected, abs=1e-5)
 
 
@@ -62,11 +62,11 @@ def test_tables_equal_refitting(smoothing):
 def test_regressions_are_near_refitting(kind):
     """The pooled covariance keeps the row, so the two differ a little, far less than in-sample."""
     sample = sample_of(*(part[::3] for part in IRIS), sample_weight=some_heavy(50))
-    candidate, table = Candidate(kind, 3, (0, 2)), sample.table
+    candidate, table = CandidateFactor(kind, 3, (0, 2)), sample.table
     own = table.labels, np.arange(len(table))
     exact = refitted(sample, candidate)[own]
     inside = fit_candidate(sample.counts, sample.settings, candidate).log_likelihood(table.rows)
-    found = Candidates(sample).scores(candidate)[own]
+    found = CandidateFactors(sample).scores(candidate)[own]
     assert abs(np.mean(found - exact)) < 0.3 * np.mean(inside.T[own] - exact)
 
 
@@ -94,22 +94,22 @@ def moons(rows, **options):
     return sample_of(pd.DataFrame(X), y, **options)
 
 
-def test_a_vote_equals_counting_the_other_rows():
+def test_knn_equals_counting_the_other_rows():
     sample = moons(120, sample_weight=some_heavy(120))
     table = sample.table
-    vote, found = fit_vote(sample, table.rows, Scope(0, (0, 1)))
-    points = np.column_stack([table.rows.values[0], table.rows.values[1]]) @ vote.metric
-    groups, votes = near_groups(points), np.eye(2)[table.labels] * table.weights[:, None]
+    knn, found = fit_knn(sample, table.rows, Scope(0, (0, 1)))
+    points = np.column_stack([table.rows.values[0], table.rows.values[1]]) @ knn.metric
+    groups, class_counts = near_groups(points), np.eye(2)[table.labels] * table.weights[:, None]
     own = ((points[:, None] - points[groups].mean(axis=1)) ** 2).sum(axis=2).argmin(axis=1)
     own[groups] = np.arange(len(groups))[:, None]
     shares = (table.class_totals + 0.5) / (table.total + 1)
     for i in range(120):
         centres = np.array([points[group[group != i]].mean(axis=0) for group in groups])
         squared = ((centres - points[i]) ** 2).sum(axis=1)
-        for rank, scores in zip(vote.ranks, found, strict=True):
+        for rank, scores in zip(knn.ranks, found, strict=True):
             reach = np.sort(squared)[rank - 1]
             closeness = (np.maximum(reach - squared, 0) / (reach + 1e-3)) ** 2
-            tally = np.delete(closeness[own], i) @ np.delete(votes, i, axis=0)
+            tally = np.delete(closeness[own], i) @ np.delete(class_counts, i, axis=0)
             smoothed = (tally + 0.3 * shares) / (tally.sum() + 0.3)
             assert scores[:, i] == pytest.approx(np.log(smoothed / shares), abs=1e-5)
 
@@ -119,54 +119,55 @@ def test_a_row_leaves_a_centre_that_it_shares():
     others = np.random.default_rng(0).normal(size=(60, 2))
     sample = sample_of(np.column_stack([level, others]), y, sample_weight=some_heavy(60))
     table, shares = sample.table, (sample.table.class_totals + 0.5) / (sample.table.total + 1)
-    found = fit_vote(sample, table.rows, Scope(0, (0,)))[1][0]
+    found = fit_knn(sample, table.rows, Scope(0, (0,)))[1][0]
     alike = (table.rows.values[0][:, None] == table.rows.values[0]) & ~np.eye(60, dtype=bool)
     tallies = (alike * table.weights) @ np.eye(2)[table.labels]
     smoothed = (tallies + 0.3 * shares) / (tallies.sum(axis=1, keepdims=True) + 0.3)
     assert found == pytest.approx(np.log(smoothed / shares).T, abs=1e-3)
 
 
-def test_a_vote_counts_every_row_at_a_bounded_number_of_centres():
+def test_knn_counts_every_row_at_a_bounded_number_of_centres():
     sample = moons(9000)
-    vote, _ = fit_vote(sample, sample.table.rows, Scope(0, (0, 1)))
-    assert 1500 < len(vote.centres) <= 2048
-    assert vote.counts.sum(axis=0) == pytest.approx(sample.table.class_totals)
+    knn, _ = fit_knn(sample, sample.table.rows, Scope(0, (0, 1)))
+    assert 1500 < len(knn.centres) <= 2048
+    assert knn.counts.sum(axis=0) == pytest.approx(sample.table.class_totals)
 
 
-def test_a_vote_gives_up_a_parent_that_is_noise():
+def test_knn_gives_up_a_parent_that_is_noise():
     X, y = make_moons(400, noise=0.1, random_state=0)
     sample = sample_of(np.column_stack([X, np.random.default_rng(0).normal(size=400)]), y)
-    assert fit_vote(sample, sample.table.rows, Scope(0, (0, 2, 1)))[0].columns == (0, 1)
+    assert fit_knn(sample, sample.table.rows, Scope(0, (0, 2, 1)))[0].columns == (0, 1)
 
 
-def test_bumps_are_near_refitting():
+def test_rbfs_are_near_refitting():
     sample, scopes = moons(30), [Scope(0, (0, 1)), Scope(1, (1,))]
     table = sample.table
 
     def own_leads(scores):
         return (scores[1] - scores[0]) * (2 * table.labels - 1)
 
-    def scores_of(bumps, rows):
-        return sum(values for _, values in bumps.log_scores(rows)).T
+    def scores_of(rbfs, rows):
+        return sum(values for _, values in rbfs.log_scores(rows)).T
 
     def without(i):
         others = moons(30)
         weights = np.where(np.arange(30) == i, 1e-9, 1)
         others.table, others.leaving = replace(table, weights=weights), weights
         others.scored = others.first(30)
-        return scores_of(fit_bumps(others, table.rows, scopes)[0], table.rows.take([i]))
+        return scores_of(fit_rbfs(others, table.rows, scopes)[0], table.rows.take([i]))
 
-    bumps, found = fit_bumps(sample, table.rows, scopes)
+    rbfs, found = fit_rbfs(sample, table.rows, scopes)
     exact = own_leads(np.hstack([without(i) for i in range(30)]))
-    inside = own_leads(scores_of(bumps, table.rows))
+    inside = own_leads(scores_of(rbfs, table.rows))
     assert np.median(abs(own_leads(found) - exact)) < 0.3 * np.median(inside - exact)
 
 
 def test_weights_minimise_the_stated_loss():
     sample = sample_of(*IRIS, sample_weight=some_heavy(150))
-    candidates, cases = Candidates(sample), sample.scored
+    candidates, cases = CandidateFactors(sample), sample.scored
     groups = [
-        [candidates.scores(Candidate(kind, v, ())) for v in range(4)] for kind in ("table", "class")
+        [candidates.scores(CandidateFactor(kind, v, ())) for v in range(4)]
+        for kind in ("table", "class")
     ]
 
     def penalised_loss(w):
@@ -176,5 +177,5 @@ def test_weights_minimise_the_stated_loss():
         return loss + 30 * pseudo_huber(0.2, departures).sum() + w @ w
 
     best = minimize(penalised_loss, np.ones(8), bounds=[(0, None)] * 8).fun
-    found = np.concatenate(weigh(sample, groups).weights)
+    found = np.concatenate(fit_weights(sample, groups).weights)
     assert penalised_loss(found) == pytest.approx(best, rel=0.01)

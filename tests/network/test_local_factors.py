@@ -15,7 +15,7 @@ import bcopt
 from bcopt import BayesNetClassifier, BayesNetEnsemble, formulations
 from bcopt.constraints import Forbid, Require
 from bcopt.data.table import EncodedRows
-from bcopt.network.local_factors import Bumps, Scope, Warp
+from bcopt.network.local_factors import RadialBasisFunctions, Scope, Warp
 
 
 def spirals(rows, seed=0):
@@ -48,12 +48,12 @@ def test_they_follow_a_curved_boundary(clf):
     assert fit("discriminative", TRAIN, local_factors=False).score(*TEST) < 0.9
 
 
-def test_bumps_equal_their_formula():
+def test_rbfs_equal_their_formula():
     centres = {0: np.array([0.5, np.nan, -1.0]), 1: np.array([0.0, 1.0, 2.0])}
     heights, offset = np.array([[1.0], [10.0], [100.0]]), 7.0
-    bumps = Bumps([Scope(0, (0, 1))], 0.6, centres, heights, np.array([[offset]]))
+    rbfs = RadialBasisFunctions([Scope(0, (0, 1))], 0.6, centres, heights, np.array([[offset]]))
     rows = EncodedRows(np.array([[0, 0, 0], [2, 3, -1]]), {0: np.array([1.0, 0.0, 1.0])})
-    ((_, found),) = bumps.log_scores(rows)
+    ((_, found),) = rbfs.log_scores(rows)
     mean_distances = np.array([[0.25 + 2, 4], [0.25 + 2, 1 + 2]]) / 2
     expected = np.exp(-0.6 * mean_distances) @ [1, 100] + offset
     assert found[:, 0] == pytest.approx([*expected, 0])
@@ -61,8 +61,8 @@ def test_bumps_equal_their_formula():
 
 def test_a_centre_may_hold_several_categories():
     centres = {0: np.array([[0.0], [0.0], [1.0]])}
-    bumps = Bumps([Scope(0, (0,))], 0.5, centres, np.ones((1, 1)), np.zeros((1, 1)))
-    ((_, found),) = bumps.log_scores(EncodedRows(np.array([[0, 1, 2]]), {}))
+    rbfs = RadialBasisFunctions([Scope(0, (0,))], 0.5, centres, np.ones((1, 1)), np.zeros((1, 1)))
+    ((_, found),) = rbfs.log_scores(EncodedRows(np.array([[0, 1, 2]]), {}))
     squared = ((np.eye(3) - [2 / 3, 1 / 3, 0]) ** 2).sum(axis=1)
     assert found[:, 0] == pytest.approx(np.exp(-0.5 * squared))
 
@@ -78,9 +78,9 @@ def test_every_centre_is_the_mean_of_three_rows_of_its_own():
     def warped(columns):
         return np.column_stack([local.warps[v](rows.values[v]) for v in columns])
 
-    numeric = [v for v in local.bumps.centres if v in local.warps]
-    stored = [(vote.centres, warped(vote.columns) @ vote.metric) for vote in local.votes]
-    stored.append((np.column_stack([local.bumps.centres[v] for v in numeric]), warped(numeric)))
+    numeric = [v for v in local.rbfs.centres if v in local.warps]
+    stored = [(knn.centres, warped(knn.columns) @ knn.metric) for knn in local.knns]
+    stored.append((np.column_stack([local.rbfs.centres[v] for v in numeric]), warped(numeric)))
     assert len(stored) > 1
     for centres, points in stored:
         distances, found = KDTree(points[triples].mean(axis=1)).query(centres)
