@@ -1,28 +1,34 @@
-"""Column generation over the reserve: the dominated parent sets that have no variable yet.
+"""Column generation for dominated parent sets, with a Lagrangian bound on those left out.
 
-For any duals y of the right signs, the Lagrangian dual bound is
+A parent set is dominated if one of its subsets scores at least as well. It cannot be pruned where a
+constraint may need its arcs, as a required path does. Such sets wait, without a variable, in the
+*reserve* (`milp/reserve.py`). This module finds those that an optimum may need.
 
-    L(y) = Σ_i y_i · side_i + Σ_j max(r_j · lower_j, r_j · upper_j) + Σ_v max_P price(v, P)
+The objective is maximised. Dualise the constraints and cuts i, with right-hand sides b_i and any
+duals y_i of the right signs, but keep the rule that each node v takes one parent set P. Let k run
+over the variables other than arcs and families (v, P), with reduced costs r_k. Define
 
-Here i runs over the constraints and cuts, and j over the variables that are neither arcs nor
-families, with reduced costs r_j. The *price* of a parent set P of v is its score, plus the reduced
-costs of its arcs and the duals of the cuts that it counts for (see `family_cuts`). Its *loss* is
-v's best price minus its own. A network that gives v the parents P has a value of at most
-L(y) − loss. So, as in reduced-cost fixing, only the sets whose loss is within the gap need a
-variable.
+    price(v, P) = score(v, P) + the reduced costs of the arcs from P to v
+                  + the duals of the cuts in which (v, P) has the coefficient 1 (`family_cuts.py`)
+    loss(v, P)  = max_Q price(v, Q) − price(v, P)
 
-Most sets are not even scored, by a bound that is bcopt's own. The *lead* of a set is the margin by
-which its best subset outscores it. A subset counts for every cut that the set counts for, except
-for path and detour cuts. Let B_v be the sum of the duals of those cuts at v, and of the duals that
-reward arcs into v. Then
+The Lagrangian dual bound is then
 
-    loss(v, P) ≥ lead(v, P) − B_v
+    L(y) = Σ_i y_i · b_i + Σ_k max(r_k · lower_k, r_k · upper_k) + Σ_v max_P price(v, P)
 
-A cut whose coefficients are unknown for new sets, such as a user's, is given the dual 0.
+A network that gives v the parents P has a value of at most L(y) − loss(v, P). So, as in
+reduced-cost fixing, a set needs a variable only if its loss is at most the gap between L(y) and the
+incumbent. A cut whose coefficients are unknown for new sets, such as a user's, is given the dual 0.
 
-There is a second bound if `without_paths` has bounded the model without its required paths.
-Replacing a set by its best subset stays feasible in that model, so a network's value is at most
-that bound minus the lead of any one of its sets.
+Two more bounds spare most sets from even being scored. Let lead(v, P) be the margin by which the
+best subset of P outscores P.
+
+1. A subset of P has the coefficient 1 in every cut in which P has, except for path and detour cuts.
+   Let B_v be the sum of the duals of those cuts at v, and of the amounts by which duals raise the
+   reduced costs of arcs into v. Then loss(v, P) ≥ lead(v, P) − B_v. This bound is bcopt's own.
+2. `without_paths.py` may have found a dual bound for the model without its required paths. In that
+   model, replacing a set by its best subset keeps a network feasible. So a network that gives v the
+   parents P has a value of at most that bound minus lead(v, P).
 """
 
 from collections import defaultdict
@@ -40,18 +46,22 @@ from bcopt.solver.numerics import safe_bound
 from bcopt.solver.relaxation import Cuts, Origin
 from bcopt.solver.state import State
 
-_FEW_SETS = 1_500  # sets added in one round while the duals are still changing
+_FEW_SETS = 1_500  # the most sets added in one round while the duals are still changing
 _MANY_SETS = 20_000  # if at most this many sets are within the gap, all are added before branching
-_GROWTH = 8  # after each solve to optimality, up to this multiple of the present sets may be added
-_SETTLED = 0.2  # the duals count as settled if new sets raise L(y) by at most this share of the gap
+_GROWTH = 8  # once the restricted master is solved, this multiple of its sets may be added
+# The duals count as settled if the reserve's sets raise L(y) by at most this share of the gap (or
+# of |L(y)|, if that is less). Sets are then priced up to a loss of the gap plus this share of it.
+_SETTLED = 0.2
 _ROUNDING = 1e-13  # a relative allowance for floating-point error in L(y)
 
 
 class ColumnGeneration:
-    """The closer that prices the reserve at the root's duals, and adds the sets that may be needed.
+    """One round of column generation: price the reserve at the root LP's duals, and add sets.
 
-    It updates `State.outside`, and leaves any enlarged model in `Engine.successor`. `after_a_proof`
-    means that the restricted master problem (the model over the present sets) is already solved.
+    It updates `State.outside`, the dual bound on the networks that use a set without a variable. If
+    it adds any sets, the solve restarts on the enlarged model, which it leaves in
+    `Engine.successor`. `after_a_proof` means that the restricted master problem (the model over the
+    sets that have a variable) is already solved to integer optimality.
     """
 
     phase = "relaxation"
@@ -67,12 +77,12 @@ class ColumnGeneration:
         state, reserve = engine.state, engine.state.context.reserve
         assert reserve is not None
         engine.time_left()
-        duals, least = Lagrangian(engine), state.objective.in_user_units(state.least_wanted)
-        before, priced = duals.restricted_bound, duals.price(reserve, 0.0)
+        lagrangian, least = Lagrangian(engine), state.objective.in_user_units(state.least_wanted)
+        restricted, priced = lagrangian.restricted_bound, lagrangian.price(reserve, 0.0)
         gap = priced.lagrangian - least
-        is_settled = priced.lagrangian - before <= _SETTLED * min(gap, abs(before))
+        is_settled = priced.lagrangian - restricted <= _SETTLED * min(gap, abs(restricted))
         if self._after_a_proof or (is_settled and gap < np.inf):
-            priced = duals.price(reserve, max(gap, 0.0) * (1 + _SETTLED))
+            priced = lagrangian.price(reserve, max(gap, 0.0) * (1 + _SETTLED))
         bounds = np.concatenate([np.empty(0), *priced.bounds.values()])
         needed = np.flatnonzero(bounds >= least)
         most = self._how_many(state, len(needed), is_settled)
@@ -81,6 +91,7 @@ class ColumnGeneration:
         is_chosen[needed[np.argsort(losses[needed], kind="stable")[:most]]] = True
 
         def outside(bounds: Array) -> float:
+            """Return the highest of these sets' dual bounds and that of the unscored sets."""
             return float(bounds.max(initial=priced.unscored))
 
         state.take_outside(state.objective.in_solver_units(outside(bounds)), "pricing")
@@ -104,6 +115,8 @@ class ColumnGeneration:
 
 
 class _Priced(NamedTuple):
+    """The result of pricing the reserve, in the user's units."""
+
     lagrangian: float  # L(y), over the sets that were scored
     losses: dict[int, Array]  # by child, the loss of each reserve set that was priced
     bounds: dict[int, Array]  # by child, the dual bound on a network that uses each such set
@@ -111,37 +124,43 @@ class _Priced(NamedTuple):
 
 
 class Lagrangian:
-    """The Lagrangian relaxation at the root's duals, in the user's units."""
+    """The Lagrangian relaxation at the root LP's duals (or at y = 0), in the user's units."""
 
     def __init__(self, engine: Engine) -> None:
         program, objective = engine.program, engine.state.goal.objective
         self._relaxed_bound = engine.state.context.relaxed_bound
         least = engine.state.objective.in_user_units(engine.state.least_wanted)
-        self._greatest_lead = self._relaxed_bound - least
+        self._greatest_lead = self._relaxed_bound - least  # bound 2 rules out any greater lead
         rows, row_duals, cuts, duals = _usable_duals(engine)
         width = max(rows.width, program.width)
         cost = padded(objective.cost, width).copy()
+        # A cut's right-hand side is its number j if its column is ZERO, and otherwise the path
+        # variable in that column.
         columns, js = (np.array([cut[i] for cut in cuts], dtype=np.int64) for i in (2, 1))
         np.subtract.at(cost, columns, duals)
         lower, upper = padded(program.lower, width).copy(), padded(program.upper, width, 1).copy()
-        for bounds in (lower, upper):
+        for bounds in (lower, upper):  # arcs and families enter L(y) through the prices instead
             bounds[program.arc] = bounds[program.families.columns] = 0
         rest, reduced = safe_bound(
             cost, (lower, upper), Constraints.stack([rows], width), row_duals
         )
-        self._rest = rest + objective.constant - duals @ (js * (columns == ZERO))
+        # The first two sums of L(y), which do not depend on the parent sets.
+        self._constant = rest + objective.constant - duals @ (js * (columns == ZERO))
 
         nodes, is_open = len(program.arc), program.arc != ZERO
+        # The arcs' reduced costs, with a last row of zeros for the padding in parent sets.
         self._arcs = np.vstack([np.where(is_open, reduced[program.arc], 0), np.zeros(nodes)])
         self._cuts = np.array([cut.bits for cut in cuts], np.int32).reshape(-1, 2, nodes), js, duals
         is_free = (program.lower < program.upper)[program.arc]
-        favours = np.where(is_free, np.maximum(reduced - cost, 0)[program.arc], 0)
-        self._favour = favours.sum(axis=0) + sum(
+        arc_rewards = np.where(is_free, np.maximum(reduced - cost, 0)[program.arc], 0)
+        # B_v: the most of its lead that a set can regain from the duals.
+        self._bonus = arc_rewards.sum(axis=0) + sum(
             y * cut.favours_parents for y, cut in zip(duals, cuts, strict=True)
         )
         families, children, sets, _ = program.families
         values = np.where(program.upper[families] > 0, reduced[families], -np.inf)
         own = (children == v for v in range(nodes))
+        # Each node's best price among the sets that have a variable.
         self._best = np.array(
             [self._price(v, sets[x], values[x]).max(initial=-np.inf) for v, x in enumerate(own)]
         )
@@ -151,10 +170,13 @@ class Lagrangian:
         """L(y) over only the parent sets that already have a variable."""
         return self._bound(self._best)
 
-    def price(self, reserve: Reserve, room: float) -> _Priced:
-        """Price every reserve set that may lose at most `room` and is not ruled out by its lead."""
+    def price(self, reserve: Reserve, max_loss: float) -> _Priced:
+        """Score and price the reserve's sets, leaving out most of those with too great a lead.
+
+        A lead is too great if it implies a loss above `max_loss`, or rules the set out by bound 2.
+        """
         best, losses, leads, scored_leads = self._best.copy(), {}, {}, np.zeros(len(self._best))
-        for v, lead in enumerate(np.minimum(self._favour + room, self._greatest_lead).tolist()):
+        for v, lead in enumerate(np.minimum(self._bonus + max_loss, self._greatest_lead).tolist()):
             if lead > 0:
                 scored, scored_leads[v] = reserve.waiting(v, lead)
                 prices = self._price(v, scored.sets, scored.values[0])
@@ -163,34 +185,43 @@ class Lagrangian:
         lagrangian = self._bound(best)
 
         def bound(losses: Array, leads: Array) -> Array:
-            by_duals = np.where(losses >= 0, lagrangian - losses, np.inf)
-            return np.minimum(by_duals, self._relaxed_bound - leads)
+            """Bound the value of a network that uses a set with at least this loss and lead."""
+            by_loss = np.where(losses >= 0, lagrangian - losses, np.inf)
+            return np.minimum(by_loss, self._relaxed_bound - leads)
 
-        is_left = scored_leads < np.inf
-        unscored = bound((scored_leads - self._favour)[is_left], scored_leads[is_left])
+        # An unscored set's lead exceeds the lead up to which its child's sets were scored.
+        is_partial = scored_leads < np.inf
+        unscored = bound((scored_leads - self._bonus)[is_partial], scored_leads[is_partial])
         bounds = {v: bound(losses[v], leads[v]) for v in losses}
         return _Priced(lagrangian, losses, bounds, unscored.max(initial=-np.inf))
 
     def _price(self, child: int, sets: Array, values: Array) -> Array:
+        """Return the prices of some sets of a child, whose scores are `values`."""
         prices = values + sum(self._arcs[:, child].take(parents) for parents in sets.T)
         add_cut_duals(*self._cuts, child, np.ascontiguousarray(sets), prices)
         return prices
 
     def _bound(self, best: Array) -> float:
-        sizes = abs(self._rest) + np.abs(best[best > -np.inf]).sum()
-        return float(self._rest + best.sum() + _ROUNDING * sizes) if self._rest < np.inf else np.inf
+        """Return L(y) from each node's best price, with an allowance for rounding error."""
+        sizes = abs(self._constant) + np.abs(best[best > -np.inf]).sum()
+        return (
+            float(self._constant + best.sum() + _ROUNDING * sizes)
+            if self._constant < np.inf
+            else np.inf
+        )
 
 
 def _usable_duals(engine: Engine) -> tuple[Constraints, Array, list[FamilyCut], Array]:
     """Return the root LP's rows whose coefficients are known for every parent set, with duals.
 
-    These are the model's constraints other than the links between arcs and families, and then the
-    cuts that a `FamilyCut` describes.
+    The four results are the model's constraints, their duals, the cuts that a `FamilyCut`
+    describes, and their duals. Rows with a dual of 0 are left out. So are the constraints that link
+    arcs to families, since the prices enforce those exactly.
     """
     program, duals, scale = engine.program, engine.duals, engine.state.objective.scale
     blocks: dict[int, Constraints] = {}
-    of_rows: dict[int, dict[int, float]] = defaultdict(dict)
-    cuts, of_cuts = [], []
+    duals_by_block: dict[int, dict[int, float]] = defaultdict(dict)
+    cuts, cut_duals = [], []
     for label, dual in zip(duals.labels, duals.row_duals / scale, strict=True) if duals else ():
         if isinstance(label, Origin) and dual:
             if not (
@@ -198,16 +229,16 @@ def _usable_duals(engine: Engine) -> tuple[Constraints, Array, list[FamilyCut], 
                 and program.links.start <= label.row < program.links.stop
             ):
                 blocks[id(label.block)] = label.block
-                of_rows[id(label.block)][label.row] = dual * label.factor
+                duals_by_block[id(label.block)][label.row] = dual * label.factor
         elif dual > 0:
             cuts += (own := _as_family_cuts(engine, label))
-            of_cuts += [dual] * len(own)
+            cut_duals += [dual] * len(own)
     taken = [
-        block.take(np.isin(np.arange(block.height), [*of_rows[key]]))
+        block.take(np.isin(np.arange(block.height), [*duals_by_block[key]]))
         for key, block in blocks.items()
     ]
-    row_duals = [dual for key in blocks for _, dual in sorted(of_rows[key].items())]
-    return Constraints.stack(taken), np.array(row_duals), cuts, np.array(of_cuts)
+    row_duals = [dual for key in blocks for _, dual in sorted(duals_by_block[key].items())]
+    return Constraints.stack(taken), np.array(row_duals), cuts, np.array(cut_duals)
 
 
 def _as_family_cuts(engine: Engine, label: object) -> list[FamilyCut]:
@@ -219,7 +250,11 @@ def _as_family_cuts(engine: Engine, label: object) -> list[FamilyCut]:
 
 
 def _enlarged(engine: Engine, reserve: Reserve, chosen: dict[int, Array], outside: float) -> State:
-    """Return a state with the chosen sets added, keeping the incumbent, bounds and tight cuts."""
+    """Return a state with the chosen sets added, keeping the incumbent and the dual bounds.
+
+    `outside` is the dual bound for the sets that stay in the reserve. To warm-start the new root
+    LP, each cut with a positive dual is rewritten over the new columns, if it is one `FamilyCut`.
+    """
     state = engine.state.enlarged({v: reserve.taken(v, marks) for v, marks in chosen.items()})
     state.outside, program = (
         min(state.outside, state.objective.in_solver_units(outside)),
@@ -229,10 +264,10 @@ def _enlarged(engine: Engine, reserve: Reserve, chosen: dict[int, Array], outsid
         tight = [
             (x, _as_family_cuts(engine, x)) for x in engine.duals.labels[engine.duals.row_duals > 0]
         ]
-        rules = [(label, own[0]) for label, own in tight if len(own) == 1]
-        rows = as_constraints([cut for _, cut in rules], program.families)
+        kept = [(label, own[0]) for label, own in tight if len(own) == 1]
+        rows = as_constraints([cut for _, cut in kept], program.families)
         state.warm_start = (
-            Cuts("kept", rows, [label for label, _ in rules]),
+            Cuts("kept", rows, [label for label, _ in kept]),
             np.flatnonzero(engine.duals.x),
         )
     return state
