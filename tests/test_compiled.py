@@ -24,6 +24,10 @@ def test_a_small_tan_does_not_import_numba():
 import sys, bcopt
 for method in ("naive_bayes", "tan"):
     bcopt.BayesNetClassifier(method).fit(*bcopt.load_table("wine"))
+# On so few synthetic rows many arcs tie, and the first relaxation has cycles.
+import numpy as np
+codes = np.random.default_rng(0).integers(2, size=(12, 61))
+bcopt.BayesNetClassifier("tan", categorical="all").fit(codes[:, 1:], codes[:, 0])
 assert "numba" not in sys.modules
 """)
 

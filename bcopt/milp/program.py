@@ -212,6 +212,11 @@ class Program:
         return len(self.lower)
 
     @property
+    def is_forest(self) -> bool:
+        """Whether the choice is of arcs alone, with at most one parent among the attributes."""
+        return not len(self.families.columns) and self.max_parents.max(initial=0) <= 1
+
+    @property
     def unlinked(self) -> Constraints:
         """The constraints without the `links`."""
         kept = np.ones(self.constraints.height, dtype=bool)

@@ -26,6 +26,7 @@ _WORD = 64  # rows in a word of bits
 _MOST_BIT_LEVELS = 32  # a column with more gets no bitsets, which caps them at 4 bytes a row
 _MOST_BIT_CELLS = 256  # in a family's table; past this, counting row by row is faster
 _MOST_SUMS = 2**24  # entries in the cache `Sums`, at 8 bytes each
+_CANCELLED = 1e-13  # two sums that differ by less than this share differ by rounding alone
 _REMEMBERED = 2**12  # cached values of log-gamma, which costs more than the counting
 
 
@@ -138,6 +139,12 @@ def _sums(
 
 
 @inner_loop
+def _difference(first: float, second: float) -> float:
+    """Subtract two sums, so that a child which its parents determine gets 0, and not noise."""
+    return first - second if abs(first - second) > _CANCELLED * abs(first) else 0.0
+
+
+@inner_loop
 def _sum_n_log(counts: Array, added: float, n_log_n: Array) -> float:
     """Return Σ n log(n + added)."""
     total = 0.0
@@ -210,7 +217,7 @@ def _score_each(
             continue
         of_family, of_parents = _places(sums.ranks, child, sets[i])
         if sums.values[of_family] and sums.values[of_parents]:
-            result[i] = sums.values[of_family] - sums.values[of_parents] - charge
+            result[i] = _difference(sums.values[of_family], sums.values[of_parents]) - charge
             continue
 
         # `path` is the child, then the non-constant parents from last to first. The set's first
@@ -234,7 +241,7 @@ def _score_each(
         else:
             jk, j = _cross_rows(columns, parts, depth - 1, crossed, cells, contexts)
         first, second = _sums(formula, cells[:jk], contexts[:j], q, r, columns.n_log_n, memo)
-        result[i] = first - second - charge
+        result[i] = _difference(first, second) - charge
         if of_family != NONE:
             sums.values[of_family] = first
             sums.values[of_parents] = sums.values[of_parents] or second

@@ -65,6 +65,9 @@ _PATIENCE = 4  # failed runs in a row that end a thorough search
 # The work that the exact search gets between two runs, as a multiple of the next run's length. It
 # gets more where no constraint couples the nodes, since it then finds good networks itself.
 _COUPLED_TURN, _PLAIN_TURN = 0.5, 3.0
+# The same before the first run on a forest. Its relaxation is exact unless a constraint spoils it,
+# so a plain TAN is proved sooner, and never waits for these loops to compile.
+_FOREST_TURN = 10.0
 _BACK_OFF = 2.0  # each failed run multiplies the wait for the next by this
 
 # The temperatures, penalties and precision below are multiples of `_typical_gain`. Changing them by
@@ -111,10 +114,12 @@ class Annealing:
 
     def __init__(self, state: State) -> None:
         self._state = state
-        nodes = len(state.program.arc)
+        program = state.program
+        nodes = len(program.arc)
         self._length = self._first_length = _FIRST_RUN * nodes * min(nodes, _NEARBY)
         self._runs = self._failures = 0
-        self._due = state.context.work + self._length  # the next run is due at this `Context.work`
+        # The next run is due at this `Context.work`.
+        self._due = state.context.work + self._length * (_FOREST_TURN if program.is_forest else 1)
         self._labelling = False
         # The exact search has the other half.
         self._seconds_left = state.log.stopwatch.remaining / 2

@@ -207,7 +207,7 @@ class OrderSearch:
             return on_families and state.context.orders is not None
         if program.ancestry.has_wanted_paths and state.context.relaxed_bound < np.inf:
             return False
-        if not len(program.families.columns) and program.max_parents.max(initial=0) <= 1:
+        if program.is_forest:
             return False  # the relaxation of a forest is exact already
         is_sparse = np.count_nonzero(program.upper[program.families.columns]) <= _SPARSE
         if len(program.arc) > _NARROW and is_sparse:

@@ -288,3 +288,16 @@ def test_what_bge_cannot_take_is_named(change, y, priors, message):
     data = Dataset.from_table(unlike_units().assign(**change), y)
     with pytest.raises(ValueError, match=message):
         solve(formulations.exact_dag("bge", **priors), data)
+
+
+@pytest.mark.parametrize("score", ["loglik", "bic", "bdeu", "k2", "loo"])
+def test_a_child_that_is_certain_scores_exactly_zero(score):
+    """Rounding error in its place would give it parents, and make the objective look wide."""
+    codes = np.random.default_rng(0).integers(7, size=(5000, 5))
+    X = pd.DataFrame(codes).assign(constant=0, parity=codes[:, 0] % 2).rename(columns=str)
+    data = Dataset.from_table(X, categorical="all")
+    table = scores.local_scores(data, score, 3)
+    assert set(table["constant"].values()) == {0}
+    if score == "loglik":
+        assert {value for parents, value in table["parity"].items() if "0" in parents} == {0}
+    assert "wide range" not in solve(formulations.exact_dag(score, 2), data).log
