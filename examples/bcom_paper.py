@@ -3,7 +3,8 @@
     python examples/bcom_paper.py                           # bundled tables, 2 x 5 folds
     python examples/bcom_paper.py FOLDER glass zoo --jobs 2  # your tables, 10 x 5 folds
 
-Missing values become the mode or the mean of the training rows. Results are printed as Markdown.
+Missing values become the mode or the mean of the training rows. Results are printed as Markdown:
+for each table, for each range of sizes, and with how many of the possible arcs BC-OM keeps.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from bcopt import BayesNetClassifier, load_folder, load_table, report, study
 
 METHODS = {"BC-OM": "bcom", "NB": "naive_bayes", "TAN": "tan", "BAN": "ban"}
 PUBLISHED = {"NB": "9 / 7 / 4", "TAN": "12 / 3 / 5", "BAN": "11 / 4 / 5"}
+# The paper finds BC-OM best on its tables of over 400 rows.
+SIZES = {"up to 400": 400, "401 to 2,000": 2000, "over 2,000": float("inf")}
 
 Tables = dict[str, tuple[pd.DataFrame, pd.Series]]
 
@@ -43,6 +46,9 @@ def main() -> None:
     )
     show("Accuracy (%), mean ± deviation", accuracy(results, tables))
     show("BC-OM's wins / ties / losses at the 5% level", verdicts(results))
+    arcs = arcs_kept(estimators["BC-OM"], tables)
+    show("Share of the possible arcs that BC-OM keeps, on all rows", arcs.map("{:.0%}".format))
+    show("Means by the number of rows", by_size(results, arcs, tables))
 
     figure, axes = plt.subplots(1, 3, figsize=(12, 4.2), layout="constrained")
     for rival, ax in zip(PUBLISHED, axes, strict=True):
@@ -71,6 +77,28 @@ def verdicts(results: pd.DataFrame) -> pd.DataFrame:
         columns[test] = counts.astype(str).agg(" / ".join, axis=1)
     columns["the paper, on its 20 tables"] = pd.Series(PUBLISHED)
     return pd.DataFrame(columns).rename_axis("against")
+
+
+def arcs_kept(estimator: BayesNetClassifier, tables: Tables) -> pd.DataFrame:
+    shares = {}
+    for name, (X, y) in tables.items():
+        graph, n = estimator.fit(X, y).graph_, X.shape[1]
+        from_class = graph.out_degree(y.name)
+        shares[name] = {
+            "class arcs": from_class / n,
+            "attribute arcs": (graph.number_of_edges() - from_class) / (n * (n - 1) / 2),
+        }
+    return pd.DataFrame(shares).T.rename_axis("table")
+
+
+def by_size(results: pd.DataFrame, arcs: pd.DataFrame, tables: Tables) -> pd.DataFrame:
+    rows = pd.Series({name: len(X) for name, (X, _) in tables.items()})
+    sizes = pd.cut(rows, [0, *SIZES.values()], labels=list(SIZES)).rename("rows")
+    accuracies = study.summarize(results)["mean"].unstack()[list(METHODS)]
+    groups = (100 * accuracies.join(arcs)).groupby(sizes, observed=True)
+    table = groups.mean().map("{:.1f}%".format)
+    table.insert(0, "tables", groups.size())
+    return table
 
 
 def show(title: str, table: pd.DataFrame) -> None:
