@@ -128,6 +128,8 @@ def test_empty_rows_and_columns_change_nothing():
     wider = X.reindex(range(500)).assign(nothing=np.nan, nobody=None)
     plain, model = BayesNet().fit(X), BayesNet().fit(wider)
     assert model.solution_.objective == pytest.approx(plain.solution_.objective)
+    assert edges(model.graph_) == edges(plain.graph_) == {"kind-size", "kind-stars", "mass-size"}
+    plain = BayesNet(given(model.solution_.arcs)).fit(X)  # equivalent networks tie
     assert model.score_samples(wider) == pytest.approx([*plain.score_samples(X), *[0] * 100])
     assert model.impute(wider).columns[model.impute(wider).isna().any()].tolist() == [
         "nothing",
