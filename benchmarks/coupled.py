@@ -57,7 +57,11 @@ def main():
         rules = constraints_of(case.kind, int(case.k), pairs)
         method = bcopt.Formulation(bcopt.objectives.ListedScores(table), rules)
         solver = bcopt.Highs(options.limit, without=options.without)
-        found = bcopt.solve(method, list(table), solver=solver)
+        try:
+            found = bcopt.solve(method, list(table), solver=solver)
+        except TimeoutError:
+            row(case.instance, case.kind, "no network")
+            continue
         steps = found.progress.dropna().drop_duplicates("incumbent")
         distances = (
             f"{case.best_found - found.objective:.1f}",

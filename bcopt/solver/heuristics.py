@@ -104,7 +104,8 @@ def last_resorts(engine: Engine, suggestions: Sequence[Proposal]) -> Iterator[Pr
     program, cost = engine.program, engine.state.objective.cost
     yield from suggestions
     by_gain = arcs_along(program, _order_by_gain(program, cost))
-    if engine.state.context.builder.rules:  # a lazy rule may be slow on a dense graph, or refuse it
+    # Under a lazy rule or a limit on depth, even a feasible dense graph can be slow to find.
+    if engine.state.context.builder.rules or program.depth_limits:
         yield Proposal("last_resort", _heaviest(program, cost, by_gain, 0))
     if by_gain.sum() > INTEGER_LIMIT and not len(program.families.columns):
         yield Proposal("last_resort", _heaviest(program, cost, by_gain, _FEW_PARENTS))

@@ -9,7 +9,7 @@ import pytest
 
 import bcopt
 from bcopt import Formulation, Highs, PyomoSolver, UnprovedWarning
-from bcopt.constraints import MaxChildren, MaxParents, MaxTreewidth
+from bcopt.constraints import MaxChildren, MaxDepth, MaxParents, MaxTreewidth, Require
 from bcopt.formulations import k_best
 
 NODES = list(range(9))
@@ -148,3 +148,10 @@ method = method.subject_to(bcopt.constraints.MaxParents(3))
 bcopt.solve(method, range(18), solver=bcopt.Highs(tighten=False), verbose=2)
 """
     assert subprocess.run([sys.executable, "-c", program], timeout=50).returncode == 3
+
+
+def test_with_no_time_a_limit_on_depth_is_met_by_the_sparsest_graph():
+    method = Formulation(lambda m: m.arc_sum(GAINS), [MaxDepth(2), Require(0, 1)])
+    with pytest.warns(UnprovedWarning):
+        solution = bcopt.solve(method, NODES, solver=Highs(time_limit=0))
+    assert solution.arcs == [(0, 1)]
