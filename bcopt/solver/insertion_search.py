@@ -85,7 +85,7 @@ class InsertionSearch:
         return arcs[:-1] | self._is_required
 
     def run(self, patience: float | None, deadline: float) -> Iterator[None]:
-        """Search until it stalls or time is up. Yield after each descent and each annealing run."""
+        """Search until it stalls or time is up. Yield whenever a network is worth offering."""
         self._deadline = deadline
         try:
             if not self._has_descended:
@@ -93,6 +93,8 @@ class InsertionSearch:
                 if self._is_costly:
                     self._descend_among_partners()
                     yield
+                self._advance(1, 0.0)  # the first pass finds most of the gain
+                yield
                 self._descend()
                 yield
             while patience is None or not self._has_stalled(patience):
