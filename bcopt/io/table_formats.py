@@ -241,7 +241,7 @@ def _occurrences(frame: pd.DataFrame, characters: list[str]) -> Array:
     counts = np.zeros((len(characters), len(frame)), dtype=int)
     for _, cells in frame.items():
         if cells.dtype.kind not in "iufb":
-            codes, values = pd.factorize(cells.array)
+            codes, values = pd.factorize(cells)
             joined = "".join(texts := [*map(str, values.tolist()), ""])
             for own, character in zip(counts, characters, strict=True):
                 if character in joined:

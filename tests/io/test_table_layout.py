@@ -261,7 +261,11 @@ def test_large_integers_stay_exact(save):
 def test_arff_escapes_nulls_and_faults_beside_a_percent_sign(save):
     text = ARFF.replace("@attribute a ", r"@attribute 'o\'clock \%' ").replace("{u,v}", "string")
     table = read_table(save(text.replace("1,u", "<null>,'<null>'")))
-    assert table.fillna(0).iloc[0].to_dict() == {"o'clock %": 0, "k": "<null>", "c": "p"}
+    assert table.iloc[0].where(table.iloc[0].notna(), 0).to_dict() == {
+        "o'clock %": 0,
+        "k": "<null>",
+        "c": "p",
+    }
     with pytest.raises(ValueError, match=r"9%s.* line 7"):
         read_table(save(ARFF.replace("2,v", "2,9%s")))
 
