@@ -191,7 +191,7 @@ class State:
         state = State(context, goal, scaled, None if x is None else padded(x, program.width))
         state.outside = scaled.in_solver_units(self.objective.in_user_units(self.outside))
         bound = scaled.in_solver_units(self.objective.in_user_units(self.overall_bound))
-        state.bound, state.bound_source = min(state.bound, bound), "pricing"
+        state.bound, state.bound_source = min(state.bound, scaled.floor(bound)), "pricing"
         return state
 
     def take_outside(self, bound: float, source: str) -> None:

@@ -14,7 +14,7 @@ from bcopt.formulations import exact_dag
 
 
 @pytest.mark.filterwarnings("ignore::bcopt.UnprovedWarning")  # of a listing at its limit
-@pytest.mark.parametrize("seed", range(36))
+@pytest.mark.parametrize("seed", [*range(36), 852])  # in 852 a bound must be rounded down
 def test_random_models_agree_with_enumeration(seed):
     path_models.check(seed)
 
