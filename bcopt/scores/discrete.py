@@ -24,7 +24,7 @@ from bcopt.parent_sets import NONE
 LIKELIHOOD, BDEU, K2, LEAVE_ONE_OUT = range(4)
 _WORD = 64  # rows in a word of bits
 _MOST_BIT_LEVELS = 32  # a column with more gets no bitsets, which caps them at 4 bytes a row
-_MOST_BIT_CELLS = 256  # in a family's table; past this, counting row by row is faster
+_MOST_BIT_CELLS = 1024  # in a family's table; up to here, bitsets beat counting row by row
 _MOST_SUMS = 2**24  # entries in the cache `Sums`, at 8 bytes each
 _CANCELLED = 1e-13  # two sums that differ by less than this share differ by rounding alone
 _REMEMBERED = 2**12  # cached values of log-gamma, which costs more than the counting
