@@ -27,7 +27,7 @@ nav:
       - studies.md
   - Files and the shell:
       - files.md
-      - The model file: model-file.md
+      - model-file.md
       - command-line.md
   - More:
       - benchmarks.md
