@@ -270,6 +270,13 @@ def random_tags(count: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)
 
 
+def to_graph(sets: Array, children: Array) -> Array:
+    """Return the adjacency matrix in which each of all the `children` has its row of `sets`."""
+    arcs = np.zeros((len(sets) + 1, len(sets)), dtype=bool)  # the last row is for padding
+    arcs[sets, children[:, None]] = True
+    return arcs[:-1]
+
+
 def of_graph(adjacency: Array) -> Array:
     """Return each node's parent set."""
     return from_lists(np.flatnonzero(column).tolist() for column in adjacency.T)

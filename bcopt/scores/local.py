@@ -232,10 +232,8 @@ def local_scores(
     for v, child in enumerate(names):
 
         def scores_of(sets: Array, floor: Any = -np.inf, v: int = v) -> Array:
-            priors: Any = {"alpha_mu": alpha_mu, "alpha_w": alpha_w, "penalty": penalty}
-            return family_scores(
-                data, names[v], sets + (sets >= v), score, ess, floor=floor, **priors
-            )
+            own = ChildScores(data, names[v], score, ess, alpha_mu, alpha_w, penalty)
+            return own(sets + (sets >= v), floor)
 
         sets, values = (
             _pruned(listed, scores_of, n, within) if prune else (listed, scores_of(listed))

@@ -227,16 +227,10 @@ class Task:
         if self._latest is None:
             check_part_names(model, self._backend.settings.without)
         self._latest = model.specification
-        solve = Solve(
-            model,
-            self._backend,
-            Log(self._stopwatch, self._verbose),
-            label,
-            unlike,
-            self._search_share,
-        )
-
-        solve.caveats += [] if self._completed is None else [_COMPLETED]
+        log = Log(self._stopwatch, self._verbose)
+        solve = Solve(model, self._backend, log, label, unlike, self._search_share)
+        if self._completed is not None:
+            solve.caveats.append(_COMPLETED)
         return solve
 
     def _solve(

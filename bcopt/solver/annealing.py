@@ -26,7 +26,6 @@ from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.compiled import call_python, compiled, inner_loop, random_below, random_share, subroutine
 from bcopt.limits import clock
-from bcopt.milp.facts import is_coupled
 from bcopt.milp.program import ZERO, Constraints, Program
 from bcopt.parent_sets import NONE, POSITION
 from bcopt.solver.engine import Proposal
@@ -129,7 +128,7 @@ class Annealing:
         state, context = self._state, self._state.context
         while x is not None and self._seconds_left > 0 and not state.closed:
             is_urgent = (
-                state.x is None or (is_thorough and self._is_coupled)
+                state.x is None or (is_thorough and state.is_coupled)
             ) and self._failures < _PATIENCE
             if context.work < self._due and not is_urgent:
                 return
@@ -140,7 +139,7 @@ class Annealing:
             self._runs += 1
             self._failures = 0 if state.value > value + state.tolerance else self._failures + 1
             self._length = min(2 * self._length, _LONGEST_RUN * self._first_length)
-            turn = _BACK_OFF**self._failures * (_COUPLED_TURN if self._is_coupled else _PLAIN_TURN)
+            turn = _BACK_OFF**self._failures * (_COUPLED_TURN if state.is_coupled else _PLAIN_TURN)
             self._due = max(self._due, context.work) + self._length * turn
 
     def _run(self, start: Array | None, deadline: float) -> Iterator[Proposal]:
@@ -169,10 +168,6 @@ class Annealing:
                 start = state.x
                 is_overrated = best > state.value + _PRECISION * search.unit
                 self._labelling |= is_overrated and known == user.constraints.height
-
-    @cached_property
-    def _is_coupled(self) -> bool:
-        return bool(self._state.context.builder.rules) or is_coupled(self._state.program)
 
     @cached_property
     def _choices(self) -> Choices:

@@ -80,9 +80,7 @@ class InsertionSearch:
     @property
     def best(self) -> Array:
         """The adjacency matrix of the best network so far."""
-        arcs = np.zeros((self._nodes + 1, self._nodes), dtype=bool)  # the last row is for padding
-        arcs[self._best[1], np.arange(self._nodes)[:, None]] = True
-        return arcs[:-1] | self._is_required
+        return parent_sets.to_graph(self._best[1], np.arange(self._nodes)) | self._is_required
 
     def run(self, patience: float | None, deadline: float) -> Iterator[None]:
         """Search until it stalls or time is up. Yield whenever a network is worth offering."""

@@ -102,9 +102,7 @@ class OrderProblem:
 
     def arcs(self, rows: Array) -> Array:
         """Return the adjacency matrix of the network with these parent sets."""
-        arcs = np.zeros((len(rows) + 1, len(rows)), dtype=bool)  # the last row is for padding
-        arcs[self.sets[rows], self.children[rows, None]] = True
-        return arcs[:-1]
+        return parent_sets.to_graph(self.sets[rows], self.children[rows])
 
     def solution(self, rows: Array) -> Array:
         """Return the network with these parent sets as columns, with all others at lower bounds."""

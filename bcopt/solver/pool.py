@@ -15,7 +15,6 @@ import numpy as np
 from bcopt import parent_sets
 from bcopt.aliases import Array
 from bcopt.limits import clock
-from bcopt.milp.facts import is_coupled
 from bcopt.solver.engine import Engine, Proposal
 from bcopt.solver.insertion_search import InsertionSearch
 from bcopt.solver.maximise import parts_for
@@ -51,7 +50,7 @@ class Pool:
         state.outside = state.objective.in_solver_units(self.bound)
         state.bound, state.bound_source = min(state.bound, state.outside), "insertion"
         self.engine = Engine(state, parts_for(state))
-        self._is_coupled = bool(context.builder.rules) or is_coupled(context.program)
+        self._is_coupled = state.is_coupled
 
     @property
     def best(self) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bcopt.aliases import Array
 from bcopt.milp.builder import blamed_on
+from bcopt.milp.facts import is_coupled
 from bcopt.milp.finish import Finished
 from bcopt.milp.model import Model, describe
 from bcopt.milp.program import Constraints, Objective, Program, padded
@@ -118,6 +119,11 @@ class State:
         self.tolerance = objective.tolerance(np.zeros(self.program.width), self.needs_safe_bounds)
         if start is not None:
             self._keep(start)
+
+    @cached_property
+    def is_coupled(self) -> bool:
+        """Whether a lazy rule or a written constraint ties one child's parents to anything else."""
+        return bool(self.context.builder.rules) or is_coupled(self.program)
 
     @property
     def allowed_gap(self) -> float:
